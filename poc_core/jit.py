@@ -1,0 +1,20 @@
+"""The one way that this package compiles a loop."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kernel(function: F) -> F:
+    """Compile on first use, without the GIL, and keep the machine code on disk.
+
+    Numba notices changes only in a kernel's own file, so kernels call no other file's kernels.
+    """
+    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    with suppress(RuntimeError):  # no writable folder: every process compiles for itself
+        compiled.enable_caching()
+    return cast(F, compiled)

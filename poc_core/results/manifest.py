@@ -1,0 +1,76 @@
+"""What a run records about itself."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+FORMAT_VERSION = 1
+
+
+class Input(TypedDict):
+    source: str
+    path: str
+    rows: int
+    reused: bool
+
+
+class SourceSummary(TypedDict):
+    """Rows read, and then units: a count table's row stands for several."""
+
+    rows: int
+    filtered: int
+    """Rows that `where` left out."""
+    units: int
+    blank: dict[str, int]
+    """Units with a blank, by column."""
+    merged: dict[str, dict[str, list[str]]]
+    """By column and label, the spellings that were read as one."""
+
+
+class Gain(TypedDict):
+    action: NotRequired[str]
+    units: int
+    cost: float
+    lower: float
+    upper: float
+    ci_lower: float
+    ci_upper: float
+
+
+class SelectionSummary(TypedDict):
+    rule: str
+    total: Gain
+    best_single_action: Gain
+    """The best one action, given to everyone."""
+
+
+class Quality(TypedDict):
+    statuses: dict[str, int]
+    """Strata, by status."""
+    conflict_share: float
+    p_pooled_conflict: float | None
+    share_lacking_an_arm: float
+
+
+class Manifest(TypedDict):
+    format_version: int
+    run_id: str
+    """Sorts by starting time."""
+    version: str
+    status: Literal["ok", "conflict"]
+    started_at: str
+    finished_at: str
+    study: dict[str, Any]
+    assumptions: list[str]
+    strata: list[str]
+    """The strata columns, under their published names."""
+    unit_id: str | None
+    """The published name of the id in `assignments`."""
+    inputs: list[Input]
+    sources: dict[str, SourceSummary]
+    quality: Quality
+    selection: SelectionSummary | None
+    identification: dict[str, Any]
+    """The graph, and for each plan and effect its order, adjustment sets and formula."""
+    notes: list[str]
+    timings: dict[str, float]
+    report: str | None
+    tables: dict[str, list[str]]

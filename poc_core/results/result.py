@@ -1,0 +1,71 @@
+"""A finished run: its manifest and its tables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import polars as pl
+
+from poc_core.errors import InputError, suggest
+from poc_core.results.manifest import Manifest
+from poc_core.schemas.columns import Column
+from poc_core.schemas.tables import TABLES
+
+
+class _Table:
+    """Gives a table as an attribute, read when first used."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, result: "Result", owner: type) -> pl.DataFrame:
+        if result is None:
+            return self
+        frame = result.__dict__[self.name] = result.scan(self.name).collect()
+        return frame
+
+
+@dataclass(eq=False)
+class Result:
+    """Each table is a Polars frame. One that the study does not ask for has no rows."""
+
+    manifest: Manifest = field(repr=False)
+    folder: Path | None = None
+    """The output folder, which the manifest's paths start from. None after `analyze`."""
+    frames: Mapping[str, pl.DataFrame] = field(default_factory=dict, repr=False)
+    """The tables of a result that has no folder."""
+
+    counts = _Table()
+    strata = _Table()
+    bounds = _Table()
+    rollups = _Table()
+    plans = _Table()
+    effects = _Table()
+    plan_outcomes = _Table()
+    plan_rules = _Table()
+    selection = _Table()
+    assignments = _Table()
+
+    @property
+    def tables(self) -> list[str]:
+        """The tables that this run made."""
+        return list(self.manifest["tables"])
+
+    def columns(self, table: str) -> list[Column]:
+        if table not in TABLES:
+            raise InputError(f"There is no table {table!r}. {suggest(table, TABLES)}")
+        unit_id = self.manifest["unit_id"] if table == "assignments" else None
+        return TABLES[table].columns(self.manifest["strata"], unit_id)
+
+    def paths(self, table: str) -> list[Path]:
+        if self.folder is None:
+            return []
+        return [self.folder / path for path in self.manifest["tables"].get(table, [])]
+
+    def scan(self, table: str) -> pl.LazyFrame:
+        """A table as a lazy frame, for results that are larger than memory."""
+        if table in self.frames:
+            return self.frames[table].lazy()
+        if paths := self.paths(table):
+            return pl.scan_parquet(paths, glob=False, hive_partitioning=False)
+        return pl.LazyFrame(schema={column.name: column.dtype for column in self.columns(table)})

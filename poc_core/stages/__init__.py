@@ -1,0 +1,1 @@
+"""The steps of a run, each a function that any runner can call."""

@@ -1,0 +1,180 @@
+"""The study file's keys and their types."""
+
+from datetime import date, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from poc_core.model import Role, Variable
+from poc_core.study.labels import Label, key_of, keys_of, spell
+
+MOST_LEVELS = 1000
+
+
+def _as_list(value: Any) -> Any:
+    values = value if isinstance(value, list | tuple) else [value]
+    return [str(item) if isinstance(item, Path) else item for item in values]
+
+
+def _confidence(value: Any) -> Any:
+    if value is False or (isinstance(value, float) and 0.5 <= value <= 0.999999):
+        return value
+    raise ValueError(f"{value!r} is not a level from 0.5 to 0.999999, such as 0.95, or false")
+
+
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+Number = Annotated[float, Field(allow_inf_nan=False, strict=True)]
+Confidence = Annotated[Literal[False] | float, BeforeValidator(_confidence)]
+Parameter = bool | int | float | str | date | datetime
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Treatment(Section):
+    column: str
+    levels: list[Label] = Field(min_length=2, max_length=MOST_LEVELS)
+
+
+class Outcome(Section):
+    column: str
+    levels: list[Label] | None = Field(None, min_length=2, max_length=MOST_LEVELS)
+    utility: dict[Label, Number] | None = None
+    range: tuple[Number, Number] | None = None
+    better: Literal["higher", "lower"] | None = None
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if (self.levels is None) == (self.range is None):
+            raise ValueError("give `levels`, or `range` for a numeric outcome, and not both")
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError(f"`range` must run from low to high, not {list(self.range)}")
+        if self.range and self.utility:
+            raise ValueError("`utility` needs `levels`; a numeric outcome stands for itself")
+        return self
+
+
+class Source(Section):
+    """Where records are, and how to read them. A frame given in Python needs no location."""
+
+    path: Names = []
+    url_env: str | None = None
+    table: str | None = None
+    query: str | None = None
+    count: str | None = None
+    id: str | None = None
+    rename: dict[str, str] = {}
+    na: dict[str, Annotated[list[Label], BeforeValidator(_as_list)]] = {}
+    derive: dict[str, str] = {}
+    where: str | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    separator: str | None = Field(None, min_length=1, max_length=1)
+
+    @model_validator(mode="after")
+    def _is_in_one_place(self) -> Self:
+        if self.url_env and self.path:
+            raise ValueError("give `path` or `url_env`, not both")
+        if bool(self.url_env) != bool(self.table) + bool(self.query):
+            raise ValueError("a database source needs `url_env`, and one of `table` and `query`")
+        return self
+
+
+class Action(Section):
+    gain: str
+    cost: Number = Field(0.0, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        return {"gain": value} if isinstance(value, str) else value
+
+
+class Selection(Section):
+    actions: dict[str, Action] = Field(min_length=1)
+    rule: Literal["confident", "worst-case", "midpoint"] = "confident"
+    budget: Number | None = Field(None, ge=0)
+    max_units: int | None = Field(None, ge=0, lt=2**63, strict=True)
+
+
+class Graph(Section):
+    dag: str | None = None
+    file: str | None = None
+    source: Literal["trial", "registry"] | None = None
+
+    @model_validator(mode="after")
+    def _is_given_once(self) -> Self:
+        if (self.dag is None) == (self.file is None):
+            raise ValueError("give `dag` or `file`, and not both")
+        return self
+
+
+class Export(Section):
+    kind: Literal["postgres", "duckdb", "delta", "csv", "xlsx"]
+    path: str | None = None
+    url_env: str | None = None
+    schema_name: str | None = Field(None, alias="schema")
+
+    @model_validator(mode="after")
+    def _has_its_address(self) -> Self:
+        needed, other = ("url_env", "path") if self.kind == "postgres" else ("path", "url_env")
+        if not getattr(self, needed) or getattr(self, other):
+            raise ValueError(f"an export of kind {self.kind!r} takes `{needed}`, and no `{other}`")
+        if self.schema_name and self.kind not in ("postgres", "duckdb"):
+            raise ValueError(f"an export of kind {self.kind!r} has no `schema`")
+        return self
+
+
+class Study(Section):
+    name: str = Field("study", pattern=r"^[^./\\\x00][^/\\\x00]*$", max_length=200)
+    strata: Names = []
+    rollups: list[Names] = []
+    confidence: Confidence = 0.95
+    missing: Literal["bound", "drop"] = "bound"
+    method: Literal["sharp", "li-pearl"] = "sharp"
+    assume: Names = []
+    max_conflict_share: Number = Field(0.2, ge=0, le=1)
+    keep_case: Names = []
+    report: bool = True
+    params: dict[str, Parameter] = {}
+    treatment: Treatment | None = None
+    outcome: Outcome
+    derive: dict[str, str] = {}
+    trial: Source | None = None
+    registry: Source | None = None
+    population: Source | None = None
+    queries: dict[str, str] = {}
+    selection: Selection | None = None
+    graph: Graph | None = None
+    plans: dict[str, str] = {}
+    effects: dict[str, str] = {}
+    exports: dict[str, Export] = {}
+    folder: Path = Field(Path(), exclude=True)
+    """What relative paths start from. The loader sets it; it is no key of the file."""
+
+    @property
+    def sources(self) -> dict[Role, Source]:
+        given: dict[Role, Source | None] = {
+            "trial": self.trial,
+            "registry": self.registry,
+            "population": self.population,
+        }
+        return {role: source for role, source in given.items() if source is not None}
+
+    def keeps_case(self, column: str) -> bool:
+        return key_of(column) in map(key_of, self.keep_case)
+
+    def variable(self, column: str) -> Variable:
+        """A column to count, with the levels or the range that the study declares for it."""
+        for declared in (self.treatment, self.outcome):
+            if declared and key_of(declared.column) == key_of(column):
+                levels = declared.levels or []
+                return Variable(
+                    declared.column,
+                    tuple(map(spell, levels)),
+                    keys_of(levels, keep_case=self.keeps_case(column)),
+                    self.outcome.range if declared is self.outcome else None,
+                )
+        return Variable(column)

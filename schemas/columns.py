@@ -1,0 +1,83 @@
+"""Every published column, declared once: the source of checks, SQL types and the dictionary."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+STATUSES = ("ok", "repaired", "undefined", "refuted", "conflict")
+EVIDENCES = ("both", "trial", "registry", "partial")
+VERDICTS = ("gains", "loses", "need_more_data", "undecided")
+REASONS = ("selected", "limit_reached", "no_gain", "no_evidence", "conflict")
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    dtype: type[pl.DataType]
+    description: str
+    nullable: bool = False
+    least: float | None = None
+    most: float | None = None
+    values: tuple[str, ...] = ()
+
+
+def _text(name: str, text: str, *, nullable: bool = False, values: tuple[str, ...] = ()) -> Column:
+    return Column(name, pl.String, text, nullable, values=values)
+
+
+def _count(name: str, text: str, *, nullable: bool = False) -> Column:
+    return Column(name, pl.Int64, text, nullable, least=0)
+
+
+def _share(name: str, text: str, *, nullable: bool = True) -> Column:
+    return Column(name, pl.Float64, text, nullable, least=0, most=1)
+
+
+def _end(name: str, text: str) -> Column:
+    return Column(name, pl.Float64, text, nullable=True)
+
+
+def stratum_column(name: str) -> Column:
+    return _text(name, "A label of the stratum; null if blank, or rolled up.", nullable=True)
+
+
+STRATUM_ID = Column("stratum_id", pl.Int64, "A hash of the labels, the same in every run.")
+RUN_ID = _text("run_id", "The run that wrote the row.")
+
+SOURCE = _text("source", "Which source was counted.", values=("trial", "registry"))
+TREATMENT = _text("treatment", "The treatment; null if blank.", nullable=True)
+OUTCOME = _text("outcome", "The outcome; null if blank.", nullable=True)
+N = _count("n", "Units in the cell.")
+PROBABILITY = _share("probability", "P(y_x | c) in the trial, P(x, y | c) in the registry.")
+
+N_TRIAL = _count("n_trial", "Units in the trial.")
+N_REGISTRY = _count("n_registry", "Units in the registry.")
+UNITS = _count("units", "Units in the population, else the registry, else the trial.")
+WEIGHT = _share("weight", "The stratum's share of all units.", nullable=False)
+EVIDENCE = _text("evidence", "Which sources have records; partial lacks an arm.", values=EVIDENCES)
+STATUS = _text("status", "Whether the numbers stand, or why there are none.", values=STATUSES)
+P_CONFLICT = _share("p_conflict", "P-value of the test that both sources fit one population.")
+DETAIL = _text("detail", "The cell or the assumption at fault.", nullable=True)
+
+QUERY = _text("query", "The name of the query, action, plan or effect.")
+BY = _text("by", "The columns that define the group, joined by commas; empty for everyone.")
+ANSWER = (
+    _end("lower", "Estimate of the lower bound."),
+    _end("upper", "Estimate of the upper bound."),
+    _end("ci_lower", "Lower end of an interval that covers both true bounds."),
+    _end("ci_upper", "Upper end of that interval."),
+    STATUS,
+    _share("unknown_share", "How much of the evidence that the answer needs is blank or unseen."),
+)
+ADJUSTED_FOR = _text("adjusted_for", "The covariates adjusted for, joined by commas.")
+RULE_ACTION = _text("action", "The variable that the rule sets.")
+RULE_WHEN = _text("when", "The values that the rule reads; empty if it reads none.")
+RULE_CHOICE = _text("choice", "The level chosen; null where no record can tell.", nullable=True)
+
+ACTION = _text("action", "The name of the action.")
+VERDICT = _text("verdict", "What the evidence says of the action's gain.", values=VERDICTS)
+CHOSEN = Column("chosen", pl.Boolean, "Whether this is the stratum's best action, and it pays.")
+RANK = _count("rank", "The order in which strata are filled; null unless chosen.", nullable=True)
+UNITS_SELECTED = _count("units_selected", "Units that get the action, within the limits.")
+ASSIGNED = _text("action", "The action to take; null to leave the unit alone.", nullable=True)
+REASON = _text("reason", "Why the unit gets an action, or none.", values=REASONS)

@@ -1,0 +1,105 @@
+"""The published tables, and their Pandera models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandera.polars as pa
+import polars as pl
+
+from poc_core.schemas import columns as c
+from poc_core.schemas.columns import Column
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    grain: str
+    """What one row stands for."""
+    own: tuple[Column, ...]
+    """The columns after `stratum_id` and the strata."""
+
+    def columns(self, strata: Sequence[str], unit_id: str | None = None) -> list[Column]:
+        """All columns in order, given the published names of the strata and of a unit's id."""
+        unit = [Column(unit_id, pl.String, "The unit's id.")] if unit_id else []
+        return [c.STRATUM_ID, *map(c.stratum_column, strata), *unit, *self.own]
+
+    def model(self, strata: Sequence[str], unit_id: str | None = None) -> pa.DataFrameSchema:
+        return pa.DataFrameSchema(
+            {column.name: _model(column) for column in self.columns(strata, unit_id)},
+            checks=_ANSWER_CHECKS if c.ANSWER[0] in self.own else [],
+            name=self.name,
+            strict=True,
+            ordered=True,
+        )
+
+
+def _model(column: Column) -> pa.Column:
+    checks = [
+        *([pa.Check.ge(column.least)] if column.least is not None else []),
+        *([pa.Check.le(column.most)] if column.most is not None else []),
+        *([pa.Check.isin(column.values)] if column.values else []),
+    ]
+    return pa.Column(column.dtype, checks, column.nullable, description=column.description)
+
+
+def _ends_in_order(data: pa.PolarsData) -> pl.LazyFrame:
+    """The ends are finite and in order where the status has numbers, and null where it has none."""
+    ends = [pl.col(name) for name in ("ci_lower", "lower", "upper", "ci_upper")]
+    in_order = pl.all_horizontal(
+        ends[0].is_finite(), ends[0] <= ends[1], ends[1] <= ends[2], ends[2] <= ends[3],
+        ends[3].is_finite(),
+    )  # fmt: skip
+    return data.lazyframe.select(
+        pl.when(pl.col("status").is_in(c.STATUSES[:2]))
+        .then(in_order.fill_null(False))
+        .otherwise(pl.all_horizontal(end.is_null() for end in ends))
+    )
+
+
+_ANSWER_CHECKS = [pa.Check(_ends_in_order, name="ends_in_order")]
+
+TABLES = {
+    table.name: table
+    for table in (
+        Table("counts", "source and cell", (c.SOURCE, c.TREATMENT, c.OUTCOME, c.N, c.PROBABILITY)),
+        Table(
+            "strata",
+            "stratum",
+            (c.N_TRIAL, c.N_REGISTRY, c.UNITS, c.WEIGHT, c.EVIDENCE, c.STATUS, c.P_CONFLICT,
+             c.DETAIL),
+        ),
+        Table("bounds", "stratum and query", (c.QUERY, *c.ANSWER)),
+        Table("plans", "stratum and plan", (c.QUERY, *c.ANSWER, c.ADJUSTED_FOR)),
+        Table("effects", "stratum and effect", (c.QUERY, *c.ANSWER, c.ADJUSTED_FOR)),
+        Table("plan_outcomes", "stratum, plan and outcome", (c.QUERY, c.OUTCOME, *c.ANSWER)),
+        Table(
+            "plan_rules",
+            "stratum, plan, action and case",
+            (c.QUERY, c.RULE_ACTION, c.RULE_WHEN, c.RULE_CHOICE),
+        ),
+        Table("rollups", "group and query, action, plan or effect", (c.BY, c.QUERY, *c.ANSWER)),
+        Table(
+            "selection",
+            "stratum and action",
+            (c.ACTION, *c.ANSWER, c.VERDICT, c.CHOSEN, c.RANK, c.UNITS, c.UNITS_SELECTED),
+        ),
+        Table("assignments", "unit of the population", (c.ASSIGNED, c.REASON)),
+    )
+}  # fmt: skip
+
+_RESERVED = {c.STRATUM_ID.name, c.RUN_ID.name, "finished_at"} | {
+    column.name for table in TABLES.values() for column in table.own
+}
+
+
+def published_names(columns: Sequence[str], prefix: str = "stratum_") -> list[str]:
+    """Users' column names, with `prefix` before any that clashes with a table's own."""
+    taken = _RESERVED | {name.casefold() for name in columns}
+    names = []
+    for name in columns:
+        if name.casefold() in _RESERVED:
+            while name.casefold() in taken:
+                name = prefix + name
+            taken.add(name.casefold())
+        names.append(name)
+    return names
