@@ -1,0 +1,207 @@
+"""The output folder: one writer at a time, and results that appear whole or not at all."""
+
+import json
+import logging
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from os import PathLike
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from poc_core.errors import InputError, ServiceError, listed
+from poc_core.results.manifest import FORMAT_VERSION, Manifest
+from poc_core.results.result import Result
+from poc_core.study.spec import Study
+
+LOCK_PATIENCE = 3600
+"""Seconds to wait for another writer."""
+
+_STAGING = ".poc-staging-"
+_LAKE_TAGS = {
+    # Backup tools (https://bford.info/cachedir/) and Git leave a folder with these alone.
+    "CACHEDIR.TAG": "Signature: 8a477f597d28d172789f06886806bc55\n",
+    ".gitignore": "*\n",
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run that is being written."""
+
+    out: Path
+    run_id: str
+
+    @property
+    def lake(self) -> Path:
+        return self.out / "lake"
+
+    @property
+    def staging(self) -> Path:
+        return self.out / f"{_STAGING}{self.run_id}" / "run"
+
+    def relative(self, path: Path) -> str:
+        """Where a staged file will be, from the output folder."""
+        return Path("runs", self.run_id, path.relative_to(self.staging)).as_posix()
+
+    def publish(self, manifest: Manifest, *, latest: bool) -> Path:
+        """Move the run into place. All is written first, so a full disk stops it unseen."""
+        folder = self.out / "runs" / self.run_id
+        link, pointer = self.staging.with_name("latest"), self.staging.with_name("latest.json")
+        text = json.dumps(manifest, indent=2, ensure_ascii=False) + "\n"
+        for path in (self.staging / "manifest.json", pointer):
+            path.write_text(text, encoding="utf-8")
+        sync(pointer, *self.staging.rglob("*"), self.staging)
+        with suppress(OSError):  # not every file system has links
+            link.symlink_to(folder.relative_to(self.out), target_is_directory=True)
+        folder.parent.mkdir(exist_ok=True)
+        self.staging.rename(folder)
+        sync(folder.parent)
+        if latest:
+            if link.is_symlink():
+                link.replace(self.out / link.name)
+            pointer.replace(self.out / pointer.name)
+        sync(self.out)
+        return folder
+
+
+def default_folder(study: Study) -> Path:
+    return study.folder / "results" / study.name
+
+
+def scratch_folder(out: Path) -> Path:
+    """A private place for files that last no longer than the run that holds the lock."""
+    return out / "lake" / "scratch"
+
+
+@contextmanager
+def open_run(out: Path, study_name: str) -> Iterator[Run]:
+    """Hold the output folder for one run. What is not published is gone afterwards."""
+    out = out.absolute()
+    _refuse_if_taken(out, study_name)  # before we put a lock file in it
+    with locked(out / ".poc.lock"):
+        _refuse_if_taken(out, study_name)  # another study may have run while we waited
+        _sweep(out)
+        run = Run(out, f"{datetime.now(UTC):%Y%m%dT%H%M%S%fZ}-{secrets.token_hex(2)}")
+        try:
+            _make_lake(run.lake)
+            run.staging.mkdir(parents=True)
+            yield run
+        finally:
+            _sweep(out)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait for the kernel's lock on a file, which ends with its process however that ends."""
+    lock = FileLock(path)
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        logging.getLogger(__name__).warning("Waiting for another run to leave %s", path.parent)
+        try:
+            lock.acquire(timeout=LOCK_PATIENCE)
+        except Timeout:
+            raise ServiceError(f"Another run still writes to {path.parent}. Try later.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def sync(*paths: Path) -> None:
+    """Put files and folders on the disk, so that a power cut cannot undo what comes next."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def load(out: str | PathLike[str], run_id: str | None = None) -> Result:
+    """The latest run in an output folder, or the one named. `out` may be a run's own folder."""
+    folder = Path(out).resolve()
+    if run_id is not None:
+        runs = sorted((path.parent.name for path in _manifests(folder)), reverse=True)
+        if run_id not in runs:
+            known = f"Its newest runs are {listed(runs, 3)}." if runs else "It holds no runs."
+            raise InputError(f"{out} has no run {run_id!r}. {known}")
+        return Result(_read(folder / "runs" / run_id / "manifest.json"), folder)
+    if (folder / "latest.json").is_file():
+        return Result(_read(folder / "latest.json"), folder)
+    if (folder / "manifest.json").is_file():
+        return Result(_rebased(_read(folder / "manifest.json")), folder)
+    if manifests := _manifests(folder):
+        raise InputError(f"{out} has no good run. To inspect its last, name {manifests[-1].parent}")
+    raise InputError(f"{out} holds no results. Name the folder that `poc run` wrote to.")
+
+
+def _rebased(manifest: Manifest) -> Manifest:
+    """With paths that start from the run's own folder, which may have been moved."""
+    prefix = f"runs/{manifest['run_id']}/"
+    tables = {
+        table: [path.removeprefix(prefix) for path in paths]
+        for table, paths in manifest["tables"].items()
+    }
+    report = manifest["report"] and manifest["report"].removeprefix(prefix)
+    return {**manifest, "tables": tables, "report": report}
+
+
+def _manifests(out: Path) -> list[Path]:
+    return sorted(out.glob("runs/*Z-*/manifest.json"))
+
+
+def _read(path: Path) -> Manifest:
+    try:
+        manifest: Manifest = json.loads(path.read_bytes())
+        if manifest["format_version"] <= FORMAT_VERSION and manifest["study"]["name"]:
+            return manifest
+    except (ValueError, LookupError, TypeError):
+        raise InputError(
+            f"{path} is damaged, or is not a run's manifest. Remove it, or use another folder."
+        ) from None
+    raise InputError(
+        f"{path} has format {manifest['format_version']}, and this version of poc-core reads "
+        f"formats up to {FORMAT_VERSION}. Upgrade poc-core."
+    )
+
+
+def _refuse_if_taken(out: Path, study_name: str) -> None:
+    fix = "Choose another folder with --out."
+    if file := next((path for path in (out, *out.parents) if path.is_file()), None):
+        raise InputError(f"{file} is a file, so results cannot go in it. {fix}")
+    manifests = [out / "latest.json"] if (out / "latest.json").is_file() else _manifests(out)
+    if manifests and (owner := _read(manifests[-1])["study"]["name"]) != study_name:
+        raise InputError(f"{out} holds the results of study {owner!r}, not {study_name!r}. {fix}")
+    if foreign := next(_foreign(out, has_runs=bool(manifests)), None):
+        raise InputError(f"{foreign} is in the way, and poc did not write it. {fix}")
+
+
+def _foreign(out: Path, *, has_runs: bool) -> Iterator[Path]:
+    """Whatever has one of our names and is not ours."""
+    link, lake = out / "latest", out / "lake"
+    if os.path.lexists(link) and not (link.is_symlink() and link.readlink().parent.name == "runs"):
+        yield link
+    yield from (path for path in (out / "runs", lake) if path.is_file())
+    if (out / "latest.json").is_dir():
+        yield out / "latest.json"
+    if not has_runs and any(lake.glob("*")) and not (lake / "CACHEDIR.TAG").exists():
+        yield lake
+
+
+def _make_lake(lake: Path) -> None:
+    lake.mkdir(mode=0o700, exist_ok=True)
+    lake.chmod(0o700)
+    for name, text in _LAKE_TAGS.items():
+        (lake / name).write_text(text)
+
+
+def _sweep(out: Path) -> None:
+    for leftover in (*out.glob(f"{_STAGING}*"), scratch_folder(out)):
+        shutil.rmtree(leftover, ignore_errors=True)

@@ -1,0 +1,1 @@
+from services.postgres import postgres, postgres_server  # noqa: F401
