@@ -1,0 +1,1 @@
+"""Plans and effects: identification from a causal graph, then the g-formula on counts."""

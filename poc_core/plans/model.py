@@ -1,0 +1,99 @@
+"""What the g-formula works on: a sample of cells, a route through its columns, and a payoff."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from poc_core.model import Floats, Ints
+
+BLANK = -1
+
+
+@dataclass(frozen=True)
+class Column:
+    codes: Ints
+    """(cells,) from 0 to `levels - 1`, or `BLANK`."""
+    levels: int
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The cells of a block of strata. Several may agree in every column, and some be empty."""
+
+    strata: int
+    stratum: Ints
+    n: Floats
+    columns: Mapping[str, Column]
+    outcome: Column
+
+    def total(self, values: Floats) -> Floats:
+        """Each stratum's sum of a value per cell."""
+        return sums(self.stratum, values, self.strata)
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A rule: each cell's history falls under a case, which draws among a few levels."""
+
+    case: Ints
+    """(cells,)"""
+    options: Ints
+    """(cases, width) levels of the action."""
+    chances: Floats
+    """(cases, width)"""
+
+
+@dataclass(frozen=True)
+class Observe:
+    """A covariate follows its distribution given the history."""
+
+    column: str
+    among: tuple[str, int] | None = None
+    """A column and a level, if the distribution is that of one arm: a mediator's other world."""
+
+
+@dataclass(frozen=True)
+class Act:
+    """An action follows a rule."""
+
+    column: str
+    policy: Policy
+
+
+@dataclass(frozen=True)
+class Learn:
+    """An action follows the best rule that reads `inputs`."""
+
+    column: str
+    inputs: tuple[str, ...]
+
+
+Route = tuple[Observe | Act | Learn, ...]
+"""The factors of a g-formula in order. The last is an action, and the outcome follows it."""
+
+
+@dataclass(frozen=True)
+class Payoff:
+    """What each cell's outcome is worth: NaN if it is blank."""
+
+    values: Floats
+    least: float
+    most: float
+
+    def __neg__(self) -> Self:
+        return type(self)(-self.values, -self.most, -self.least)
+
+    @property
+    def span(self) -> float:
+        return self.most - self.least
+
+    @property
+    def gain(self) -> Floats:
+        """What each cell is sure to be worth beyond the least."""
+        return np.nan_to_num(self.values - self.least)
+
+
+def sums(group: Ints, values: Floats, groups: int) -> Floats:
+    return np.bincount(group, values, groups).astype(np.float64, copy=False)

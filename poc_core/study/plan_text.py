@@ -1,0 +1,35 @@
+"""What the grammars of graphs and of plans share."""
+
+import re
+from functools import cache
+
+from lark import Lark, ParseTree, Token, UnexpectedInput, UnexpectedToken
+
+from poc_core.errors import InputError
+
+
+@cache
+def _parser(grammar: str, start: str) -> Lark:
+    return Lark.open(f"{grammar}.lark", rel_to=__file__, parser="lalr", start=start)
+
+
+def parse(grammar: str, start: str, text: str, *, longest: int, example: str) -> ParseTree:
+    if len(text) > longest:
+        raise InputError(f"this has {len(text):,} characters, and the limit is {longest:,}.")
+    try:
+        return _parser(grammar, start).parse(text)
+    except UnexpectedInput as error:
+        if isinstance(error, UnexpectedToken) and error.token.type == "$END":
+            raise InputError(f"this ends too early. {example}") from None
+        rest = text[error.pos_in_stream :].splitlines()[0][:30]
+        place = f"line {error.line}, column {error.column}"
+        raise InputError(f"cannot read {rest!r} at {place}. {example}") from None
+
+
+def unquote(token: Token) -> str:
+    if token.type != "QUOTED":
+        return str(token)
+    text = re.sub(r"\\(.)", r"\1", token[1:-1]).strip()
+    if not text or not text.isprintable():
+        raise InputError(f"{str(token)!r} is empty or holds a control character.")
+    return text

@@ -1,0 +1,181 @@
+"""A study's plans and effects, parsed and identified before any record is read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from poc_core.errors import InputError, Problems, suggest
+from poc_core.model import Floats, Role, Variable
+from poc_core.plans.backdoor import identify_plan
+from poc_core.plans.mediation import identify_mediation
+from poc_core.study.outcome import utilities
+from poc_core.study.plan_graph import StudyGraph
+from poc_core.study.plan_questions import Covariate, Formula, Intervention, Question
+from poc_core.study.plan_rules import Levels
+from poc_core.study.plan_syntax import Best, Contrast, Effect, Plan, Rule, parse_effect, parse_plan
+from poc_core.study.spec import Study
+
+
+@dataclass(frozen=True)
+class PlanSet:
+    source: Role
+    columns: tuple[str, ...]
+    """What to count jointly in that source, besides the strata."""
+    identification: dict[str, Any]
+    """The graph, and each question's order, sets and formula, as JSON."""
+    questions: Mapping[str, Question]
+    utilities: Floats
+    """Each outcome level's utility, or the ends of a numeric outcome."""
+
+    def check_levels(self, study: Study, variables: Mapping[str, Variable]) -> None:
+        """Refuse labels that are no levels of these variables, once the records have told them."""
+        levels, problems = Levels(study, variables), Problems()
+        for name, question in self.questions.items():
+            for action, rule in question.rules if question.kind != "contrast" else ():
+                with problems.at(f"{question.table}.{name}"):
+                    levels.check(action, rule)
+        problems.raise_any()
+
+
+def compile_plans(study: Study) -> PlanSet:
+    assert study.graph is not None
+    problems, graph, worth = Problems(), None, np.zeros(0)
+    source = study.graph.source or ("trial" if study.trial and not study.registry else "registry")
+    if study.graph.source and source not in study.sources:
+        problems.add(f"graph.source: the study has no [{source}].")
+    with problems.at():
+        worth = _utilities(study) if study.plans or study.effects else worth
+    with problems.at("graph"):
+        graph = StudyGraph.of(study, study.graph)
+    questions = _questions(graph, problems) if graph else {}
+    problems.raise_any()
+    assert graph is not None
+    outcome = study.outcome.column
+    used = (step.column for question in questions.values() for step in question.steps)
+    identification = {
+        "graph": graph.describe(),
+        "questions": {name: question.describe(outcome) for name, question in questions.items()},
+        "quantity": _quantity(study, worth),
+    }
+    return PlanSet(source, (*dict.fromkeys(used), outcome), identification, questions, worth)
+
+
+def _questions(graph: StudyGraph, problems: Problems) -> dict[str, Question]:
+    study, questions = graph.study, dict[str, Question]()
+    declared = [study.variable(study.treatment.column)] if study.treatment else []
+    levels = Levels(study, {variable.name: variable for variable in declared})
+    taken = {*study.queries, *(study.selection.actions if study.selection else ())}
+    for table, texts in (("plans", study.plans), ("effects", study.effects)):
+        for name, text in texts.items():
+            with problems.at(f"{table}.{name}"):
+                if name in taken:
+                    raise InputError("a query, an action or a plan has this name too. Rename one.")
+                taken.add(name)
+                question = (
+                    _plan(graph, text) if table == "plans" else _effect(graph, text, questions)
+                )
+                for action, rule in question.rules if question.kind != "contrast" else ():
+                    levels.check(action, rule)
+                questions[name] = question
+    return questions
+
+
+def _plan(graph: StudyGraph, text: str) -> Question:
+    plan, outcome = parse_plan(text, graph.variable), graph.study.outcome
+    learns = any(isinstance(rule, Best) for rule in plan.values())
+    if learns and outcome.utility is None and outcome.better is None:
+        raise InputError(
+            'best() must know which outcomes are better. Give [outcome] `better = "higher"`, '
+            '`better = "lower"` or a `utility`.'
+        )
+    return Question("best" if learns else "plan", text, (_formula(graph, plan),), (*graph.strata,))
+
+
+def _formula(graph: StudyGraph, plan: Plan) -> Formula:
+    if fixed := [action for action in plan if action in graph.study.strata]:
+        raise InputError(f"{fixed[0]!r} is a stratum column, so it cannot be set.")
+    inputs = {
+        action: [name for name in rule.inputs if name in graph.causal.observed]
+        for action, rule in plan.items()
+    }
+    steps: list[Covariate | Intervention] = []
+    for stage in identify_plan(graph.causal, inputs, graph.study.outcome.column, graph.strata):
+        steps += [*map(Covariate, stage.covariates), Intervention(stage.action, plan[stage.action])]
+    return tuple(steps)
+
+
+def _effect(graph: StudyGraph, text: str, plans: Mapping[str, Question]) -> Question:
+    study, effect = graph.study, parse_effect(text, graph.variable)
+    if isinstance(effect, Contrast):
+        formulas = tuple(_named_plan(study, name, plans) for name in effect.plans)
+        return Question("contrast", text, formulas, (*graph.strata,))
+    if study.treatment is None:
+        raise InputError(f"{effect.kind} is an effect of the treatment. Add a [treatment] table.")
+    treatment, arms = graph.column(study.treatment.column), (effect.level, effect.reference)
+    levels = Levels(study, {treatment: study.variable(treatment)})
+    if len({levels.code(treatment, arm) for arm in arms}) == 1:
+        raise InputError(f"{effect.level!r} is compared with itself. Name two levels.")
+    held = {column: Rule.always(label) for column, label in effect.held}
+    if treatment in (*held, *(effect.via or ())):
+        raise InputError(f"{treatment!r} is the treatment, so it cannot be a mediator.")
+    if effect.kind in ("TE", "CDE"):
+        formulas = tuple(_formula(graph, {treatment: Rule.always(arm), **held}) for arm in arms)
+        mediators = tuple(held)
+    else:
+        formulas, mediators = _natural(graph, treatment, effect)
+    return Question(effect.kind, text, formulas, (*graph.strata,), arms, mediators)
+
+
+def _named_plan(study: Study, name: str, plans: Mapping[str, Question]) -> Formula:
+    if name not in study.plans:
+        fix = suggest(name, study.plans) if study.plans else "Declare it under [plans]."
+        raise InputError(f"{name!r} is not a plan. {fix}")
+    if name not in plans:
+        raise InputError(f"this needs the plan {name!r}, which is refused.")
+    return plans[name].formulas[0]
+
+
+def _natural(
+    graph: StudyGraph, treatment: str, effect: Effect
+) -> tuple[tuple[Formula, ...], tuple[str, ...]]:
+    outcome = graph.study.outcome.column
+    found = identify_mediation(graph.causal, treatment, outcome, effect.via, graph.strata)
+
+    def world(level: str, mediators_under: str) -> Formula:
+        """E[Y(level, M(mediators_under))]. In one world the mediators sum out."""
+        mediators = found.mediators if level != mediators_under else ()
+        return (
+            *map(Covariate, found.covariates),
+            *(Covariate(name, (treatment, mediators_under)) for name in mediators),
+            Intervention(treatment, Rule.always(level)),
+        )
+
+    x, reference = effect.level, effect.reference
+    formulas = {
+        "NDE": (world(x, reference), world(reference, reference)),
+        "NIE": (world(reference, x), world(reference, reference)),
+        "TNIE": (world(x, x), world(x, reference)),
+    }
+    return formulas[effect.kind], found.mediators
+
+
+def _utilities(study: Study) -> Floats:
+    worth = utilities(study)
+    if worth is None:
+        raise InputError(
+            "outcome.utility: plans and effects need a number for each level of the outcome. "
+            "For the probability of one level, give it 1 and the others 0."
+        )
+    if not 0 < float(worth.max()) - float(worth.min()) < 1e100:
+        raise InputError("outcome: the outcome's values must differ, and by less than 1e100.")
+    return worth
+
+
+def _quantity(study: Study, worth: Floats) -> str:
+    outcome = study.variable(study.outcome.column)
+    if outcome.labels and set(worth) == {0, 1}:
+        levels = (label for label, one in zip(outcome.labels, worth, strict=True) if one)
+        return f"the probability that {outcome.name} = {' or '.join(levels)}"
+    return "expected utility" if study.outcome.utility else f"the mean of {outcome.name}"
