@@ -5,6 +5,7 @@ import secrets
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,14 +69,22 @@ class Database:
             cursor.adbc_ingest(table, frame.to_arrow(), mode="create_append")
 
 
-@pytest.fixture(scope="session")
-def postgres_server():
+@contextmanager
+def running_server():
     # Not under pytest's own folder, which the server's user may not enter.
     with tempfile.TemporaryDirectory(prefix="poc-postgres-") as folder:
         server = Server(Path(folder))
         server.start()
+        try:
+            yield server
+        finally:
+            server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with running_server() as server:
         yield server
-        server.stop()
 
 
 @pytest.fixture

@@ -1,0 +1,53 @@
+"""A folder with one CSV file for each table of one run."""
+
+from pathlib import Path
+
+import polars as pl
+import polars.selectors as cs
+
+from poc_core.exports.files import destination, drafts_for, in_the_way, sole_writer
+from poc_core.exports.tables import EXPORTED, Exported, sheets
+from poc_core.results.result import Result
+from poc_core.study.spec import Export, Study
+
+_HEADER = b'"run_id",'
+# Text that already starts with an apostrophe gets one more, so that no two labels become one.
+_FORMULA = r"^['\s]*[=+\-@\uff1d\uff0b\uff0d\uff20]"
+_NUMBER = r"^[+-][0-9]+(\.[0-9]+)?$"
+
+
+def check(study: Study, export: Export) -> None:
+    for path in _files(study, destination(study, export, is_folder=True)).values():
+        if path.exists():
+            with path.open("rb") as file:
+                if file.read(len(_HEADER)) != _HEADER:
+                    raise in_the_way(path)
+
+
+def write(study: Study, export: Export, result: Result) -> str:
+    folder = destination(study, export, is_folder=True)
+    files = _files(study, folder)
+    with sole_writer(folder):
+        with drafts_for(folder) as drafts:
+            for table in sheets(result):
+                draft = drafts / files.pop(table.name).name
+                _inert(table).sink_csv(draft, quote_style="non_numeric")
+        for stale in files.values():
+            stale.unlink(missing_ok=True)
+    return f"written to {folder}, as {study.name}_*.csv"
+
+
+def _files(study: Study, folder: Path) -> dict[str, Path]:
+    return {name: folder / f"{study.name}_{name}.csv" for name in (*EXPORTED, "columns", "runs")}
+
+
+def _inert(table: Exported) -> pl.LazyFrame:
+    names = pl.DataFrame({"name": [column.name for column in table.columns]})
+    header = dict(zip(names["name"], names.select(_as_text(pl.all()))["name"], strict=True))
+    return table.rows.with_columns(_as_text(cs.string())).rename(header)
+
+
+def _as_text(text: pl.Expr) -> pl.Expr:
+    """Put an apostrophe before whatever a spreadsheet would run as a formula."""
+    is_formula = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
+    return pl.when(is_formula).then(text.str.replace("^", "'")).otherwise(text)

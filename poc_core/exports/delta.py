@@ -1,0 +1,59 @@
+"""Delta Lake has no transaction across tables, so a run counts once it is in the runs table."""
+
+from pathlib import Path
+
+from poc_core.exports.files import destination, in_the_way, sole_writer
+from poc_core.exports.tables import Exported, result_tables, runs_table
+from poc_core.exports.warehouse import literal
+from poc_core.extras import require
+from poc_core.results.result import Result
+from poc_core.study.spec import Export, Study
+
+
+def check(study: Study, export: Export) -> None:
+    require("deltalake", "delta")
+    destination(study, export, is_folder=True)
+
+
+def write(study: Study, export: Export, result: Result) -> str:
+    folder = destination(study, export, is_folder=True)
+    run_id = result.manifest["run_id"]
+    place = f"{folder}, as Delta tables {study.name}_*"
+    with sole_writer(folder):
+        if _holds(folder / f"{study.name}_runs", run_id):
+            return f"already in {place}"
+        for table in (*result_tables(result), runs_table(result)):
+            _replace_run(folder / f"{study.name}_{table.name}", table, run_id)
+    return f"added to {place}"
+
+
+def _holds(path: Path, run_id: str) -> bool:
+    from deltalake import DeltaTable
+
+    return bool(_columns(path)) and {"run_id": run_id} in DeltaTable(path).partitions()
+
+
+def _columns(path: Path) -> list[str]:
+    from deltalake import DeltaTable
+
+    if not DeltaTable.is_deltatable(str(path)):
+        return []
+    table = DeltaTable(path)
+    if table.metadata().partition_columns != ["run_id"]:
+        raise in_the_way(path)
+    return [field.name for field in table.schema().fields]
+
+
+def _replace_run(path: Path, table: Exported, run_id: str) -> None:
+    """Replaces and does not append, since an export that failed may have got this far."""
+    from deltalake import write_deltalake
+
+    write_deltalake(
+        path,
+        table.spelt_as(_columns(path)).stream(),
+        mode="overwrite",
+        predicate=f"run_id = {literal(run_id)}",
+        partition_by="run_id",
+        schema_mode="merge",
+        description=table.description,
+    )

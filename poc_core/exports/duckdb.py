@@ -1,0 +1,67 @@
+"""DuckDB: a whole run in one transaction."""
+
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from poc_core.errors import ServiceError
+from poc_core.exports.files import destination, sole_writer
+from poc_core.exports.warehouse import Warehouse, quoted
+from poc_core.extras import require
+from poc_core.results.result import Result
+from poc_core.study.spec import Export, Study
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+
+def check(study: Study, export: Export) -> None:
+    require("duckdb", "duckdb")
+    destination(study, export, is_folder=False)
+
+
+def write(study: Study, export: Export, result: Result) -> str:
+    duckdb = require("duckdb", "duckdb")
+    path = destination(study, export, is_folder=False)
+    schema = export.schema_name or "main"
+    with sole_writer(path.parent):
+        try:
+            connection = duckdb.connect(path)
+        except duckdb.IOException as error:
+            if "lock" not in str(error):
+                raise
+            raise ServiceError(f"Another program has {path} open. Close it there.") from None
+        with connection:  # closing rolls back
+            warehouse = _DuckDB(study.name, connection)
+            connection.begin()
+            warehouse.enter(schema)
+            outcome = warehouse.add(result)
+            connection.commit()
+    return f"{outcome} {path}, as {schema}.{study.name}_*"
+
+
+class _DuckDB(Warehouse):
+    def __init__(self, study_name: str, connection: "DuckDBPyConnection") -> None:
+        super().__init__(study_name)
+        self.connection = connection
+
+    def enter(self, schema: str) -> None:
+        # In full, since a schema may share its name with the file.
+        name = f"{quoted(self.execute('SELECT current_database()')[0][0])}.{quoted(schema)}"
+        self.execute(f"CREATE SCHEMA IF NOT EXISTS {name}")
+        self.execute(f"USE {name}")
+
+    def execute(self, statement: str, *values: str) -> list[Any]:
+        return self.connection.execute(statement, values).fetchall()
+
+    def append(self, table: str, rows: pa.RecordBatchReader) -> None:
+        self.connection.register("incoming", rows)
+        self.execute(f"INSERT INTO {quoted(table)} BY NAME FROM incoming")
+
+    def columns(self, table: str) -> list[str]:
+        query = (
+            "SELECT column_name FROM duckdb_columns() WHERE database_name = current_database() "
+            "AND schema_name = current_schema() AND lower(table_name) = lower($1) "
+            "ORDER BY column_index"
+        )
+        return [name for (name,) in self.execute(query, table)]

@@ -1,0 +1,48 @@
+"""What the exports to a `path` share."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from poc_core.errors import InputError
+from poc_core.results.folder import locked, sync
+from poc_core.study.spec import Export, Study
+
+
+def destination(study: Study, export: Export, *, is_folder: bool) -> Path:
+    given = str(export.path)
+    if "://" in given:  # not shown, since an address may hold a key
+        raise InputError("`path` must be on this machine or a mounted disk, not an address.")
+    path = study.folder / Path(given).expanduser()
+    if path.exists() and path.is_dir() != is_folder:
+        wanted = "a folder" if is_folder else "a file"
+        raise InputError(f"An export of kind {export.kind!r} writes {wanted}; {path} is not one.")
+    return path
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    with locked(folder / ".poc-export.lock"):
+        yield
+
+
+@contextmanager
+def drafts_for(folder: Path) -> Iterator[Path]:
+    """A place to write files, which replace those in `folder` once all of them are whole."""
+    drafts = folder / ".poc-export-drafts"
+    shutil.rmtree(drafts, ignore_errors=True)  # a killed export's
+    drafts.mkdir()
+    try:
+        yield drafts
+        files = sorted(drafts.iterdir())
+        sync(*files)
+        for file in files:
+            file.replace(folder / file.name)
+        sync(folder)
+    finally:
+        shutil.rmtree(drafts, ignore_errors=True)
+
+
+def in_the_way(path: Path) -> InputError:
+    return InputError(f"{path} exists, and poc did not write it. Move it, or use another `path`.")

@@ -1,0 +1,87 @@
+"""PostgreSQL: a whole run in one transaction, loaded with binary COPY."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from poc_core.errors import InputError, Problems
+from poc_core.exports.tables import EXPORTED
+from poc_core.exports.warehouse import Warehouse, quoted
+from poc_core.extras import require
+from poc_core.postgres import address, connect
+from poc_core.results.result import Result
+from poc_core.schemas.columns import Column
+from poc_core.schemas.tables import published_names
+from poc_core.study.spec import Export, Study
+
+if TYPE_CHECKING:
+    from adbc_driver_manager.dbapi import Cursor
+
+_NAME_BYTES = 63  # the server cuts longer names short, and two could then be one
+_SYSTEM_COLUMNS = ("cmax", "cmin", "ctid", "tableoid", "xmax", "xmin")
+
+
+def check(study: Study, export: Export) -> None:
+    problems = Problems()
+    with problems.at():
+        require("adbc_driver_postgresql", "postgres")
+    with problems.at():
+        address(str(export.url_env))
+    unit_id = [study.population.id] if study.population and study.population.id else []
+    columns = published_names([*study.strata, *unit_id])
+    longest_view = f"{study.name}_{max(EXPORTED, key=len)}_latest"
+    for name in (longest_view, export.schema_name or "", *columns):
+        if len(name.encode()) > _NAME_BYTES:
+            problems.add(f"{name!r} is over PostgreSQL's {_NAME_BYTES} bytes. Shorten the name.")
+    for name in sorted(set(columns).intersection(_SYSTEM_COLUMNS)):
+        problems.add(f"PostgreSQL keeps the column name {name!r} for itself. Use `rename`.")
+    problems.raise_any()
+
+
+def write(study: Study, export: Export, result: Result) -> str:
+    with connect(str(export.url_env)) as connection, connection.cursor() as cursor:
+        warehouse = _Postgres(study.name, cursor)
+        schema = warehouse.enter(export.schema_name)
+        outcome = warehouse.add(result)
+        connection.commit()
+    return f"{outcome} PostgreSQL, as {schema}.{study.name}_*"
+
+
+class _Postgres(Warehouse):
+    def __init__(self, study_name: str, cursor: "Cursor") -> None:
+        super().__init__(study_name)
+        self.cursor = cursor
+
+    def enter(self, wanted: str | None) -> str:
+        """Make a schema current, and wait for other exports to leave it."""
+        schema: str | None = wanted or self.execute("SELECT current_schema()::text")[0][0]
+        if schema is None:
+            raise InputError("The database gives this user no default schema. Set `schema`.")
+        self.execute("SELECT pg_advisory_xact_lock(hashtext($1))::text", f"poc-core {schema}")
+        # IF NOT EXISTS would need the right to create schemas, even where this one exists.
+        if not self.execute("SELECT 1 FROM pg_namespace WHERE nspname = $1", schema):
+            self.execute(f"CREATE SCHEMA {quoted(schema)}")
+        self.execute("SELECT set_config('search_path', $1, true)", quoted(schema))
+        return schema
+
+    def execute(self, statement: str, *values: str) -> list[Any]:
+        self.cursor.execute(statement, values or None)
+        return self.cursor.fetchall()
+
+    def append(self, table: str, rows: pa.RecordBatchReader) -> None:
+        self.cursor.adbc_ingest(table, rows, mode="append")
+
+    def columns(self, table: str) -> list[str]:
+        query = (
+            "SELECT attname::text FROM pg_attribute WHERE attrelid = to_regclass($1) "
+            "AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
+        )
+        return [name for (name,) in self.execute(query, quoted(table))]
+
+    def create(self, table: str, columns: Sequence[Column]) -> None:
+        super().create(table, columns)
+        if table == self.runs:
+            self.execute(f"ALTER TABLE {quoted(table)} ADD PRIMARY KEY (run_id)")
+        else:  # a run's rows lie together, so BRIN finds them, and unlike a B-tree slows no load
+            self.execute(f"CREATE INDEX ON {quoted(table)} USING brin (run_id)")

@@ -1,0 +1,104 @@
+"""A run as every export sees it: described tables whose rows start with `run_id`."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Self
+
+import polars as pl
+import pyarrow as pa
+
+from poc_core.results.result import Result
+from poc_core.schemas.columns import RUN_ID, Column
+from poc_core.schemas.tables import TABLES
+
+BATCH_ROWS = 65_536
+
+# Counts stay in the output folder: a small cell can point at a person.
+EXPORTED = tuple(name for name in TABLES if name != "counts")
+
+FINISHED_AT = Column("finished_at", pl.Datetime, "When the run finished.")
+_RUN_COLUMNS = (
+    RUN_ID,
+    Column("study", pl.String, "The study's name."),
+    Column("started_at", pl.Datetime, "When the run started."),
+    FINISHED_AT,
+    Column("version", pl.String, "The version of poc-core."),
+    Column("manifest", pl.String, "The run's manifest, as JSON."),
+)
+
+
+@dataclass(frozen=True)
+class Exported:
+    name: str
+    description: str
+    columns: Sequence[Column]
+    rows: pl.LazyFrame
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        return iter(self.rows.collect_batches(chunk_size=BATCH_ROWS))
+
+    def stream(self) -> pa.RecordBatchReader:
+        """The rows, a batch at a time, with each column's description as its `comment`."""
+        empty = pl.DataFrame(schema=self.rows.collect_schema()).to_arrow()
+        schema = pa.schema(
+            field.with_metadata({"comment": column.description})
+            for field, column in zip(empty.schema, self.columns, strict=True)
+        )
+        batches = (part for frame in self.batches() for part in frame.to_arrow().to_batches())
+        return pa.RecordBatchReader.from_batches(schema, (part.cast(schema) for part in batches))
+
+    def spelt_as(self, existing: Iterable[str]) -> Self:
+        """With an earlier run's letter case in its names, which most engines cannot tell apart."""
+        spelling = {name.lower(): name for name in existing}
+        names = {own.name: spelling.get(own.name.lower(), own.name) for own in self.columns}
+        columns = [replace(column, name=names[column.name]) for column in self.columns]
+        return replace(self, columns=columns, rows=self.rows.rename(names))
+
+
+def result_tables(result: Result) -> list[Exported]:
+    return [
+        Exported(
+            name,
+            f"One row per run and {TABLES[name].grain}.",
+            [RUN_ID, *result.columns(name)],
+            _of_run(result, result.scan(name)),
+        )
+        for name in EXPORTED
+        if name in result.tables
+    ]
+
+
+def runs_table(result: Result) -> Exported:
+    manifest = result.manifest
+    row = (
+        manifest["run_id"],
+        manifest["study"]["name"],
+        datetime.fromisoformat(manifest["started_at"]).astimezone(UTC),
+        datetime.fromisoformat(manifest["finished_at"]).astimezone(UTC),
+        manifest["version"],
+        json.dumps(manifest, ensure_ascii=False),
+    )
+    rows = pl.LazyFrame([row], [column.name for column in _RUN_COLUMNS], orient="row")
+    return Exported("runs", "One row per run that was exported whole.", _RUN_COLUMNS, rows)
+
+
+def sheets(result: Result) -> list[Exported]:
+    """For formats that cannot describe a column or hold a manifest in a cell."""
+    tables, runs = result_tables(result), runs_table(result)
+    runs = replace(runs, columns=runs.columns[:-1], rows=runs.rows.drop("manifest"))
+    names = ["table", "column", "description"]
+    entries = [(t.name, c.name, c.description) for t in (*tables, runs) for c in t.columns]
+    dictionary = Exported(
+        "columns",
+        "One row per column.",
+        [RUN_ID, *(Column(name, pl.String, "") for name in names)],
+        _of_run(result, pl.LazyFrame(entries, names, orient="row")),
+    )
+    return [*tables, dictionary, runs]
+
+
+def _of_run(result: Result, rows: pl.LazyFrame) -> pl.LazyFrame:
+    run_id = pl.lit(result.manifest["run_id"]).alias(RUN_ID.name)
+    return rows.with_columns(run_id).select(RUN_ID.name, pl.exclude(RUN_ID.name))

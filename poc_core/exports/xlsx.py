@@ -1,0 +1,80 @@
+"""An Excel workbook with a sheet for each table of one run, written a row at a time."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile, ZipFile
+
+import polars as pl
+
+from poc_core.errors import InputError
+from poc_core.exports.files import destination, drafts_for, in_the_way, sole_writer
+from poc_core.exports.tables import Exported, sheets
+from poc_core.extras import require
+from poc_core.results.result import Result
+from poc_core.study.spec import Export, Study
+
+SHEET_ROWS = 1_048_575
+"""Excel's limit, less the header. A longer table goes on in NAME_2, NAME_3 and so on."""
+
+_AUTHOR = "poc-core"
+
+
+def check(study: Study, export: Export) -> None:
+    require("xlsxwriter", "xlsx")
+    path = destination(study, export, is_folder=False)
+    if path.exists() and not _is_ours(path):
+        raise in_the_way(path)
+
+
+def write(study: Study, export: Export, result: Result) -> str:
+    path = destination(study, export, is_folder=False)
+    finished = datetime.fromisoformat(result.manifest["finished_at"])
+    with sole_writer(path.parent), drafts_for(path.parent) as drafts:
+        options = {"constant_memory": True, "tmpdir": drafts, "use_zip64": True}
+        book = require("xlsxwriter", "xlsx").Workbook(drafts / path.name, options)
+        book.set_properties({"title": study.name, "author": _AUTHOR, "created": finished})
+        for table in sheets(result):
+            for number, rows in enumerate(_pages(table), start=1):
+                _add_sheet(book, f"{table.name}_{number}".removesuffix("_1"), table, rows)
+        book.close()
+    return f"written to {path}"
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        with ZipFile(path) as book:
+            return f"<dc:creator>{_AUTHOR}<".encode() in book.read("docProps/core.xml")
+    except (BadZipFile, KeyError):
+        return False
+
+
+def _pages(table: Exported) -> Iterator[Iterable[tuple[Any, ...]]]:
+    # Excel's numbers have 15 digits, too few for an id, and its times have no zone.
+    as_text = pl.selectors.by_name("stratum_id", require_all=False) | pl.selectors.datetime()
+    batches = (batch.with_columns(as_text.cast(pl.String)) for batch in table.batches())
+    rows = chain.from_iterable(batch.iter_rows() for batch in batches)
+    yield islice(rows, SHEET_ROWS)
+    for first in rows:
+        yield chain([first], islice(rows, SHEET_ROWS - 1))
+
+
+def _add_sheet(book: Any, name: str, table: Exported, rows: Iterable[tuple[Any, ...]]) -> None:
+    sheet = book.add_worksheet(name)
+    sheet.add_write_handler(str, _write_text)
+    sheet.freeze_panes(1, 0)
+    sheet.set_column(0, len(table.columns) - 1, 16)
+    sheet.write_row(0, 0, [column.name for column in table.columns], book.add_format({"bold": 1}))
+    number = 0
+    for number, row in enumerate(rows, start=1):
+        sheet.write_row(number, 0, row)
+    sheet.autofilter(0, 0, number, len(table.columns) - 1)
+
+
+def _write_text(sheet: Any, row: int, column: int, text: str, style: Any = None) -> int:
+    """Text stays text, where the library's own `write` would make formulas and links of it."""
+    if sheet.write_string(row, column, text, style):
+        raise InputError(f"The label {text[:40]!r}... is too long for a cell. Export to CSV.")
+    return 0
