@@ -1,0 +1,127 @@
+"""Maps stages over a Dask cluster. Tasks carry paths; what they name is on the shared disk."""
+
+import logging
+import os
+import pickle
+import secrets
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from poc_core.errors import InputError, PocError, ServiceError
+from poc_core.extras import require
+from poc_core.runner import Runner, cores
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_PATIENCE = 30
+"""Seconds to wait for running tasks, when their stage has failed."""
+
+
+@contextmanager
+def on_dask(address: str, scratch: Path) -> Iterator[Runner]:
+    """A runner on the scheduler at `address`, or on a cluster of its own for "local"."""
+    task_runner = require("prefect_dask", "dask").DaskTaskRunner
+    cluster = (
+        task_runner(cluster_kwargs=_local()) if address == "local" else task_runner(address=address)
+    )
+    with cluster:
+        yield Dask(lambda: _client(cluster), scratch)
+
+
+def _local() -> dict[str, Any]:
+    return {
+        "n_workers": cores(),
+        "threads_per_worker": 1,
+        "dashboard_address": "127.0.0.1:0",  # the default is open to the network
+        "scheduler_kwargs": {"dashboard": False},
+        "silence_logs": logging.CRITICAL,
+    }
+
+
+def _client(cluster: Any) -> Any:
+    """Connects when first asked, which is inside a task, so that it is tried again."""
+    try:
+        return cluster.client
+    except OSError:
+        raise ServiceError(f"No Dask scheduler answers at {cluster.address}.") from None
+    except ValueError as error:
+        raise InputError(f"--dask takes `local`, or an address tcp://HOST:PORT: {error}") from None
+
+
+@dataclass(frozen=True)
+class Dask:
+    """Workers run plain functions, so they need no Prefect server and get none of its keys."""
+
+    client: Callable[[], "Client"]
+    scratch: Path
+
+    def call(self, stage: str, work: Callable[[], R]) -> R:
+        return work()
+
+    def map(self, stage: str, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+        client = self.client()
+        self.scratch.mkdir(exist_ok=True)
+        spool = Path(tempfile.mkdtemp(dir=self.scratch))
+        shared = _put(spool / "work", work)
+        paths = [_put(spool / str(number), item) for number, item in enumerate(items)]
+        ours = version("poc-core")
+        futures = client.map(_do, paths, key=stage, pure=False, work=shared, wanted=ours)
+        try:
+            for future in futures:
+                answer = _answer(stage, future)
+                yield _get(answer)
+                answer.unlink()
+        finally:
+            # Dask cannot stop a running task, so wait: none may write after the run has let go.
+            shared.unlink()  # those that have not started now end at once
+            with suppress(Exception):
+                require("distributed", "dask").wait(futures, timeout=_PATIENCE)
+            shutil.rmtree(spool, ignore_errors=True)
+
+
+def _do(item: Path, *, work: Path, wanted: str) -> Path:
+    """Runs on a worker; twice, if the first worker dies."""
+    if (found := version("poc-core")) != wanted:
+        raise InputError(f"A Dask worker has poc-core {found}. Install {wanted} on every worker.")
+    if not os.access(work, os.R_OK):
+        raise InputError(
+            f"A Dask worker cannot read {work.parent}. Workers must see the output folder and "
+            "the sources at the same paths as this process, and run as the same user."
+        )
+    return _put(item.with_suffix(f".{secrets.token_hex(4)}"), _get(work)(_get(item)))
+
+
+def _answer(stage: str, future: "Future[Path]") -> Path:
+    from distributed import KilledWorker
+    from distributed.client import FutureCancelledError
+
+    try:
+        return future.result()
+    except KilledWorker:
+        raise PocError(
+            f"Several Dask workers died on one part of stage {stage!r}. Their logs say why; "
+            "the usual cause is too little memory."
+        ) from None
+    except FutureCancelledError:
+        raise ServiceError(f"The Dask scheduler was lost in stage {stage!r}.") from None
+
+
+def _put(path: Path, value: object) -> Path:
+    with path.open("wb") as file:
+        pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+    return path
+
+
+def _get(path: Path) -> Any:
+    with path.open("rb") as file:
+        return pickle.load(file)

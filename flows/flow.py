@@ -1,0 +1,58 @@
+"""The pipeline as a Prefect flow."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from prefect import flow
+from prefect.runtime import flow_run
+
+from poc_core.errors import ConflictError
+from poc_core.flows.cluster import on_dask
+from poc_core.flows.scheduled import study_at
+from poc_core.flows.summary import leave_summary
+from poc_core.flows.tasks import Tasks
+from poc_core.pipeline import run_pipeline
+from poc_core.results.folder import default_folder, load, scratch_folder
+from poc_core.results.result import Result
+from poc_core.runner import Runner, Threads
+
+watcher: ContextVar[Callable[[Runner], Runner]] = ContextVar("watcher", default=lambda same: same)
+"""Wraps the flow's runner to draw progress. No parameter, since Prefect stores those."""
+
+
+@flow(name="run-study", persist_result=False)
+def run_study(
+    study: str | Path | dict[str, Any],
+    out: str | Path | None = None,
+    params: dict[str, Any] | None = None,
+    refresh: bool = False,
+    dask: str | None = None,
+    timezone: str | None = None,
+    retry_delays: tuple[float, ...] = (10, 60, 300),
+) -> Result:
+    """Run a study: count its records, answer its questions, publish the tables and export them.
+
+    Args:
+        study: The study file.
+        out: The output folder. By default, results/NAME beside the study.
+        params: Overrides of the study's parameters. "@scheduled" is the run's scheduled time.
+        refresh: Whether to ignore cached counts.
+        dask: The address of a Dask scheduler, or "local" to start a cluster.
+        timezone: The zone in which "@scheduled" is read. By default, UTC.
+        retry_delays: Seconds to wait before each new try of a stage that a service failed.
+    """
+    loaded = study_at(study, params or {}, flow_run.scheduled_start_time, timezone)
+    folder = Path(out or default_folder(loaded)).absolute()
+    with on_dask(dask, scratch_folder(folder)) if dask else nullcontext(Threads()) as workers:
+        runner = watcher.get()(Tasks(workers, retry_delays))
+        try:
+            result = run_pipeline(loaded, folder, runner, refresh=refresh)
+        except ConflictError as error:
+            if error.folder:
+                leave_summary(load(error.folder))
+            raise
+    leave_summary(result)
+    return result

@@ -1,0 +1,123 @@
+"""A user's folder: a study, a trial, and a registry that grows by a file a day."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from polars.testing import assert_frame_equal
+
+POC = str(Path(sys.executable).with_name("poc"))
+
+STUDY = """
+name = "nightly"
+strata = ["site", "sex"]
+rollups = [["sex"]]
+report = {report}
+
+[params]
+as_of = 2100-01-01
+
+[treatment]
+column = "arm"
+levels = ["drug", "placebo"]
+
+[outcome]
+column = "result"
+levels = ["ill", "cured"]
+
+[queries]
+pns = "PNS(drug, placebo, cured)"
+regret = "P(Y[drug] = cured | X = placebo, Y = ill)"
+
+[trial]
+path = "trial.csv"
+
+[registry]
+{registry}
+
+{exports}
+"""
+FILES = 'path = "registry/"\nwhere = "day < $as_of"'
+
+
+def records(seed, sites, rows):
+    rng = np.random.default_rng(seed)
+    treated = rng.random(rows) < 0.5
+    return pl.DataFrame(
+        {
+            "site": rng.integers(sites, size=rows),
+            "sex": rng.choice(["F", "M"], rows),
+            "arm": np.where(treated, "drug", "placebo"),
+            "result": np.where(rng.random(rows) < 0.3 + 0.4 * treated, "cured", "ill"),
+        }
+    ).with_columns(day=pl.date(2020, 1, 1))
+
+
+class Project:
+    def __init__(self, folder, sites=5, rows=2000):
+        self.folder, self.sites, self.rows = folder, sites, rows
+        self.study, self.out = folder / "study.toml", folder / "results" / "nightly"
+        self.days = 0
+        (folder / "registry").mkdir(parents=True)
+        records(0, sites, rows).write_csv(folder / "trial.csv")
+        self.add_day()
+        self.write_study()
+
+    def add_day(self):
+        self.days += 1
+        path = self.folder / "registry" / f"day-{self.days:02}.parquet"
+        records(self.days, self.sites, self.rows).write_parquet(path)
+        return path
+
+    def write_study(self, registry=FILES, report=False, **exports):
+        tables = [
+            f"[exports.{name}]\n" + "".join(f"{key} = {json.dumps(keys[key])}\n" for key in keys)
+            for name, keys in exports.items()
+        ]
+        text = STUDY.format(registry=registry, report=json.dumps(report), exports="\n".join(tables))
+        self.study.write_text(text)
+
+    def start(self, command, *options, env=None):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        arguments = [POC, command, "study.toml", *options]
+        return subprocess.Popen(arguments, cwd=self.folder, env=env, **pipes)
+
+    def poc(self, command, *options, env=None, code=0):
+        return finish(self.start(command, *options, env=env), code)
+
+    def debris(self):
+        return [*self.out.glob(".poc-staging-*"), *self.out.glob("lake/scratch")]
+
+
+def finish(process, code=0):
+    """Standard output and error, of a command that must end with this code and no traceback."""
+    try:
+        stdout, stderr = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == code, stderr
+    assert "Traceback" not in stderr
+    return stdout, stderr
+
+
+def assert_same_tables(result, expected):
+    assert result.tables == expected.tables
+    for table in expected.tables:
+        ours, theirs = (run.scan(table).collect() for run in (result, expected))
+        assert_frame_equal(ours, theirs, check_exact=True)
+
+
+def assert_in_warehouse(database, result):
+    """The views show this run, whole, and no table holds a row of a run that is not listed."""
+    for table in set(result.tables) - {"counts"}:
+        shown = database.read(f"SELECT * FROM nightly_{table}_latest")
+        assert set(shown["run_id"]) == {result.manifest["run_id"]}
+        expected = result.scan(table).collect()
+        assert_frame_equal(shown.select(expected.columns), expected, check_row_order=False)
+        strays = (
+            f"SELECT 1 FROM nightly_{table} WHERE run_id NOT IN (SELECT run_id FROM nightly_runs)"
+        )
+        assert database.read(strays).is_empty()
