@@ -48,12 +48,13 @@ def _replace_run(path: Path, table: Exported, run_id: str) -> None:
     """Replaces and does not append, since an export that failed may have got this far."""
     from deltalake import write_deltalake
 
-    write_deltalake(
-        path,
-        table.spelt_as(_columns(path)).stream(),
-        mode="overwrite",
-        predicate=f"run_id = {literal(run_id)}",
-        partition_by="run_id",
-        schema_mode="merge",
-        description=table.description,
-    )
+    with table.spelt_as(_columns(path)).stream() as rows:
+        write_deltalake(
+            path,
+            rows,
+            mode="overwrite",
+            predicate=f"run_id = {literal(run_id)}",
+            partition_by="run_id",
+            schema_mode="merge",
+            description=table.description,
+        )

@@ -63,6 +63,8 @@ class _Postgres(Warehouse):
         if not self.execute("SELECT 1 FROM pg_namespace WHERE nspname = $1", schema):
             self.execute(f"CREATE SCHEMA {quoted(schema)}")
         self.execute("SELECT set_config('search_path', $1, true)", quoted(schema))
+        # A change of columns that waits for one slow reader holds up every reader after it.
+        self.execute("SET LOCAL lock_timeout = '60s'")
         return schema
 
     def execute(self, statement: str, *values: str) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Self
@@ -39,15 +40,29 @@ class Exported:
     def batches(self) -> Iterator[pl.DataFrame]:
         return iter(self.rows.collect_batches(chunk_size=BATCH_ROWS))
 
-    def stream(self) -> pa.RecordBatchReader:
+    @contextmanager
+    def stream(self) -> Iterator[pa.RecordBatchReader]:
         """The rows, a batch at a time, with each column's description as its `comment`."""
         empty = pl.DataFrame(schema=self.rows.collect_schema()).to_arrow()
         schema = pa.schema(
             field.with_metadata({"comment": column.description})
             for field, column in zip(empty.schema, self.columns, strict=True)
         )
-        batches = (part for frame in self.batches() for part in frame.to_arrow().to_batches())
-        return pa.RecordBatchReader.from_batches(schema, (part.cast(schema) for part in batches))
+        stops: list[BaseException] = []
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            try:
+                for frame in self.batches():
+                    yield from frame.to_arrow().cast(schema).to_batches()
+            except BaseException as stop:
+                stops.append(stop)
+                raise
+
+        try:
+            yield pa.RecordBatchReader.from_batches(schema, batches())
+        except Exception as error:
+            # An engine wraps whatever stopped its input, Ctrl-C included, in an error of its own.
+            raise next((s for s in stops if not isinstance(s, GeneratorExit)), error) from None
 
     def spelt_as(self, existing: Iterable[str]) -> Self:
         """With an earlier run's letter case in its names, which most engines cannot tell apart."""

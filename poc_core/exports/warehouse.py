@@ -60,7 +60,8 @@ class Warehouse(ABC):
         if result.manifest["run_id"] in known:
             return "already in"
         for table in (*map(self._fit, result_tables(result)), runs):
-            self.append(f"{self.study_name}_{table.name}", table.stream())
+            with table.stream() as rows:
+                self.append(f"{self.study_name}_{table.name}", rows)
         return "added to"
 
     def _fit(self, table: Exported) -> Exported:

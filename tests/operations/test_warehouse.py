@@ -12,6 +12,7 @@ import pytest
 from operations.made import publish, study_with
 from poc_core.errors import InputError, PocError, ServiceError
 from poc_core.exports import check_exports, export_run
+from poc_core.exports.tables import Exported
 from poc_core.exports.warehouse import quoted
 from poc_core.schemas.columns import STRATUM_ID
 
@@ -107,6 +108,18 @@ def test_a_failure_in_the_last_table_leaves_nothing_of_the_run(database, study, 
         export_run(study, result)
     assert (count(database, "runs"), count(database, "bounds")) == (1, 3)
     assert "age" not in latest(database).columns
+
+
+def test_ctrl_c_in_mid_load_stops_the_export(database, study, tmp_path, monkeypatch):
+    def interrupted(table):
+        yield table.rows.collect()
+        raise KeyboardInterrupt
+
+    export_run(study, publish(tmp_path / "out"))
+    monkeypatch.setattr(Exported, "batches", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        export_run(study, publish(tmp_path / "out"))
+    assert count(database, "bounds") == 3
 
 
 def test_exports_at_once_add_a_run_once(database, study, tmp_path):
