@@ -12,7 +12,7 @@ from poc_core.inference.split import split
 from poc_core.inference.terms import Answer, Terms
 from poc_core.model import Cells, Counts, Estimate, Floats, Variable
 from poc_core.plans.best import LearnedRule, decisions, learned_rules, log_rules
-from poc_core.plans.evaluate import Side, Term, critical_value, evaluate
+from poc_core.plans.evaluate import Side, Term, evaluate
 from poc_core.plans.histories import grow
 from poc_core.plans.model import BLANK, Column, Payoff, Sample
 from poc_core.schemas import columns as c
@@ -94,7 +94,9 @@ class _Block:
             columns[name] = replace(column, codes=column.codes[cells.stratum])
         self.levels = Levels(self.study, variables)
         outcome = columns.pop(self.outcome.name)
-        self.sample = Sample(len(self.counts), cells.stratum, cells.n.astype(float), columns, outcome)
+        self.sample = Sample(
+            len(self.counts), cells.stratum, cells.n.astype(float), columns, outcome
+        )
 
     @cached_property
     def halves(self) -> list[Sample]:
@@ -108,9 +110,6 @@ class _Block:
             values = np.append(worth, np.nan)[self.sample.outcome.codes]
         return Payoff(values, float(worth.min()), float(worth.max()))
 
-    def z(self, log_rivals: float | Floats = 0.0) -> Floats | None:
-        return critical_value(self.study.confidence, log_rivals) if self.study.confidence else None
-
     def terms(self, question: Question) -> list[Term]:
         payoff = self.payoff(self.plans.utilities)
         aim = -1 if self.study.outcome.better == "lower" else 1
@@ -120,14 +119,17 @@ class _Block:
 
     def answer(self, question: Question, terms: list[Term]) -> Answer:
         halves = self.halves if question.learns and self.study.confidence else []
-        found = evaluate(terms, self.z(), halves)
+        found = evaluate(terms, self.study.confidence, halves)
         return Answer(found.estimate, found.range, _terms(found.lower), _terms(found.upper))
 
     def distribution(self, plan: Term) -> list[Estimate]:
         """Each outcome's probability. Intervals hold for every rule, so for the learned one."""
-        z = self.z(log_rules(decisions(plan.tree), plan.tree.weights, self.sample.strata))
-        tree, indicators = plan.settled(), np.eye(len(self.outcome.labels))
-        return [evaluate([Term(tree, self.payoff(each))], z).estimate for each in indicators]
+        rules = log_rules(decisions(plan.tree), plan.tree.weights, self.sample.strata)
+        tree, confidence = plan.settled(), self.study.confidence
+        return [
+            evaluate([Term(tree, self.payoff(indicator))], confidence, log_rules=rules).estimate
+            for indicator in np.eye(len(self.outcome.labels))
+        ]
 
     def rule_rows(self, plan: str, rule: LearnedRule) -> pl.DataFrame:
         def spelt(column: str, codes: np.ndarray) -> pl.Series:

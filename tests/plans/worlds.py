@@ -26,9 +26,9 @@ class World:
         noise = dict(zip(parents, np.indices(sizes).reshape(len(sizes), -1), strict=True))
         weight, tables = 1, {}
         for node, size in zip(parents, sizes, strict=True):
-            weight = weight * rng.integers(1, 7, size)[noise[node]]
+            weight = weight * (1 + rng.permutation(8)[:size])[noise[node]]
             shape = [levels[parent] for parent in parents[node]]
-            onto = np.broadcast_to(np.arange(size) % levels[node], (*shape, size))
+            onto = (np.arange(size) + rng.integers(levels[node], size=(*shape, 1))) % levels[node]
             tables[node] = rng.permuted(onto, axis=-1)
         return cls(parents, levels, set(latent), tables, noise, weight)
 
@@ -76,7 +76,7 @@ class World:
         return np.average(values, weights=self.weight * where)
 
     def under(self, rules):
-        """Each unit's mean outcome. A rule is its inputs, and a table of chances by their levels."""
+        """Each unit's mean outcome. A rule is its inputs, and the chances at their levels."""
         total = 0
         for levels in product(*(range(self.levels[action]) for action in rules)):
             values = self.solve(**dict(zip(rules, levels, strict=True)))
