@@ -1,0 +1,1 @@
+"""Sharp bounds on counterfactual queries: a closed form, a linear program, and the choice."""

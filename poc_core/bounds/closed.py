@@ -1,0 +1,158 @@
+"""Sharp bounds of one conjunction plus identified terms, without a linear program.
+
+Among the units who take `t`, Fréchet's bounds are sharp. What remains is how to spread over those
+slices the units who meet, or miss, target `j` and did not take `j`:
+
+    r[j] = P(Y[j] in A[j], X != j)     f[j] = P(Y[j] not in A[j], X != j)     F = sum of f
+    c[t] = P(X = t, the factual event, and t's own target)                    C = sum of c
+
+    lower = max(0, C - F, max over t of c[t] - F + f[t])
+    upper = min(C, min over j of r[j] + c[j], min over sets S of (sum of r over S) / (|S| - 1))
+
+Shu and Li (arXiv 2610.27398, Theorem 17) state the case of single outcomes.
+"""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from poc_core.bounds import forms as linear
+from poc_core.bounds.forms import Bound, Range
+from poc_core.bounds.query import Event, Weights, collect
+from poc_core.bounds.space import Space
+from poc_core.bounds.tables import Tables
+from poc_core.model import Floats
+
+_MOST_LISTED = 4
+"""With more targets, each stratum finds its own best set `S`, since there are `2^targets`."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """A query's numerator as `weight * P(conjunction)` plus identified terms."""
+
+    identified: Weights
+    conjunction: Event | None = None
+    weight: float = 0.0
+
+
+def split(weights: Weights, space: Space) -> Split | None:
+    """Find that shape, if the sum has it."""
+    identified = {event: weight for event, weight in weights.items() if event.is_identified}
+    rest = {event: weight for event, weight in weights.items() if event not in identified}
+    if not rest:
+        return Split(identified)
+    event, weight = next(iter(rest.items()))
+    if len(rest) == 1 and not event.comparisons:
+        return Split(identified, event, weight)
+    if space.size > 64 * len(space.groups) or any(event.is_factual for event in rest):
+        return None
+    payoff = space.payoff(weights) - space.payoff(identified)
+    return _split_payoff(payoff[: space.size // len(space.groups)], identified, space)
+
+
+def _split_payoff(payoff: Floats, identified: Weights, space: Space) -> Split | None:
+    """Take each type in turn as the baseline of the main effects, and see if a box is left."""
+    classes = space.types[1][:, : len(payoff)]
+    tiny = 1e-14 * np.abs(payoff).max()
+    for baseline, origin in zip(classes.T, payoff, strict=True):
+        differs = classes != baseline[:, None]
+        left, terms = payoff - origin, [(Event(), float(origin))]
+        for kind in np.flatnonzero(differs.sum(axis=0) == 1):
+            g = int(differs[:, kind].argmax())
+            effect = float(payoff[kind] - origin)
+            left = left - effect * (classes[g] == classes[g, kind])
+            terms.append((_box(space, {g: classes[g, [kind]].tolist()}), effect))
+        inside = np.abs(left) > tiny
+        if not inside.any():
+            return Split(collect([*identified.items(), *terms]))
+        box = _box(space, {g: classes[g, inside].tolist() for g in space.arms})
+        if np.ptp(left[inside]) <= tiny and (space.holds(box)[: len(left)] == inside).all():
+            return Split(collect([*identified.items(), *terms]), box, float(left[inside][0]))
+    return None
+
+
+def _box(space: Space, classes: dict[int, list[int]]) -> Event:
+    targets = (
+        (space.groups[g][0], frozenset(np.flatnonzero(np.isin(space.classes[g], kept)).tolist()))
+        for g, kept in classes.items()
+    )
+    return Event(tuple(target for target in targets if len(target[1]) < space.n))
+
+
+class ClosedForm:
+    """The lower bound of `sign` times a split query."""
+
+    def __init__(
+        self, parts: Split, condition: Event | None, space: Space, sign: int, span: Range
+    ) -> None:
+        self.span, self.weight = span, sign * parts.weight
+        self.identified = sign * space.form(parts.identified)
+        self.denominator = space.form({condition: 1}) if condition else None
+        self.unlisted: Floats | None = None
+        terms = [np.zeros_like(self.identified)]
+        if parts.conjunction:
+            r, f, c, every = _slices(parts.conjunction, space)
+            terms = _lower_terms(f, c, every) if self.weight > 0 else _upper_terms(r, c, every)
+            self.unlisted = r if self.weight < 0 and len(r) > _MOST_LISTED else None
+        self.forms = self._as_forms(np.array(terms))
+        spread = linear.ranges(self.forms, len(space.groups)) > 1e-12 * (span[1] - span[0])
+        varies = spread.any(axis=1)
+        sets = 0 if self.unlisted is None else 2.0 ** len(self.unlisted) - len(self.unlisted) - 1
+        self.rivals = max(1.0, varies.sum() + sets)
+        # Without a registry, and with no use for one, the forms that read it never win.
+        trial_only = max(1.0, (varies & ~spread[:, -1]).sum())
+        self.rivals_without_registry = self.rivals if space.is_factual else float(trial_only)
+
+    def _as_forms(self, terms: Floats) -> Floats:
+        return linear.at_knots(self.weight * terms + self.identified, self.denominator, self.span)
+
+    def bound(self, tables: Tables) -> Bound:
+        value, best = linear.winners(linear.scores(self.forms, tables.shares, self.span))
+        rivals: Floats | float = self.rivals
+        if not tables.sizes[-1].all():
+            rivals = np.where(tables.sizes[-1] > 0, self.rivals, self.rivals_without_registry)
+        bound = Bound(value, self.forms, len(self.forms), best, rivals)
+        if self.unlisted is None:
+            return bound
+        own = self._as_forms(_best_sets(self.unlisted, tables))
+        values = linear.own_values(own, tables.shares)
+        value = values[0] if len(values) == 1 else linear.crossing(values[0], values[1], self.span)
+        return bound.improved(np.arange(len(tables)), value, own)
+
+
+def _slices(event: Event, space: Space) -> tuple[Floats, Floats, Floats, Floats]:
+    """The forms `r`, `f` and `c`, each (targets, 2 * groups, n), and `C`."""
+    count = len(space.groups)
+    every = space.form({Event(taken=event.taken, seen=event.seen): 1})
+    r, f, c = np.zeros((3, len(event.targets), *every.shape))
+    for at, (treatment, levels) in enumerate(event.targets):
+        arm, met = space.group_of[treatment], space.member(levels)
+        r[at, arm], r[at, count + arm] = met, -1.0 * met
+        f[at, arm], f[at, count + arm] = ~met, -1.0 * ~met
+        every[count + arm] *= met
+        c[at, count + arm] = every[count + arm]
+    return r, f, c, every
+
+
+def _lower_terms(f: Floats, c: Floats, every: Floats) -> list[Floats]:
+    missed = f.sum(axis=0)
+    slices = [c[t] - missed + f[t] for t in range(len(c)) if c[t].any()]
+    return [0 * every, every - missed, *slices]
+
+
+def _upper_terms(r: Floats, c: Floats, every: Floats) -> list[Floats]:
+    sizes = range(2, len(r) + 1) if len(r) <= _MOST_LISTED else ()
+    sets = [sum(chosen) / (size - 1) for size in sizes for chosen in combinations(r, size)]
+    return [every, *(r + c), *sets]
+
+
+def _best_sets(r: Floats, tables: Tables) -> Floats:
+    """(strata, 2 * groups, n) each stratum's least term over `S`: its few smallest `r`."""
+    values = -linear.scores(linear.fill_worst(-r[:, None]), tables.shares, (0, 1))
+    ordered = np.sort(values, axis=0)
+    last = 1 + (ordered.cumsum(axis=0)[1:] / np.arange(1, len(r))[:, None]).argmin(axis=0)
+    chosen = values <= np.take_along_axis(ordered, last[None], axis=0)
+    terms = linear.apply(r.reshape(len(r), -1).T.copy(), chosen / (chosen.sum(axis=0) - 1))
+    return terms.T.reshape(len(tables), *r.shape[1:])

@@ -1,0 +1,123 @@
+"""Linear forms on a table's cells. Every lower bound is the best of a few of them.
+
+An upper bound is minus the lower bound of minus the query, so only lower bounds appear here.
+
+A plain quantity's form has one *knot*. A ratio's has two: `numerator - t * denominator` with `t` at
+each end of the ratio's range. Between them the worst placing of blanks is concave in `t`, so the
+line through the knots stays below it, and the ratio is at least where that line crosses zero.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from poc_core.bounds.tables import flat
+from poc_core.jit import kernel
+from poc_core.model import Floats, Ints
+
+Range = tuple[float, float]
+
+_TILE = 512
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A lower bound in each stratum, with the forms that prove it."""
+
+    value: Floats
+    """(strata,)"""
+    forms: Floats
+    """(forms, knots, cells) first those that all strata share, then those of single strata."""
+    shared: int
+    best: Ints
+    """(strata,) the form that gives `value`."""
+    rivals: Floats | float
+    """How many forms that vary the closed form chose among; 0 if there is no closed form."""
+    freedom: Ints | None = None
+    """(strata,) if a stratum's own form is the best of all forms: their degrees of freedom."""
+
+    def improved(self, strata: Ints, value: Floats, forms: Floats | None) -> "Bound":
+        """Take these strata's own forms, (strata, knots, cells), where they are no worse."""
+        better = value >= self.value[strata]
+        values, best = self.value.copy(), self.best.copy()
+        values[strata[better]] = value[better]
+        if forms is None:
+            return replace(self, value=values)
+        best[strata[better]] = len(self.forms) + np.flatnonzero(better)
+        return replace(self, value=values, best=best, forms=np.concatenate([self.forms, forms]))
+
+
+def fill_worst(known: Floats) -> Floats:
+    """Give each blank cell the least coefficient that it fits: (..., 2m, n) to (..., cells)."""
+    *lead, rows, n = known.shape
+    full = np.empty((*lead, rows + 1, n + 1))
+    full[..., :-1, :-1] = known
+    full[..., -1, :-1] = known[..., rows // 2 :, :].min(axis=-2)
+    full[..., -1] = full[..., :-1].min(axis=-1)
+    return full.reshape(*lead, (rows + 1) * (n + 1))
+
+
+def at_knots(numerator: Floats, denominator: Floats | None, span: Range) -> Floats:
+    """(forms, 2m, n) on the known cells, as (forms, knots, cells)."""
+    if denominator is None:
+        return fill_worst(numerator[:, None])
+    return fill_worst(np.stack([numerator - t * denominator for t in span], axis=1))
+
+
+def ranges(forms: Floats, m: int) -> Floats:
+    """(forms, m + 1) how far each form's coefficients spread in each sample, at any knot."""
+    starts = np.arange(m + 1) * (forms.shape[-1] // (2 * m + 1))
+    spread = np.maximum.reduceat(forms, starts, -1) - np.minimum.reduceat(forms, starts, -1)
+    return np.asarray(spread.max(axis=1))
+
+
+def crossing(start: Floats, end: Floats, span: Range) -> Floats:
+    """Where the line through two knots meets zero, not clipped to `span`.
+
+    A flat line means that nobody can meet the condition, and then any bound is true.
+    """
+    width = span[1] - span[0]
+    fall, tiny = start - end, 1e-13 * width
+    along = np.where(fall > tiny, start / np.maximum(fall, tiny), np.where(end >= -tiny, 1, -1))
+    return span[0] + width * along
+
+
+def scores(forms: Floats, shares: Floats, span: Range) -> Floats:
+    """(forms, strata) the bound that each shared form gives."""
+    values = apply(forms.reshape(-1, forms.shape[-1]), flat(shares))
+    return values if forms.shape[1] == 1 else crossing(values[::2], values[1::2], span)
+
+
+def own_values(forms: Floats, shares: Floats) -> Floats:
+    """(knots, strata) the values of (strata, knots, cells), a form for each stratum."""
+    return np.asarray((forms * flat(shares).T[:, None]).sum(axis=-1).T)
+
+
+@kernel
+def apply(matrix: Floats, cells: Floats) -> Floats:
+    """`matrix @ cells`. Unlike BLAS it skips zeros, and rounds every stratum in the same way."""
+    strata = cells.shape[1]
+    product = np.zeros((len(matrix), strata))
+    for start in range(0, strata, _TILE):
+        for row in range(len(matrix)):
+            total = product[row, start : start + _TILE]
+            for cell in range(len(cells)):
+                weight = matrix[row, cell]
+                if weight != 0:
+                    part = cells[cell, start : start + _TILE]
+                    for s in range(len(total)):
+                        total[s] += weight * part[s]
+    return product
+
+
+@kernel
+def winners(values: Floats) -> tuple[Floats, Ints]:
+    """Each column's largest value, and its first row that has it."""
+    best = values[0].copy()
+    rows = np.zeros(len(best), dtype=np.int64)
+    for row in range(1, len(values)):
+        for s in range(len(best)):
+            wins = values[row, s] > best[s]
+            rows[s] = row if wins else rows[s]
+            best[s] = values[row, s] if wins else best[s]
+    return best, rows

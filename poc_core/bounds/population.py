@@ -1,0 +1,70 @@
+"""Which program suits which stratum."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from poc_core.bounds.constraints import Constraints
+from poc_core.bounds.query import Assumption, Event, Setting
+from poc_core.bounds.space import Space
+from poc_core.bounds.tables import Tables
+from poc_core.errors import InputError
+from poc_core.model import Ints
+
+MOST_TYPES = 100_000
+MOST_ENTRIES = 5_000_000
+
+Kind = tuple[bool, bool]
+"""Whether a stratum has a registry, and whether it has blanks. Each kind has its own program."""
+
+
+class Population:
+    """The types that some events and assumptions tell apart, and their constraints."""
+
+    def __init__(
+        self, events: Sequence[Event], assumptions: Sequence[Assumption], setting: Setting
+    ) -> None:
+        assumed = [event for assumption in assumptions for event in assumption.events]
+        self.space = Space([*events, *assumed], setting.m, setting.n)
+        self.assumptions, self.unconfounded = assumptions, setting.unconfounded
+        self._constraints: dict[Kind, Constraints] = {}
+
+    def check_size(self) -> None:
+        size, classes = self.space.size, sum(self.space.shape)
+        if size > MOST_TYPES or size * classes > MOST_ENTRIES:
+            most = min(MOST_TYPES, MOST_ENTRIES // classes)
+            raise InputError(
+                f"this needs a linear program over about 10^{len(str(size)) - 1} response types, "
+                f"and the limit is {most:,}. Name fewer treatments in the query and in the "
+                "assumptions linked to it, or merge outcome levels with [derive]."
+            )
+
+    def view(self, tables: Tables) -> Tables:
+        """The tables as the program sees them."""
+        narrow = tables.narrowed(self.space.groups)
+        return narrow.without_registry if self.unconfounded and not self.space.is_factual else narrow
+
+    def constraints(self, kind: Kind) -> Constraints:
+        if kind not in self._constraints:
+            self._constraints[kind] = Constraints(
+                self.space, self.assumptions, registry=kind[0], blanks=kind[1]
+            )
+        return self._constraints[kind]
+
+    def kinds(self, tables: Tables) -> Iterator[tuple[Kind, Ints]]:
+        registry = (tables.sizes[-1] > 0) & (not self.unconfounded)
+        blanks = tables.open[self.space.arms].any(axis=0) | (registry & tables.open[-1])
+        for kind in ((True, False), (True, True), (False, False), (False, True)):
+            strata = np.flatnonzero((registry == kind[0]) & (blanks == kind[1]))
+            if len(strata):
+                yield kind, strata
+
+    def freedom(self, tables: Tables) -> Ints:
+        """(strata,) in how many directions sampling can move the right-hand side."""
+        space, count = self.space, len(self.space.groups)
+        free = np.zeros(tables.sizes.shape, dtype=np.int64)
+        free[space.arms] = np.array(space.shape)[space.arms, None] - 1
+        free[space.arms] += tables.counts[space.arms, -1] > 0
+        free[-1] = (tables.counts[count:-1, -1] > 0).sum(axis=0) + (tables.counts[-1] > 0).sum(axis=0)
+        free[-1] += (0 if self.unconfounded else sum(space.shape)) - 1
+        return np.maximum(1, (free * (tables.sizes > 0)).sum(axis=0))

@@ -1,0 +1,127 @@
+"""The response types that a query can tell apart."""
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from poc_core.bounds.query import FACTUAL, RELATIONS, Event, Levels, Weights
+from poc_core.bounds.tables import Groups
+from poc_core.model import Flags, Floats, Ints
+
+SMALL = 6000
+"""A program of at most this many types is cheap enough to solve without need."""
+
+
+class Space:
+    """A type is the treatment that a unit takes, and its outcome under each treatment.
+
+    Treatments that no event tells apart form one *group*. Outcomes that no event tells apart under
+    a group form one *class*. Types are over those, so two arms of forty leave a dozen.
+    """
+
+    def __init__(self, events: Sequence[Event], m: int, n: int) -> None:
+        self.n = n
+        self.named = frozenset[int]().union(*(event.treatments for event in events))
+        self.is_factual = any(event.is_factual for event in events)
+        classes = [_numbered(_outcome_traits(events, j, n)) for j in range(m)]
+        traits = [
+            j if j in self.named else tuple(e.taken is None or j in e.taken for e in events)
+            for j in range(m)
+        ]
+        # Without a registry, only a treatment's own arm says what those who take it can show.
+        apart = [j if max(classes[j]) else trait for j, trait in enumerate(traits)]
+        for choice in (apart, traits):
+            self.group_of = np.array(_numbered(choice))
+            self.groups: Groups = tuple(
+                tuple(np.flatnonzero(self.group_of == g).tolist())
+                for g in range(self.group_of.max() + 1)
+            )
+            self.classes: Ints = np.array([classes[group[0]] for group in self.groups])
+            """(groups, n) each outcome's class."""
+            self.shape: list[int] = (self.classes.max(axis=1) + 1).tolist()
+            if self.size <= SMALL:
+                break
+
+    @property
+    def size(self) -> int:
+        return len(self.groups) * math.prod(self.shape)
+
+    @cached_property
+    def arms(self) -> list[int]:
+        """The groups that have a trial arm, and classes for it to count."""
+        return [g for g, group in enumerate(self.groups) if len(group) == 1 and self.shape[g] > 1]
+
+    @cached_property
+    def types(self) -> tuple[Ints, Ints]:
+        """Each type's group taken, (types,), and its class under each group, (groups, types)."""
+        rest, digits = np.arange(self.size), []
+        for size in reversed(self.shape):
+            rest, digit = np.divmod(rest, size)
+            digits.append(digit)
+        return rest, np.array(digits[::-1])
+
+    def holds(self, event: Event, taken: Ints | None = None) -> Flags:
+        """Which types meet the event; with `taken`, if they took those groups instead."""
+        taken = self.types[0] if taken is None else taken
+        holds: Flags = self.takes(event)[taken]
+        for treatment, levels in (*event.targets, (FACTUAL, event.seen)):
+            if levels is not None:
+                holds &= self.member(levels)[self._outcome(treatment, taken)]
+        for left, relation, right in event.comparisons:
+            holds &= RELATIONS[relation](self._outcome(left, taken), self._outcome(right, taken))
+        return holds
+
+    def payoff(self, weights: Weights, taken: Ints | None = None) -> Floats:
+        terms = (weight * self.holds(event, taken) for event, weight in weights.items())
+        return sum(terms, np.zeros(self.size))
+
+    def member(self, levels: Levels | None) -> Flags:
+        """(n,) which outcomes are among the levels."""
+        return np.array([levels is None or i in levels for i in range(self.n)])
+
+    def takes(self, event: Event) -> Flags:
+        """(groups,) which groups the event lets a unit take."""
+        return np.array([event.taken is None or group[0] in event.taken for group in self.groups])
+
+    def form(self, weights: Weights) -> Floats:
+        """(2 * groups, n) the form whose value is this sum of identified probabilities."""
+        count = len(self.groups)
+        form = np.zeros((2 * count, self.n))
+        for event, weight in weights.items():
+            if event.targets:
+                ((treatment, levels),) = event.targets
+                form[self.group_of[treatment]] += weight * self.member(levels)
+            else:
+                form[count:] += weight * np.outer(self.takes(event), self.member(event.seen))
+        return form
+
+    def _outcome(self, treatment: int, taken: Ints) -> Ints:
+        """An outcome from each type's class under the treatment, or under the group it takes."""
+        group = taken if treatment == FACTUAL else self.group_of[treatment]
+        return np.asarray(self._examples[group, self.types[1][group, np.arange(self.size)]])
+
+    @cached_property
+    def _examples(self) -> Ints:
+        examples = np.zeros_like(self.classes)
+        np.put_along_axis(examples, self.classes, np.arange(self.n)[None], axis=1)
+        return examples
+
+
+def _outcome_traits(events: Sequence[Event], treatment: int, n: int) -> Sequence[Hashable]:
+    """What the events can see of each outcome under a treatment."""
+    sets: set[Levels] = set()
+    for event in events:
+        can_take = event.taken is None or treatment in event.taken
+        if treatment in event.compared or (can_take and FACTUAL in event.compared):
+            return range(n)
+        sets.update(levels for j, levels in event.targets if j == treatment)
+        if can_take and event.seen is not None:
+            sets.add(event.seen)
+    return [tuple(i in levels for levels in sets) for i in range(n)]
+
+
+def _numbered(traits: Iterable[Hashable]) -> list[int]:
+    numbers: dict[Hashable, int] = {}
+    return [numbers.setdefault(trait, len(numbers)) for trait in traits]
