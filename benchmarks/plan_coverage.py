@@ -59,21 +59,28 @@ class Design:
             cells = pl.concat([cells.with_columns(p=cells["p"] * 0.95), lost])
         return cells.with_columns(y=20 + 40 * cells["y"]) if self.scores else cells
 
-    def answers(self, counts: np.ndarray, *, confidence: float | bool) -> pl.DataFrame:
-        """A row for each row `s` of `counts`, and each question."""
-        strata = pl.DataFrame({"s": range(len(counts))})
+    def exact(self) -> np.ndarray:
+        return np.rint(self.table()["p"].to_numpy() * EXACT).astype(np.int64)
+
+    def counts(self, draws: np.ndarray) -> pl.DataFrame:
+        """A count table with a stratum `s` for each row of `draws`."""
+        strata = pl.DataFrame({"s": range(len(draws))})
         cells = strata.join(self.table().drop("p"), how="cross", maintain_order="left_right")
+        return cells.with_columns(n=draws.ravel()).filter(pl.col("n") > 0)
+
+    def study(self) -> dict[str, Any]:
         scale = {"range": [0, 100]} if self.scores else {"levels": [0, 1]}
-        study = {
-            **self.questions,
-            "strata": ["s"],
-            "confidence": confidence,
-            "outcome": {"column": "y", "better": "higher", **scale},
-            "registry": {"count": "n"},
-        }
-        result = poc.analyze(study, registry=cells.with_columns(n=counts.ravel()))
+        outcome = {"column": "y", "better": "higher", **scale}
+        return {**self.questions, "strata": ["s"], "outcome": outcome, "registry": {"count": "n"}}
+
+    def answers(self, draws: np.ndarray, *, confidence: float | bool) -> pl.DataFrame:
+        study = self.study() | {"confidence": confidence}
+        result = poc.analyze(study, registry=self.counts(draws))
         tables = [getattr(result, name) for name in ("plans", "effects") if name in study]
         return pl.concat(tables).with_columns(pl.col("s").cast(pl.Int64)).sort("s", "query")
+
+    def truth(self) -> pl.DataFrame:
+        return self.answers(self.exact()[None], confidence=False)
 
 
 def _two_steps(y: Chance, x1: float = 0.5, lean: float = 0.4) -> dict[str, Chance]:
@@ -112,18 +119,13 @@ DESIGNS = {
 }
 
 
-def _exact_counts(design: Design) -> np.ndarray:
-    return np.rint(design.table()["p"].to_numpy() * EXACT).astype(np.int64)
-
-
 def simulate(design: Design, records: int, replicates: int) -> pl.DataFrame:
     """Each question's `coverage` of both true bounds, and its interval's mean `margin` beyond."""
-    truth = design.answers(_exact_counts(design)[None], confidence=False)
     draws = np.random.default_rng(records).multinomial(records, design.table()["p"], replicates)
     low, high = pl.col("ci_lower"), pl.col("ci_upper")
     return (
         design.answers(draws, confidence=0.95)
-        .join(truth, on="query", suffix="_true")
+        .join(design.truth(), on="query", suffix="_true")
         .group_by("query")
         .agg(
             coverage=((low <= pl.col("lower_true")) & (pl.col("upper_true") <= high)).mean(),
@@ -135,7 +137,7 @@ def simulate(design: Design, records: int, replicates: int) -> pl.DataFrame:
 
 def delta_margins(design: Design, records: int) -> np.ndarray:
     """The delta method's two margins together, for each question, by finite differences."""
-    exact, p, nudge = _exact_counts(design), design.table()["p"].to_numpy(), 1e-6
+    exact, p, nudge = design.exact(), design.table()["p"].to_numpy(), 1e-6
     tables = exact + np.eye(len(p) + 1, len(p), -1, dtype=np.int64) * int(EXACT * nudge)
     ends = design.answers(tables, confidence=False).select("lower", "upper").to_numpy()
     ends = ends.reshape(len(tables), -1, 2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -46,6 +47,11 @@ class Term:
             return self.tree
         gain = self.payoff.gain if gain is None else gain
         return grow(learn((teacher or self).tree, self.aim * gain), self.tree.sample)
+
+    @cached_property
+    def recommended(self) -> Tree:
+        """The tree under the rules whose worst case is best."""
+        return (self if self.aim > 0 else -self).settled()
 
 
 @dataclass(frozen=True)
@@ -176,4 +182,5 @@ def _doubted(term: Term, opposed: Floats, z: Floats) -> Floats:
     leaf = np.full(len(n), NOWHERE)
     leaf[placed.cell[placed.sure]] = placed.node[placed.sure]
     shared = np.divide(opposed, weights, out=np.zeros(len(n)), where=weights > 0)
-    return pick(mean, leaf) - pick(mean - limit, leaf) * (np.abs(1 - shared) - shared)
+    exposure: Floats = np.abs(1 - shared) - shared
+    return pick(mean, leaf) - pick(mean - limit, leaf) * exposure

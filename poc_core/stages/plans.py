@@ -40,7 +40,7 @@ def answer_plans(
             if question.table == "plans" and block.outcome.labels:
                 outcomes[name] = block.distribution(terms[0])
             if question.kind == "best":
-                learned = learned_rules(terms[0].tree, terms[0].settled())
+                learned = learned_rules(terms[0].tree, terms[0].recommended)
                 rules += [block.rule_rows(name, rule) for rule in learned]
     problems.raise_any()
     tables = _answer_tables(plans.questions, answers, labels)
@@ -125,7 +125,7 @@ class _Block:
     def distribution(self, plan: Term) -> list[Estimate]:
         """Each outcome's probability. Intervals hold for every rule, so for the learned one."""
         rules = log_rules(decisions(plan.tree), plan.tree.weights, self.sample.strata)
-        tree, confidence = plan.settled(), self.study.confidence
+        tree, confidence = plan.recommended, self.study.confidence
         return [
             evaluate([Term(tree, self.payoff(indicator))], confidence, log_rules=rules).estimate
             for indicator in np.eye(len(self.outcome.labels))

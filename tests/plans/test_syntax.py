@@ -63,7 +63,7 @@ def test_an_export_of_dagitty_is_read_and_matched_to_the_studys_columns(tmp_path
         ('x -> y; ""', "is empty"),
         (" ".join(f"n{i}" for i in range(201)), "at most 200 nodes"),
         (
-            "{{{0}}} <-> {{{1}}}".format(*(" ".join(f"{c}{i}" for i in range(40)) for c in "ab")),
+            "{{{}}} <-> {{{}}}".format(*(" ".join(f"{c}{i}" for i in range(40)) for c in "ab")),
             "1,000 arrows",
         ),
         (" " * 100_000, "the limit is 100,000"),

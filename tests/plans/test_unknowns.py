@@ -118,6 +118,15 @@ def test_best_is_bounded_above_by_an_action_that_nobody_tried():
     ]
 
 
+@pytest.mark.parametrize("better", ["higher", "lower"])
+def test_best_recommends_what_is_known_to_work(better):
+    frame = table("x y n", (0, None, 10), (1, 0, 5), (1, 1, 5), (2, None, 10))
+    outcome = {"column": "y", "levels": [0, 1], "better": better}
+    tables, _ = ask(study_of("x -> y", {"p": "do(x = best())"}, outcome=outcome), frame)
+    assert tables["plan_rules"]["choice"].item() == "1"
+    assert tables["plan_outcomes"]["upper"].to_list() == [0.5, 0.5]
+
+
 def test_blanks_that_fit_too_many_histories_are_refused(monkeypatch):
     monkeypatch.setattr(histories, "MOST_PLACEMENTS", 2)
     frame = table("z x y n", *((z, 1, 1, 1) for z in (0, 1, 2, None)))
