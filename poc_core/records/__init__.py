@@ -1,0 +1,16 @@
+"""From users' files to counts.
+
+find the parts -> read batches -> rename, na, derive, where -> count -> cache -> match labels
+"""
+
+from poc_core.records.tally import Tally, count_records
+from poc_core.records.units import UnitPart, Units, read_units, unit_parts
+
+__all__ = [
+    "Tally",
+    "UnitPart",
+    "Units",
+    "count_records",
+    "read_units",
+    "unit_parts",
+]

@@ -7,11 +7,27 @@ import polars as pl
 
 Label = str | bool | int | float
 
+BLANK_KEYS = ("", "na", "n/a", "#n/a", "nan", "null", ".")
+"""What stands for a blank, except among declared levels and the labels of strata."""
+
+
+def tidy(text: pl.Expr) -> pl.Expr:
+    """A label as it is shown: with no stray space, and `1.0` as `1`."""
+    spaced = text.str.normalize("NFC").str.replace_all(r"[\s\u200b\ufeff]+", " ")
+    return spaced.str.strip_chars().str.replace(r"^(-?[0-9]+)\.0+$", "$1")
+
 
 def match_key(text: pl.Expr, *, keep_case: bool = False) -> pl.Expr:
-    """What a label or a column name is matched by: trimmed, normalized, `1.0` as `1`."""
-    clean = text.str.normalize("NFKC").str.strip_chars().str.replace(r"^(-?\d+)\.0+$", "$1")
-    return clean if keep_case else clean.str.to_uppercase().str.to_lowercase()
+    """What a label or a column name is matched by. `stratum_id` hashes it, so it never changes."""
+    key = tidy(text.str.normalize("NFKC").str.replace("\u2212", "-", literal=True))
+    if not keep_case:
+        key = key.str.to_uppercase().str.to_lowercase()  # by way of capitals, ß meets ss
+    return key.str.replace("(?i)^true$", "1").str.replace("(?i)^(false|-0)$", "0")
+
+
+def match_keys(texts: pl.Series, *, keep_case: bool = False) -> pl.Series:
+    keys = match_key(pl.first(), keep_case=keep_case)
+    return texts.to_frame().select(keys).to_series()
 
 
 def spell(label: Label) -> str:
@@ -20,10 +36,13 @@ def spell(label: Label) -> str:
 
 
 def keys_of(labels: Iterable[Label], *, keep_case: bool = False) -> tuple[str, ...]:
-    texts = pl.Series([spell(label) for label in labels], dtype=pl.String)
-    return tuple(pl.select(match_key(pl.lit(texts), keep_case=keep_case)).to_series())
+    return _keys_of(tuple(map(spell, labels)), keep_case)
 
 
-@lru_cache(maxsize=4096, typed=True)
 def key_of(label: Label, *, keep_case: bool = False) -> str:
-    return keys_of([label], keep_case=keep_case)[0]
+    return _keys_of((spell(label),), keep_case)[0]
+
+
+@lru_cache(maxsize=4096)
+def _keys_of(texts: tuple[str, ...], keep_case: bool) -> tuple[str, ...]:
+    return tuple(match_keys(pl.Series(texts, dtype=pl.String), keep_case=keep_case))

@@ -1,0 +1,102 @@
+"""Columns as codes into their distinct values, so that most work is done once for each value."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Indices = NDArray[np.integer[Any]]
+
+COMPILED_FROM = 50_000
+"""With fewer rows than this, a compiled loop would not repay the time to load it."""
+
+_SAMPLE = 4096
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Row `i` holds `values[codes[i]]`. A value may be null, repeated, or held by no row."""
+
+    codes: Indices | None
+    """None where each row has a value of its own."""
+    values: pa.Array
+    captions: pa.Array | None = None
+    """Beside each value, its value label in a Stata or SPSS file, or null."""
+
+    def __len__(self) -> int:
+        return len(self.values if self.codes is None else self.codes)
+
+    @property
+    def indices(self) -> Indices:
+        return np.arange(len(self.values)) if self.codes is None else self.codes
+
+    @property
+    def series(self) -> pl.Series:
+        return pl.Series(self.values)
+
+    def holding(self, values: pl.Series) -> "Coded":
+        """The same rows, with each value replaced."""
+        return Coded(self.codes, values.to_arrow())
+
+    def per_row(self, per_value: NDArray[Any]) -> NDArray[Any]:
+        return per_value if self.codes is None else per_value.take(self.codes)
+
+    def expanded(self) -> pa.Array:
+        return self.values if self.codes is None else self.values.take(self.codes)
+
+    def distinct(self) -> "Coded":
+        """The same rows, with few values if there are few to be had."""
+        return encode(self.values) if self.codes is None else self
+
+
+def encode(array: pa.Array) -> Coded:
+    if pa.types.is_dictionary(array.type):
+        return _from_dictionary(array)
+    if pa.types.is_null(array.type):
+        return constant(None, len(array))
+    if pa.types.is_boolean(array.type):
+        codes = array.cast(pa.int32())
+        return _from_dictionary(pa.DictionaryArray.from_arrays(codes, [False, True], safe=False))
+    return _close_integers(array) or _from_dictionary(pc.dictionary_encode(array))
+
+
+def encode_if_repetitive(array: pa.Array) -> Coded:
+    """Hashing a continuous column would cost more than computing on every row of it."""
+    if pa.types.is_dictionary(array.type) or pa.types.is_null(array.type):
+        return encode(array)
+    varied = len(array) > _SAMPLE and len(pc.unique(array[:_SAMPLE])) > _SAMPLE // 2
+    return Coded(None, array) if varied else encode(array)
+
+
+def constant(text: str | None, rows: int) -> Coded:
+    return Coded(np.zeros(rows, dtype=np.int32), pa.array([text], pa.large_string()))
+
+
+def _from_dictionary(array: pa.DictionaryArray) -> Coded:
+    codes, values = array.indices, array.dictionary
+    if codes.null_count:
+        codes = codes.cast(pa.int32()).fill_null(len(values))
+        values = pa.concat_arrays([values, pa.nulls(1, values.type)])
+    return Coded(codes.to_numpy(), values)
+
+
+def _close_integers(array: pa.Array) -> Coded | None:
+    """Integers that lie close together need no hashing."""
+    if not pa.types.is_integer(array.type) or len(array) - array.null_count < COMPILED_FROM:
+        return None
+    whole = array.fill_null(array.drop_null()[0]) if array.null_count else array
+    numbers = whole.to_numpy()
+    low, high = int(numbers.min()), int(numbers.max())
+    if high - low > 8 * len(array) or high >= 2**63:
+        return None
+    from poc_core.records.kernels import number_integers
+
+    codes, firsts = number_integers(numbers, low, high - low)
+    blank = array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
+    return _from_dictionary(
+        pa.DictionaryArray.from_arrays(pa.array(codes, mask=blank), numbers[firsts], safe=False)
+    )

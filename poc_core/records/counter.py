@@ -1,0 +1,113 @@
+"""Counts of the combinations of values, as batches arrive. Counts merge by being counted again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from poc_core.errors import InputError
+from poc_core.model import Ints
+from poc_core.records.coded import Coded
+from poc_core.records.grid import Grid, Weights, fits_densely, lookups
+
+MOST_VALUES = 20_000_000
+"""In one column; also the most strata."""
+
+_MOST_WAITING = 1 << 23
+
+
+@dataclass(frozen=True)
+class Cube:
+    """Each combination of values that occurs, and its units."""
+
+    columns: Sequence[Coded]
+    n: Ints
+
+
+@dataclass(frozen=True)
+class _Waiting:
+    columns: Sequence[Coded]
+    rows: int
+    weights: Weights
+
+
+class Counter:
+    """Its memory depends on the number of combinations, and not on the number of records."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self.known: list[pa.Array] = []
+        self.grid: Grid | None = None
+        self.waiting: list[_Waiting] = []
+        self.rows = 0
+
+    def add(self, columns: Sequence[Coded], rows: int, weights: Weights = None) -> None:
+        """Count rows. A column's values have one type in every call, and none is null."""
+        self.waiting.append(_Waiting(columns, rows, weights))
+        self.rows += rows
+        if self._repays_a_pass():
+            self._count_waiting()
+
+    def merge(self, cube: Cube) -> None:
+        if len(cube.n):
+            self.add(cube.columns, len(cube.n), cube.n)
+
+    def cube(self) -> Cube:
+        self._count_waiting()
+        if self.grid is None:
+            return Cube([], np.empty(0, dtype=np.int64))
+        levels, n = self.grid.cells()
+        return Cube(list(map(Coded, levels, self.known)), n)
+
+    def _repays_a_pass(self) -> bool:
+        """Matching values hashes all the known ones again, so batches wait until they outweigh them."""
+        rows = sum(batch.rows for batch in self.waiting)
+        return rows >= min(16 * sum(map(len, self.known)), _MOST_WAITING)
+
+    def _count_waiting(self) -> None:
+        batches, self.waiting = self.waiting, []
+        if not batches:
+            return
+        by_column = list(zip(*(batch.columns for batch in batches), strict=True))
+        self.known = self.known or [pieces[0].values[:0] for pieces in by_column]
+        tables = [self._learn(column, pieces) for column, pieces in enumerate(by_column)]
+        grid = self._roomy_grid()
+        for place, batch in enumerate(batches):
+            codes = (column.indices for column in batch.columns)
+            columns = list(zip((table[place] for table in tables), codes, strict=True))
+            grid.add(columns, batch.rows, batch.weights)
+
+    def _learn(self, column: int, pieces: Sequence[Coded]) -> list[Ints]:
+        """Give new values the next free levels. Returns each piece's levels, by its own codes."""
+        arrays = [self.known[column], *(piece.values for piece in pieces)]
+        encoded = pc.dictionary_encode(pa.concat_arrays(arrays))
+        if len(encoded.dictionary) > MOST_VALUES:
+            raise InputError(
+                f"column {self.names[column]!r} has more than {MOST_VALUES:,} distinct values, "
+                "which is the limit. Band or round it in [derive]."
+            )
+        self.known[column] = encoded.dictionary
+        levels = encoded.indices.to_numpy().astype(np.int64)
+        edges = np.cumsum([len(array) for array in arrays]).tolist()
+        return [levels[start:stop] for start, stop in pairwise(edges)]
+
+    def _roomy_grid(self) -> Grid:
+        """The grid, moved to a new one if values outgrew it or enough rows have come to fill one."""
+        needed = [len(values) for values in self.known]
+        old = self.grid
+        if old is None:
+            self.grid = Grid(needed, self.rows)
+            return self.grid
+        sizes = [
+            has if needs <= has else max(needs, has * 3 // 2)
+            for needs, has in zip(needed, old.sizes, strict=True)
+        ]
+        if sizes == old.sizes and (old.dense is not None or not fits_densely(sizes, self.rows)):
+            return old
+        levels, n = old.cells()
+        self.grid = Grid(sizes, self.rows)
+        self.grid.add(lookups(levels, old.sizes), len(n), n)
+        return self.grid

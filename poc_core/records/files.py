@@ -1,0 +1,121 @@
+"""One file of records, on disk or in object storage."""
+
+import codecs
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+import pyarrow as pa
+
+from poc_core.errors import InputError, ServiceError
+from poc_core.records import s3
+
+READERS = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".psv", ".dat"), "delimited"),
+    **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
+    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json_lines"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "workbook"),
+    **dict.fromkeys((".dta", ".sas7bdat", ".xpt", ".sav", ".zsav"), "statistical"),
+}
+"""The module of `readers` for each suffix."""
+
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+
+
+@dataclass(frozen=True)
+class File:
+    address: str
+    name: str
+    """As messages and the manifest show it."""
+    size: int
+    version: str
+    """Changes whenever the content does."""
+    folders: tuple[tuple[str, str], ...] = ()
+    """The columns that folders such as sex=F/ supply, and their values."""
+
+    @property
+    def compression(self) -> str | None:
+        return _COMPRESSIONS.get(_last_suffix(self.address))
+
+    @property
+    def suffix(self) -> str:
+        return suffix_of(self.address)
+
+    @property
+    def reader(self) -> str:
+        """Hive and Athena give their files no suffix, so there the first bytes decide."""
+        if self.suffix in READERS:
+            return READERS[self.suffix]
+        with self._stored() as stream:
+            return "parquet" if stream.read(4) == b"PAR1" else "delimited"
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        """The bytes, for a reader that jumps about in them."""
+        with self._stored() as stream:
+            if self.compression:
+                yield pa.BufferReader(pa.CompressedInputStream(stream, self.compression).read())
+            else:
+                yield stream
+
+    @contextmanager
+    def text(self, encoding: str | None) -> Iterator[Any]:
+        """The text, as a stream of UTF-8."""
+        with self._stored() as stream:
+            plain = pa.input_stream(stream, compression=self.compression)
+            yield pa.transcoding_input_stream(plain, codec(encoding), "utf-8")
+
+    def check_unchanged(self) -> None:
+        """Object storage checks the version itself, at every read."""
+        if not s3.is_address(self.address) and version_of(os.stat(self.address)) != self.version:  # noqa: PTH116
+            raise ServiceError(f"{self.name} changed while it was being read. Run again.")
+
+    @contextmanager
+    def _stored(self) -> Iterator[pa.NativeFile]:
+        if s3.is_address(self.address):
+            with s3.opened(self.address, self.size, self.version) as remote:
+                yield pa.PythonFile(remote, "r")
+        else:
+            with pa.OSFile(os.fsencode(self.address)) as stream:
+                yield stream
+
+
+def version_of(status: os.stat_result) -> str:
+    """An edit can keep the size and the modification time, but not the time of the last change."""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+def suffix_of(path: str) -> str:
+    """The suffix that tells the format: `.csv` for `a.csv.gz`."""
+    last = _last_suffix(path)
+    return _last_suffix(path[: -len(last)]) if last in _COMPRESSIONS else last
+
+
+def _last_suffix(path: str) -> str:
+    return PurePosixPath(path.rpartition("/")[2]).suffix.lower()
+
+
+def codec(encoding: str | None) -> str:
+    try:
+        "".encode(encoding or "utf-8")
+    except LookupError:
+        raise InputError(f'there is no encoding {encoding!r}. Excel\'s is "cp1252".') from None
+    return codecs.lookup(encoding or "utf-8").name
+
+
+def undecodable(encoding: str | None) -> InputError:
+    return InputError(
+        f"the text is not {encoding or 'UTF-8'}. Set the source's `encoding`: Excel on Windows "
+        'saves encoding = "cp1252", and its Unicode text is "utf-16".'
+    )
+
+
+def damaged(expected: str) -> InputError:
+    return InputError(
+        f"it cannot be read as {expected}: it is cut short, damaged, or of another format. "
+        "Copy or export it again."
+    )

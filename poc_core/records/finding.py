@@ -1,0 +1,161 @@
+"""From a source's `path` to its files: a file, a folder, a glob, or a list of them."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
+
+from poc_core.errors import InputError, Problems, listed, suggest
+from poc_core.records import s3
+from poc_core.records.files import READERS, File, suffix_of, version_of
+
+Parts = tuple[str, ...]
+
+_WILD = re.compile(r"[*?[]")
+_PROSE = re.compile(r"(?i)(readme|licen[cs]e|changelog)\b")
+_HIVE_BLANK = "__HIVE_DEFAULT_PARTITION__"
+_TABLE_LOGS = {"_delta_log", ".hoodie"}
+
+
+@dataclass
+class Finder:
+    folder: Path
+    """What relative paths start from."""
+    outputs: Sequence[Path] = ()
+    """Where the study writes, which is never read as records."""
+    passed_over: list[str] = field(default_factory=list)
+    """Files in a source's folders that are of no known format."""
+
+    def files(self, paths: Sequence[str]) -> list[File]:
+        problems = Problems()
+        found: dict[str, File] = {}
+        for path in paths:
+            with problems.at():
+                matched = list(self._remote(path) if s3.is_address(path) else self._local(path))
+                if not matched:
+                    raise InputError(f"{path!r} holds no file of records.")
+                for identity, file in matched:  # a file that two paths reach counts once
+                    found.setdefault(identity, file)
+        problems.raise_any()
+        return sorted(found.values(), key=lambda file: file.name)
+
+    def _local(self, given: str) -> Iterator[tuple[str, File]]:
+        if "://" in given:
+            raise InputError(
+                f"a path cannot start with {given.partition('://')[0]}://. "
+                "Give a local path, an s3:// address, or `url_env` for a database."
+            )
+        path = Path(given).expanduser()
+        if not (self.folder / path).exists() and "\\" in given:
+            path = Path(given.replace("\\", "/"))
+        base, pattern = (path.parts, ()) if (self.folder / path).exists() else _split(path.parts)
+        root = self.folder.joinpath(*base)
+        if not root.exists():
+            near = [entry.name for entry in root.parent.glob("*")]
+            fix = suggest(root.name, near) if near else "Paths are relative to the study file."
+            raise InputError(f"there is no file or folder {str(Path(*base))!r}. {fix}")
+        below = [()] if root.is_file() else self._chosen(base, self._walk(root, pattern), pattern)
+        for parts in below:
+            address = os.path.join(root, *parts)  # noqa: PTH118 (pathlib is slow for many files)
+            name = PurePosixPath(*base, *parts)
+            status = _status(address, name)
+            folders = _folder_columns(name.parts[:-1])
+            file = File(address, str(name), status.st_size, version_of(status), folders)
+            yield os.path.realpath(address), file
+
+    def _remote(self, given: str) -> Iterator[tuple[str, File]]:
+        if "@" in given.split("/")[2]:
+            raise InputError("an s3:// address cannot hold keys. Put them in the AWS_ variables.")
+        base, pattern = _split(tuple(given.removeprefix(s3.SCHEME).strip("/").split("/")))
+        root = s3.SCHEME + "/".join(base)
+        objects = s3.objects(root)
+        stored = {tuple(address[len(root) :].split("/")[1:]): address for address in objects}
+        results = {parts[:-1] for parts in stored if parts[-1:] == ("latest.json",)}
+        keys = (p for p in stored if not any(p[: len(folder)] == folder for folder in results))
+        for parts in [()] if root in objects else self._chosen((root,), keys, pattern):
+            address = stored[parts]
+            folders = _folder_columns((*base, *parts)[:-1])
+            yield address, File(address, address, *objects[address], folders)
+
+    def _walk(self, root: Path, pattern: Parts) -> Iterator[Parts]:
+        def refuse(error: OSError) -> None:
+            raise InputError(f"the folder {error.filename} cannot be listed: {error.strerror}.")
+
+        outputs, seen = set(map(os.path.realpath, self.outputs)), set()
+        for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
+            real, parts = os.path.realpath(folder), Path(folder).relative_to(root).parts
+            if real in seen or (parts and (real in outputs or {"runs", "lake"} <= set(folders))):
+                folders.clear()
+                continue
+            seen.add(real)
+            ours = ("runs", "lake", "latest", "latest.json") if f"{real}/lake" in outputs else ()
+            yield from ((*parts, log, "") for log in _TABLE_LOGS.intersection(folders))
+            for name in names:
+                if name not in ours and f"{real}/{name}" not in outputs:
+                    yield (*parts, name)
+            inner = (name for name in sorted(folders) if name not in ours)
+            folders[:] = [n for n in inner if _matches((*parts, n), pattern, on_the_way=True)]
+            if parts and "latest.json" in names:
+                folders.clear()
+
+    def _chosen(self, base: Parts, found: Iterator[Parts], pattern: Parts) -> Iterator[Parts]:
+        for parts in found:
+            if logs := _TABLE_LOGS.intersection(parts):
+                table = parts[: parts.index(logs.pop())]
+                if _matches(table, pattern, on_the_way=True):
+                    raise InputError(
+                        f"{'/'.join((*base, *table))!r} is a Delta or Hudi table, whose folder "
+                        "also holds deleted rows. Export its current rows, or pass a frame."
+                    )
+            elif _matches(parts, pattern):
+                suffix = suffix_of(parts[-1])
+                named = bool(pattern) and suffix != "" and pattern[-1].lower().endswith(suffix)
+                if named or (suffix in ("", *READERS) and not _PROSE.match(parts[-1])):
+                    yield parts
+                elif suffix != ".toml":
+                    self.passed_over.append("/".join((*base, *parts)))
+
+    def notes(self) -> list[str]:
+        names = listed(sorted(set(self.passed_over)), 5)
+        return [f"These files are of no known format, and were not read: {names}."] * bool(names)
+
+
+def _status(address: str, name: PurePosixPath) -> os.stat_result:
+    try:
+        return os.stat(address)  # noqa: PTH116
+    except OSError as error:
+        raise InputError(f"{name} cannot be opened: {error.strerror}.") from None
+
+
+def _split(parts: Parts) -> tuple[Parts, Parts]:
+    """A path's parts before its first wildcard, and from there on."""
+    first = next((at for at, part in enumerate(parts) if _WILD.search(part)), len(parts))
+    return parts[:first], parts[first:]
+
+
+def _matches(parts: Parts, pattern: Parts, *, on_the_way: bool = False) -> bool:
+    """Whether a path fits a glob, or lies in a folder that does; or could lead to one that does."""
+    if not parts:
+        return on_the_way or set(pattern) <= {"**"}
+    first, wanted = parts[0], pattern[0] if pattern else "**"
+    if wanted == "**" and pattern and _matches(parts, pattern[1:], on_the_way=on_the_way):
+        return True
+    if _is_hidden(first) and wanted[0] != first[0]:
+        return False
+    rest = pattern if wanted == "**" else pattern[1:]
+    return fnmatchcase(first, wanted) and _matches(parts[1:], rest, on_the_way=on_the_way)
+
+
+def _is_hidden(name: str) -> bool:
+    """Dot files, Excel's locks, and the markers and scratch folders of Spark and macOS."""
+    markers = ("_SUCCESS", "_temporary", "_metadata", "_common_metadata", "_committed", "_started")
+    return name.startswith((".", "~$", "__MACOSX", "_spark_metadata", *markers))
+
+
+def _folder_columns(folders: Parts) -> tuple[tuple[str, str], ...]:
+    pairs = (folder.partition("=") for folder in folders)
+    columns = {unquote(name): unquote(value) for name, sign, value in pairs if sign and name}
+    return tuple((name, "" if value == _HIVE_BLANK else value) for name, value in columns.items())

@@ -1,0 +1,152 @@
+"""Counts of the combinations of integer codes, whose number of levels is known."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poc_core.model import Flags, Ints
+from poc_core.records.coded import COMPILED_FROM, Indices
+
+Lookup = tuple[Ints, Indices]
+"""A column whose row `i` has the level `table[codes[i]]`, as `(table, codes)`."""
+
+Weights = NDArray[Any] | None
+"""The units that each row stands for: whole numbers, flags, or None for one each."""
+
+_MOST_DENSE = 1 << 24
+_LEAST_BACKLOG = 1 << 22
+_STRIP = 1 << 17  # rows whose keys fit in the processor's cache
+
+
+class Packing:
+    """Writes a row's levels as the digits of one number, or of several if one would overflow."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self.sizes = [max(size, 1) for size in sizes]
+        self.words: list[list[int]] = [[]]
+        for column, size in enumerate(self.sizes):
+            if self._span(self.words[-1]) * size >= 2**63:
+                self.words.append([])
+            self.words[-1].append(column)
+
+    def pack(self, columns: Sequence[Lookup], rows: int) -> Ints:
+        """(words, rows) keys, which sort as the rows do."""
+        keys = np.zeros((len(self.words), rows), dtype=np.int64)
+        for key, word in zip(keys, self.words, strict=True):
+            digits = [(columns[c][0] * stride, columns[c][1]) for c, stride in self._strides(word)]
+            add_up(key, digits)
+        return keys
+
+    def unpack(self, keys: Ints) -> list[Indices]:
+        columns = []
+        for key, word in zip(keys, self.words, strict=True):
+            rest = key.astype(np.uint32) if self._span(word) < 2**32 else key
+            for column, stride in self._strides(word):
+                digit = rest // stride
+                rest = rest - digit * stride
+                columns.append(digit.astype(np.uint8 if self.sizes[column] <= 256 else np.int32))
+        return columns
+
+    def _span(self, columns: Sequence[int]) -> int:
+        return prod(self.sizes[column] for column in columns)
+
+    def _strides(self, word: Sequence[int]) -> list[tuple[int, int]]:
+        return [(column, self._span(word[place + 1 :])) for place, column in enumerate(word)]
+
+
+def add_up(key: Ints, digits: Sequence[Lookup]) -> None:
+    """Add every column's looked-up values to `key`."""
+    if len(key) < COMPILED_FROM:
+        for table, codes in digits:
+            key += table.take(codes)
+        return
+    from poc_core.records.kernels import add_looked_up
+
+    for start in range(0, len(key), _STRIP):
+        strip = slice(start, start + _STRIP)
+        for table, codes in digits:
+            add_looked_up(key[strip], table, codes[strip])
+
+
+def fits_densely(sizes: Sequence[int], rows: int) -> bool:
+    return prod(sizes) <= min(_MOST_DENSE, 16 * rows)
+
+
+class Grid:
+    """An array with a slot for every combination if that is small; else sorted runs of keys."""
+
+    def __init__(self, sizes: Sequence[int], rows: int) -> None:
+        self.packing = Packing(sizes)
+        self.sizes = self.packing.sizes
+        self.dense = np.zeros(prod(self.sizes), np.int64) if fits_densely(sizes, rows) else None
+        nothing = np.empty((len(self.packing.words), 0), dtype=np.int64)
+        self.runs: list[tuple[Ints, Ints]] = [(nothing, nothing[0])]
+        self.singles: list[Ints] = []
+        self.backlog = 0
+
+    def add(self, columns: Sequence[Lookup], rows: int, weights: Weights) -> None:
+        keys = self.packing.pack(columns, rows)
+        if self.dense is not None:
+            np.add.at(self.dense, keys[0], 1 if weights is None else weights.astype(np.int64))
+            return
+        if weights is not None and not weights.all():
+            keys, weights = keys.compress(weights > 0, axis=1), weights[weights > 0]
+        if weights is None or weights.dtype == np.bool_:
+            self.singles.append(keys)
+        else:
+            self.runs.append((keys, weights.astype(np.int64)))
+        self.backlog += rows
+        if self.backlog > max(_LEAST_BACKLOG, len(self.runs[0][1])):
+            self._merge()
+
+    def cells(self) -> tuple[list[Indices], Ints]:
+        """The levels and the count of each combination that occurs, in order."""
+        if self.dense is not None:
+            slots = np.flatnonzero(self.dense != 0)
+            return self.packing.unpack(slots[np.newaxis]), self.dense.take(slots)
+        self._merge()
+        keys, n = self.runs[0]
+        return self.packing.unpack(keys), n
+
+    def _merge(self) -> None:
+        if self.singles:
+            self.runs.append(_count_singles(np.concatenate(self.singles, axis=1)))
+        keys, n = (np.concatenate(pieces, axis=-1) for pieces in zip(*self.runs, strict=True))
+        self.runs, self.singles, self.backlog = [], [], 0
+        order = sorting_order(keys)
+        keys, n = keys.take(order, axis=1), n.take(order)
+        starts = np.flatnonzero(opens_run(keys))
+        self.runs = [(keys.take(starts, axis=1), np.add.reduceat(n, starts))]
+
+
+def _count_singles(keys: Ints) -> tuple[Ints, Ints]:
+    if len(keys) == 1:
+        keys.sort()  # several times as fast as finding the order
+    else:
+        keys = keys.take(sorting_order(keys), axis=1)
+    starts = np.flatnonzero(opens_run(keys))
+    return keys.take(starts, axis=1), np.diff(starts, append=keys.shape[1])
+
+
+def sorting_order(keys: Ints) -> Ints:
+    if len(keys) > 1:
+        return np.lexsort(keys[::-1])
+    few_runs = np.count_nonzero(keys[0, 1:] < keys[0, :-1]) < 32  # which the stable sort merges
+    return np.argsort(keys[0], kind="stable" if few_runs else "quicksort")
+
+
+def opens_run(columns: Sequence[Indices] | Ints, rows: int | None = None) -> Flags:
+    """Which rows differ from the row before."""
+    opens = np.zeros(len(columns[0]) if rows is None else rows, dtype=np.bool_)
+    opens[:1] = True
+    for column in columns:
+        opens[1:] |= column[1:] != column[:-1]
+    return opens
+
+
+def lookups(levels: Sequence[Indices], sizes: Sequence[int]) -> list[Lookup]:
+    """Columns whose codes are their levels already."""
+    return [(np.arange(size), codes) for codes, size in zip(levels, sizes, strict=True)]

@@ -1,0 +1,151 @@
+"""The lake: each part's counts, and text as typed Parquet. Everything in it can be made again.
+
+An entry is named by a hash of the file's version and of what in the study shaped it, so it is
+never updated, only replaced and swept away.
+"""
+
+import hashlib
+import json
+import os
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from poc_core.hashing import Hashes
+from poc_core.records.coded import Coded
+from poc_core.records.counter import Cube
+from poc_core.records.files import READERS
+from poc_core.records.parts import FilePart, Part
+from poc_core.records.reading import Account
+from poc_core.records.recipe import Recipe
+
+_FORMAT = 1
+_TEXT_READERS = ("delimited", "json_lines", "workbook")
+_CHECKSUM_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What some parts hold."""
+
+    cube: Cube
+    ids: Hashes
+    """A hash of each unit's id, in order; none if the source has no `id`."""
+    accounts: list[Account]
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """One source's entries in the lake."""
+
+    lake: Path
+    recipe: Recipe
+
+    def counts(self, part: Part) -> Path | None:
+        """Only files have a version. A frame or a database is read every time."""
+        if not isinstance(part, FilePart):
+            return None
+        return self.lake / "counts" / f"{_digest(self._counts_key, part)}.counts"
+
+    def records(self, part: Part) -> Path | None:
+        if not isinstance(part, FilePart) or READERS.get(part.file.suffix) not in _TEXT_READERS:
+            return None
+        return self.lake / "records" / f"{_digest(self._records_key, part)}.parquet"
+
+    @cached_property
+    def _records_key(self) -> str:
+        """Which columns are kept, and as what. It holds no parameter, so a new one reads no text."""
+        recipe = self.recipe
+        formulas = (*recipe.own, *recipe.shared, *filter(None, [recipe.where]))
+        return _digest(
+            (_FORMAT, version("poc-core"), pl.__version__, recipe.role, recipe.keep_case),
+            recipe.source.model_dump(exclude={"path", "where", "derive"}),
+            (recipe.strata, [(v.name, bool(v.range)) for v in recipe.variables]),
+            [(f.place, [replace(use, labels=()) for use in f.expression.uses]) for f in formulas],
+        )
+
+    @cached_property
+    def _counts_key(self) -> str:
+        recipe = self.recipe
+        return _digest(self._records_key, recipe.variables, recipe.own, recipe.shared, recipe.where)
+
+
+def _digest(*values: object) -> str:
+    return hashlib.blake2b(ascii(values).encode(), digest_size=16).hexdigest()
+
+
+def prepare(lake: Path) -> None:
+    lake.mkdir(parents=True, exist_ok=True)
+    lake.chmod(0o700)
+    for name in ("counts", "records"):
+        (lake / name).mkdir(mode=0o700, exist_ok=True)
+
+
+def sweep(lake: Path, in_use: Iterable[Path | None]) -> None:
+    """Remove the entries of files that changed or are gone, and what a killed run left."""
+    for entry in {*lake.glob("counts/*"), *lake.glob("records/*")}.difference(in_use):
+        entry.unlink(missing_ok=True)
+
+
+@contextmanager
+def draft_of(entry: Path) -> Iterator[IO[bytes]]:
+    """A file for its owner only, which is removed unless `keep` makes it the entry."""
+    handle, name = tempfile.mkstemp(".draft", dir=entry.parent)
+    os.close(handle)
+    try:
+        with Path(name).open("wb") as draft:
+            yield draft
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def keep(draft: IO[bytes], entry: Path) -> None:
+    draft.flush()
+    Path(draft.name).replace(entry)
+
+
+def save_counts(entry: Path, scan: Scan) -> None:
+    """One Arrow row whose cells are whole arrays, followed by its checksum."""
+    (account,), n = scan.accounts, scan.cube.n
+    arrays = [scan.ids, n.astype(np.min_scalar_type(n.max(initial=0)))]
+    arrays += [array for column in scan.cube.columns for array in (column.codes, column.values)]
+    edges = (pa.array([0, len(array)], pa.int64()) for array in arrays)
+    cells = list(map(pa.LargeListArray.from_arrays, edges, arrays))
+    facts = json.dumps([account.rows, account.filtered, account.undecided, account.unmatched])
+    row = pa.record_batch(cells, list(map(str, range(len(cells)))), metadata={"account": facts})
+    data = pa.BufferOutputStream()
+    with pa.ipc.new_stream(data, row.schema) as writer:
+        writer.write(row)
+    with draft_of(entry) as draft:
+        draft.write(stored := data.getvalue())
+        draft.write(zlib.crc32(stored).to_bytes(_CHECKSUM_BYTES))
+        keep(draft, entry)
+
+
+def load_counts(entry: Path, name: str) -> Scan | None:
+    """None if the entry is absent or damaged."""
+    try:
+        data = memoryview(entry.read_bytes())
+    except OSError:
+        return None
+    stored, checksum = data[:-_CHECKSUM_BYTES], data[-_CHECKSUM_BYTES:]
+    if not stored or zlib.crc32(stored).to_bytes(_CHECKSUM_BYTES) != checksum:
+        return None
+    row = pa.ipc.open_stream(stored).read_next_batch()
+    ids, n, *pairs = (cell.values for cell in row.columns)
+    columns = [
+        Coded(c.to_numpy(), values) for c, values in zip(pairs[::2], pairs[1::2], strict=True)
+    ]
+    rows, filtered, undecided, unmatched = json.loads(row.schema.metadata[b"account"])
+    account = Account(name, rows, filtered, undecided, unmatched, reused=True)
+    return Scan(Cube(columns, n.to_numpy().astype(np.int64)), ids.to_numpy(), [account])

@@ -1,0 +1,89 @@
+"""Matches spellings to labels: to declared levels, or to each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import pyarrow.compute as pc
+
+from poc_core.model import Floats, Ints, Variable
+from poc_core.records.values import is_blank
+from poc_core.study.labels import match_key, match_keys, tidy
+
+_MOST_LISTED = 100
+_DECIMAL = r"^-?([0-9]+\.[0-9]+|\.[0-9]+)$"
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A column's labels in their order. A blank has the code `len(keys)`."""
+
+    keys: pl.Series
+    labels: pl.Series
+    codes: Ints
+    """The code of each spelling that they were made from."""
+
+    @property
+    def size(self) -> int:
+        return len(self.keys) + 1
+
+
+def level_keys(texts: pl.Series, declared: Sequence[str], *, keep_case: bool) -> pl.Series:
+    """Each text's match key; null for a blank. 0.50 is the declared level 0.5, if there is one."""
+    key = match_key(pl.first(), keep_case=keep_case)
+    keys = texts.to_frame().select(key).to_series()
+    known = keys.is_in(declared)
+    if known.all():
+        return keys
+    decimals = pl.Series(declared, dtype=pl.String)
+    decimals = decimals.filter(decimals.str.contains(_DECIMAL))
+    by_value = dict(zip(decimals.cast(pl.Float64), decimals, strict=True))
+    equal = keys.cast(pl.Float64, strict=False).replace_strict(
+        by_value, default=None, return_dtype=pl.String
+    )
+    return keys.zip_with(known, equal.fill_null(keys).set(is_blank(keys), None))
+
+
+def declared_levels(variable: Variable, texts: pl.Series, *, keep_case: bool) -> Levels:
+    keys = pl.Series(variable.keys)
+    found = level_keys(texts, variable.keys, keep_case=keep_case)
+    return Levels(keys, pl.Series(variable.labels), codes_in(keys, found))
+
+
+def found_levels(texts: pl.Series, units: Floats, *, keep_case: bool, na: bool) -> Levels:
+    """Numbers by value, then text. A label is shown as most units spell it.
+
+    With `na`, NA and the like are blanks; without it, only the empty text is.
+    """
+    keys = match_keys(texts, keep_case=keep_case)
+    spellings = pl.DataFrame({"key": keys, "label": texts, "units": units})
+    spellings = spellings.filter(~(is_blank(keys) if na else keys == ""), pl.col("units") > 0)
+    number = pl.col("key").cast(pl.Float64, strict=False).fill_nan(None)
+    labels = (
+        spellings.lazy()
+        .group_by("key", tidy(pl.col("label")))
+        .sum()
+        .sort(number, "key", -pl.col("units"), "label", nulls_last=True)
+        .filter(pl.col("key").ne_missing(pl.col("key").shift()))
+        .collect()
+    )
+    return Levels(labels["key"], labels["label"], codes_in(labels["key"], keys))
+
+
+def codes_in(keys: pl.Series, found: pl.Series) -> Ints:
+    """Where each of `found` is among the distinct `keys`; `len(keys)` if it is not."""
+    places = pc.index_in(found.to_arrow(), keys.to_arrow()).fill_null(len(keys))
+    return np.asarray(places, dtype=np.int64)
+
+
+def merged_spellings(levels: Levels, texts: pl.Series, codes: Ints) -> dict[str, list[str]]:
+    """The labels that the records spell in another way than the one shown, with every spelling."""
+    shown = levels.labels.extend_constant("", 1).gather(codes)
+    differs = (texts != shown).to_numpy()
+    if not differs.any():
+        return {}
+    affected = np.isin(codes, np.unique(codes[differs])[:_MOST_LISTED])
+    pairs = pl.DataFrame({"label": shown, "text": texts}).filter(affected)
+    groups = pairs.group_by("label").agg(pl.col("text").sort().head(_MOST_LISTED))
+    return dict(groups.sort("label").iter_rows())

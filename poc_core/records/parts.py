@@ -1,0 +1,114 @@
+"""A source as parts that can be read apart: files, shares of big files, slices of a frame."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib import import_module
+from math import ceil, log2
+from pathlib import Path
+from typing import Protocol
+
+import pyarrow as pa
+
+from poc_core.errors import InputError
+from poc_core.model import Role
+from poc_core.records.coded import constant
+from poc_core.records.files import READERS, File, codec, damaged, undecodable
+from poc_core.records.finding import Finder
+from poc_core.records.readers.frames import frame_parts
+from poc_core.records.readers.table import Batch, Columns, Lacking, Share, Table
+from poc_core.study.labels import key_of, keys_of
+from poc_core.study.spec import Source, Study
+
+SPLIT_FROM_BYTES = 1 << 23
+SHARE_BYTES = 1 << 26
+
+
+class Part(Protocol):
+    @property
+    def name(self) -> str:
+        """Of the whole file, frame or table."""
+
+    def open(self, source: Source, lacking: Lacking) -> Table: ...
+
+
+@dataclass(frozen=True)
+class FilePart:
+    file: File
+    share: Share = Share()  # noqa: RUF009 (it is frozen)
+
+    @property
+    def name(self) -> str:
+        return self.file.name
+
+    def open(self, source: Source, lacking: Lacking) -> Table:
+        reader = import_module(f"poc_core.records.readers.{self.file.reader}")
+        with self._explained(source):
+            table: Table = reader.open_table(
+                self.file, self.share, source, lambda row: lacking((*row, *self._supplied(row)))
+            )
+        supplied = self._supplied(table.header)
+
+        def read(columns: Columns) -> Iterator[Batch]:
+            stored = {name: repeats for name, repeats in columns.items() if name not in supplied}
+            with self._explained(source):
+                for batch in table.read(stored or {table.header[0]: True}):
+                    added = {name: _repeated(text, batch.rows) for name, text in supplied.items()}
+                    yield replace(batch, columns={**batch.columns, **added})
+                self.file.check_unchanged()
+
+        return replace(table, header=(*table.header, *supplied), read=read)
+
+    def _supplied(self, header: Sequence[str]) -> dict[str, str]:
+        """The columns that folders supply, unless the file has them itself."""
+        folders = self.file.folders
+        return {name: text for name, text in folders if key_of(name) not in keys_of(header)}
+
+    @contextmanager
+    def _explained(self, source: Source) -> Iterator[None]:
+        """The libraries' own messages may quote records."""
+        try:
+            yield
+        except UnicodeError:
+            raise undecodable(source.encoding) from None
+        except (PermissionError, FileNotFoundError) as error:
+            cause = "it is gone" if isinstance(error, FileNotFoundError) else "permission is denied"
+            raise InputError(f"the file cannot be opened: {cause}.") from None
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
+            if getattr(error, "errno", None):  # the machine's fault, not the file's
+                raise
+            raise damaged(self.file.compression or self.file.suffix or "records") from None
+
+
+def _repeated(text: str, rows: int) -> pa.Array:
+    column = constant(text, rows)
+    return pa.DictionaryArray.from_arrays(column.codes, column.values, safe=False)
+
+
+def parts_of(
+    study: Study, role: Role, frames: Mapping[Role, object], lake: Path | None
+) -> tuple[Sequence[Part], list[str]]:
+    """A source's parts, and notes on what was passed over."""
+    source = study.sources[role]
+    if frames.get(role) is not None:
+        return frame_parts(frames[role]), []
+    if source.url_env:
+        from poc_core.records.readers.database import DatabasePart
+
+        return [DatabasePart(source, study.params)], []
+    if not source.path:
+        raise InputError("say where the records are, with `path` or `url_env`, or pass a frame.")
+    exported = [study.folder / export.path for export in study.exports.values() if export.path]
+    finder = Finder(study.folder, [*exported, *([lake, lake.parent] if lake else [])])
+    files = finder.files(source.path)
+    return [FilePart(f, share) for f in files for share in _shares(f, source)], finder.notes()
+
+
+def _shares(file: File, source: Source) -> list[Share]:
+    """Decided by the size alone, so that a file whose counts are cached is never opened."""
+    reader = READERS.get(file.suffix)
+    divisible = reader == "parquet" or (reader == "delimited" and codec(source.encoding) == "utf-8")
+    if not divisible or file.compression or file.size < SPLIT_FROM_BYTES:
+        return [Share()]
+    count = 2 ** max(1, ceil(log2(file.size / SHARE_BYTES)))  # which most machines share evenly
+    return [Share(index, count) for index in range(count)]

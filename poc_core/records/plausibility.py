@@ -1,0 +1,106 @@
+"""Counts that are well formed, but unlikely to be what was meant."""
+
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+
+import numpy as np
+import polars as pl
+
+from poc_core.errors import listed
+from poc_core.model import Flags, Role
+from poc_core.records.counter import Cube
+from poc_core.records.readers.stray_rows import TOTAL
+from poc_core.records.recipe import Recipe
+from poc_core.records.strata import Matched
+
+LEAST_OVERLAP = 0.2
+"""Of one source's units or the other's, the share whose label both sources have."""
+
+_BAND = (
+    "Band it in [derive], as in CASE WHEN age < 65 THEN 'under 65' WHEN age >= 65 THEN '65+' END."
+)
+
+
+def strata_problems(name: str, column: Matched) -> Iterator[str]:
+    labels, units = _fineness(column)
+    if labels >= 200 and labels > 0.9 * units:
+        yield (
+            f"strata: column {name!r} has {labels:,} labels for {units:,} units, like an id or a "
+            f"continuous measure. {_BAND}"
+        )
+        return
+    for one, other in combinations(column.spellings, 2):
+        ours, theirs = column.units(one)[:-1], column.units(other)[:-1]
+        both = (ours > 0) & (theirs > 0)
+        shares = [units[both].sum() / units.sum() for units in (ours, theirs) if units.any()]
+        if shares and max(shares) < LEAST_OVERLAP:
+            fix = _BAND if _is_fine(column) else "Recode one source's labels in its `derive`."
+            yield (
+                f"strata: the labels of column {name!r} barely overlap. The {one} has "
+                f"{_labels(column, ours > 0)}; the {other} has {_labels(column, theirs > 0)}. {fix}"
+            )
+
+
+def strata_notes(name: str, column: Matched) -> Iterator[str]:
+    if _is_fine(column):
+        labels, units = _fineness(column)
+        yield f"Column {name!r} has {labels:,} labels for {units:,} units, too fine to tell much. {_BAND}"
+    for one, other in combinations(column.spellings, 2):
+        ours, theirs = column.units(one)[:-1] > 0, column.units(other)[:-1] > 0
+        if (ours & ~theirs).any() and (theirs & ~ours).any() and not _is_fine(column):
+            yield (
+                f"In column {name!r}, only the {one} has {_labels(column, ours & ~theirs)}, and "
+                f"only the {other} has {_labels(column, theirs & ~ours)}. They are separate strata."
+            )
+    numbers = column.levels.keys.cast(pl.Float64, strict=False)
+    twins = (numbers == numbers.shift()) | (numbers == numbers.shift(-1))
+    if twins.any():
+        shown = _labels(column, twins.fill_null(False).to_numpy())
+        yield f"In column {name!r}, labels that are equal as numbers are separate strata: {shown}."
+
+
+def _fineness(column: Matched) -> tuple[int, int]:
+    """The labels and the units of the larger of trial and registry."""
+    evidence = (column.units(role)[:-1] for role in column.spellings if role != "population")
+    units = max(evidence, key=np.sum, default=np.empty(0))
+    return int(np.count_nonzero(units)), int(units.sum())
+
+
+def _is_fine(column: Matched) -> bool:
+    labels, units = _fineness(column)
+    return labels >= 20 and units < 4 * labels
+
+
+def _labels(column: Matched, which: Flags) -> str:
+    return listed(column.levels.labels.gather(np.flatnonzero(which)[:9]), 8) or "only blanks"
+
+
+def totals_problems(recipe: Recipe, cube: Cube, matched: Mapping[str, Matched]) -> Iterator[str]:
+    """In a count table, rows of totals would count every unit twice, or three times."""
+    for rows, described in _possible_totals(recipe, cube, matched):
+        theirs, others = int(cube.n[rows].sum()), int(cube.n[~rows].sum())
+        if theirs in (others, 2 * others) and np.count_nonzero(~rows) > 1:
+            yield (
+                f"the rows {described} add up to {theirs:,} units, which is what all other rows "
+                "do, so they look like totals. Delete them, or leave them out with `where`."
+            )
+            return
+
+
+def _possible_totals(
+    recipe: Recipe, cube: Cube, matched: Mapping[str, Matched]
+) -> Iterator[tuple[Flags, str]]:
+    role: Role = recipe.role
+    columns = dict(zip(recipe.counted, cube.columns, strict=True))
+    for name in recipe.strata:
+        keys = matched[name].levels.keys.extend_constant("", 1)
+        named = keys.str.contains(TOTAL + r"|^(all|both|overall)\b").to_numpy()
+        if named.any():
+            rows = columns[name].per_row(named[matched[name].codes[role]])
+            yield rows, f"whose {name!r} is {_labels(matched[name], named)}"
+    names = [variable.name for variable in recipe.variables] or recipe.strata
+    blank = np.ones(len(cube.n), dtype=np.bool_)
+    for name in filter(matched.__contains__, names):
+        is_blank = matched[name].codes[role] == len(matched[name].levels.keys)
+        blank &= columns[name].per_row(is_blank)
+    yield blank, f"with nothing in {listed(names)}"

@@ -1,0 +1,96 @@
+"""Polars, pandas and Arrow frames that a caller holds in memory."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from poc_core.errors import InputError
+from poc_core.records.readers.table import (
+    BATCH_ROWS,
+    Batch,
+    Columns,
+    Lacking,
+    Share,
+    Table,
+    numbered,
+)
+from poc_core.runner import cores
+from poc_core.study.spec import Source
+
+
+@dataclass(frozen=True, eq=False)
+class FramePart:
+    frame: Any
+    rows_before: int = 0
+    name = "the frame"
+
+    def open(self, source: Source, lacking: Lacking) -> Table:
+        return Table(tuple(_header(self.frame)), self._read, lambda: self.rows_before)
+
+    def _read(self, columns: Columns) -> Iterator[Batch]:
+        return numbered(_batches(self.frame, list(columns)))
+
+
+def frame_parts(given: Any) -> list[FramePart]:
+    frame = _understood(given)
+    if isinstance(frame, pl.LazyFrame):
+        return [FramePart(frame)]
+    count = cores() if len(frame) > BATCH_ROWS else 1
+    spans = (Share(index, count).of(len(frame)) for index in range(count))
+    rows = frame.iloc if _is_pandas(frame) else frame
+    return [FramePart(rows[span.start : span.stop], span.start) for span in spans]
+
+
+def _understood(frame: Any) -> Any:
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame
+    if _is_pandas(frame):
+        indexed = [name for name in frame.index.names if name is not None and name not in frame]
+        return frame.reset_index(indexed) if indexed else frame
+    if hasattr(frame, "__arrow_c_stream__"):
+        return pa.table(frame)
+    raise InputError(f"give a Polars, pandas or Arrow frame, not a {type(frame).__name__}.")
+
+
+def _is_pandas(frame: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(frame, sys.modules["pandas"].DataFrame)
+
+
+def _header(frame: Any) -> list[str]:
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.collect_schema().names()
+    return list(map(str, frame.columns if _is_pandas(frame) else frame.column_names))
+
+
+def _batches(frame: Any, names: list[str]) -> Iterator[pa.RecordBatch]:
+    if isinstance(frame, pl.LazyFrame):
+        for piece in frame.select(pl.selectors.by_name(names)).collect_batches(
+            chunk_size=BATCH_ROWS
+        ):
+            yield from _batches(piece.rechunk(), names)
+    elif isinstance(frame, pl.DataFrame):
+        chosen = pl.DataFrame([frame.get_column(name) for name in names])
+        yield from _in_few_batches(chosen.to_arrow(compat_level=pl.CompatLevel.newest()))
+    elif _is_pandas(frame):
+        header = _header(frame)
+        arrays = {name: _from_pandas(frame.iloc[:, header.index(name)]) for name in names}
+        yield from _in_few_batches(pa.table(arrays))
+    else:
+        yield from _in_few_batches(frame.select(names))
+
+
+def _in_few_batches(table: pa.Table) -> list[pa.RecordBatch]:
+    """A frame that was put together from many small ones is cheaper to copy than to walk."""
+    batches: list[pa.RecordBatch] = table.to_batches()
+    return table.combine_chunks().to_batches() if 10_000 * len(batches) > len(table) else batches
+
+
+def _from_pandas(column: Any) -> pa.Array:
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):  # an object column of mixed types
+        return pa.array(column.astype("string"), from_pandas=True)

@@ -1,0 +1,74 @@
+"""One pass over one part: its records, cleaned, and an account of every row."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from poc_core.errors import InputError
+from poc_core.records.cleaning import Cleaning, Records
+from poc_core.records.faults import Fault, by_rule
+from poc_core.records.parts import Part
+from poc_core.records.recipe import Recipe, bind
+
+
+@dataclass
+class Account:
+    """What became of a part's rows."""
+
+    name: str
+    rows: int = 0
+    filtered: int = 0
+    undecided: int = 0
+    """Of the filtered rows, those for which `where` was blank."""
+    unmatched: list[str] = field(default_factory=list)
+    """Entries of `rename` and `na` that name none of the part's columns."""
+    reused: bool = False
+    faults: list[Fault] = field(default_factory=list)
+    problems: list[tuple[str, str]] = field(default_factory=list)
+    """What stopped the reading, each after its place."""
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.faults or self.problems)
+
+
+def read_part(recipe: Recipe, part: Part, account: Account) -> Iterator[tuple[Cleaning, Records]]:
+    """Yield each batch. Mistakes are not raised but left in the account, to be reported together."""
+    place = part.name
+    try:
+        table = part.open(recipe.source, lambda header: len(bind(recipe, header).lacking))
+        place += f", sheet {table.sheet!r}" if table.sheet else ""
+        binding = bind(recipe, table.header)
+        binding.check()
+        account.unmatched = binding.unmatched
+        try:
+            for batch in table.read(binding.columns or {table.header[0]: True}):
+                if batch.rows:
+                    cleaning = Cleaning(binding, table, batch)
+                    yield cleaning, _entered(cleaning.records(), account)
+        finally:
+            before = table.rows_before() if account.faults else 0
+            account.faults = [
+                replace(fault, place=place, first_row=before + fault.first_row)
+                for fault in account.faults
+            ]
+    except InputError as error:
+        account.problems = [(place, problem) for problem in error.problems]
+
+
+def _entered(records: Records, account: Account) -> Records:
+    account.rows += records.rows
+    account.filtered += 0 if records.kept is None else records.rows - int(records.kept.sum())
+    account.undecided += records.undecided
+    account.faults = list(by_rule(account.faults + records.faults))
+    return records
+
+
+def problems_in(accounts: list[Account]) -> Iterator[str]:
+    """Each kind of mistake once, at its first place, with how often it occurs."""
+    places: dict[str, list[str]] = {}
+    for place, problem in (found for account in accounts for found in account.problems):
+        places.setdefault(problem, []).append(place)
+    for problem, (first, *others) in places.items():
+        more = len(set(others) - {first})
+        yield f"{first}{f' (and {more:,} more files)' if more else ''}: {problem}"
+    yield from map(str, by_rule(fault for account in accounts for fault in account.faults))

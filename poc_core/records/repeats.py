@@ -1,0 +1,80 @@
+"""Finds ids that occur twice in a source, in memory that does not grow with it."""
+
+from collections.abc import Iterator, Sequence
+from tempfile import SpooledTemporaryFile
+
+import numpy as np
+import polars as pl
+
+from poc_core.hashing import Hashes, hash_text
+from poc_core.model import Ints
+from poc_core.records.parts import Part
+from poc_core.records.reading import Account, read_part
+from poc_core.records.recipe import Recipe
+
+IN_MEMORY = 1 << 23
+"""Hashes. More go to a nameless temporary file, and are compared a range of values at a time."""
+
+_RANGES = 1024
+_RANGE_STARTS = np.arange(_RANGES, dtype=np.uint64) * np.uint64(2**64 // _RANGES)
+_MOST_SUSPECTS = 1000
+
+
+class Repeats:
+    def __init__(self) -> None:
+        self.spool = SpooledTemporaryFile(8 * IN_MEMORY)  # noqa: SIM115 (see `close`)
+        self.runs: list[Ints] = []
+        self.size = 0
+
+    def close(self) -> None:
+        self.spool.close()
+
+    def add(self, hashes: Hashes) -> None:
+        """Take a sorted run."""
+        if len(hashes):
+            self.runs.append(self.size + np.append(hashes.searchsorted(_RANGE_STARTS), len(hashes)))
+            self.spool.write(hashes.data)
+            self.size += len(hashes)
+
+    def problems(self, recipe: Recipe, parts: Sequence[Part]) -> Iterator[str]:
+        count, suspects = 0, np.empty(0, dtype=np.uint64)
+        for hashes in self._by_range():
+            repeated = hashes[1:][hashes[1:] == hashes[:-1]]
+            count += len(repeated)
+            suspects = np.append(suspects, repeated)[:_MOST_SUSPECTS]
+        if count and (places := _first_repeat(recipe, parts, suspects)):
+            yield (
+                f"{places[1]}: the id in column {recipe.source.id!r} is that of {places[0]} "
+                f"({count:,} row(s) repeat an id). Each record must be one unit: remove the "
+                "repeats, or keep one row for each unit with `where`."
+            )
+
+    def _by_range(self) -> Iterator[Hashes]:
+        step = max(1, _RANGES * IN_MEMORY // max(self.size, 1))
+        for start in range(0, _RANGES if self.runs else 0, step):
+            stop = min(start + step, _RANGES)
+            hashes = np.concatenate([self._read(run[start], run[stop]) for run in self.runs])
+            hashes.sort()
+            yield hashes
+
+    def _read(self, start: int, stop: int) -> Hashes:
+        self.spool.seek(8 * start)
+        return np.frombuffer(self.spool.read(8 * (stop - start)), dtype=np.uint64)
+
+
+def _first_repeat(recipe: Recipe, parts: Sequence[Part], suspects: Hashes) -> list[str]:
+    """Read again for the rows, and compare the ids themselves: two ids can share a hash."""
+    seen: dict[str, str] = {}
+    for part in parts:
+        for cleaning, records in read_part(recipe, part, Account(part.name)):
+            assert records.ids is not None
+            at = np.flatnonzero(np.isin(hash_text(records.ids), suspects))
+            numbers = np.asarray(cleaning.batch.numbers)
+            rows = (numbers if records.kept is None else numbers[records.kept])[at]
+            before = cleaning.table.rows_before() if len(at) else 0
+            for unit, row in zip(pl.Series(records.ids.take(at)), rows, strict=True):
+                place = f"{part.name}, row {before + row}"
+                if unit in seen:
+                    return [seen[unit], place]
+                seen[unit] = place
+    return []

@@ -1,0 +1,80 @@
+"""S3-compatible storage. The keys and the endpoint come from the usual AWS_ variables."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+from poc_core.errors import InputError, PocError, ServiceError
+from poc_core.extras import require
+
+SCHEME = "s3://"
+
+_BLOCK_BYTES = 1 << 22
+
+
+def is_address(path: str) -> bool:
+    return path.startswith(SCHEME)
+
+
+def objects(prefix: str) -> dict[str, tuple[int, str]]:
+    """The object at an address, or all those under it, each with its size and its ETag."""
+    with _plain_errors(prefix):
+        found = _storage().find(prefix, detail=True)
+    return {
+        SCHEME + key: (entry["size"], entry["ETag"])
+        for key, entry in found.items()
+        if entry["type"] == "file" and not key.endswith("/")
+    }
+
+
+@contextmanager
+def opened(address: str, size: int, etag: str) -> Iterator[Any]:
+    with _plain_errors(address), _storage().open(address, block_size=_BLOCK_BYTES) as stream:
+        if (stream.size, stream.details["ETag"]) != (size, etag):
+            raise ServiceError(f"{address} changed while it was being read. Run again.")
+        yield stream
+
+
+def _storage() -> Any:
+    return _client(tuple(item for item in os.environ.items() if item[0].startswith("AWS_")))
+
+
+@lru_cache(maxsize=1)
+def _client(settings: tuple[tuple[str, str], ...]) -> Any:
+    """One for each set of AWS_ variables. It keeps no listing, which a later run would trust."""
+    s3fs = require("s3fs", "s3")
+    return s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
+
+
+@contextmanager
+def _plain_errors(address: str) -> Iterator[None]:
+    """Say what went wrong in our own words: the client's can hold an endpoint or a key."""
+    try:
+        yield
+    except Exception as error:
+        if (plain := _explained(error, address)) is None:
+            raise
+    else:
+        return
+    raise plain
+
+
+def _explained(error: Exception, address: str) -> PocError | None:
+    kind = type(error).__name__
+    if isinstance(error, FileNotFoundError):
+        return InputError(f"{address} does not exist. Check the bucket and the key.")
+    if isinstance(error, PermissionError) or "Credential" in kind or kind == "ProfileNotFound":
+        return InputError(
+            f"access to {address} was refused. Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY "
+            "and AWS_ENDPOINT_URL."
+        )
+    code = getattr(error, "errno", None)
+    if kind == "ParamValidationError" or code == errno.EINVAL or "Invalid endpoint" in str(error):
+        return InputError(f"{address} or AWS_ENDPOINT_URL is not a valid address.")
+    client = type(error).__module__.startswith(("botocore", "aiobotocore", "aiohttp", "s3fs"))
+    if client or code or isinstance(error, TimeoutError):
+        return ServiceError(f"The storage that holds {address} failed to answer ({kind}).")
+    return None

@@ -1,0 +1,97 @@
+"""The work that is mapped over a source: some parts in, their counts out."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from poc_core.hashing import Hashes, hash_text
+from poc_core.records.cleaning import Records
+from poc_core.records.counter import Counter
+from poc_core.records.ingest import CopyPart, read_and_copy
+from poc_core.records.lake import Scan, Shelf, load_counts, save_counts
+from poc_core.records.parts import FilePart, Part
+from poc_core.records.reading import Account, read_part
+from poc_core.records.recipe import Recipe
+
+_TASK_BYTES = 1 << 23
+_TASK_FILES = 256
+
+
+@dataclass(frozen=True)
+class Task:
+    recipe: Recipe
+    parts: Sequence[Part]
+    shelf: Shelf | None
+    refresh: bool
+
+
+def grouped(parts: Sequence[Part]) -> Iterator[list[Part]]:
+    """Small files go together, since a task costs more than reading one."""
+    group: list[Part] = []
+    size = 0
+    for part in parts:
+        group.append(part)
+        size += part.file.size if isinstance(part, FilePart) else _TASK_BYTES
+        if size >= _TASK_BYTES or len(group) == _TASK_FILES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def scan(task: Task) -> Scan:
+    if task.shelf is None:
+        accounts = [Account(part.name) for part in task.parts]
+        passes = (read_part(task.recipe, *pair) for pair in zip(task.parts, accounts, strict=True))
+        return _counted(task.recipe, (records for one in passes for _, records in one), accounts)
+    scans = (_through_lake(task, task.shelf, part) for part in task.parts)
+    return next(scans) if len(task.parts) == 1 else _merged(task.recipe, scans)
+
+
+def _through_lake(task: Task, shelf: Shelf, part: Part) -> Scan:
+    """From the cached counts, else from the copy, else from the part itself."""
+    entry, copy = shelf.counts(part), shelf.records(part)
+    if entry and not task.refresh and (cached := load_counts(entry, part.name)):
+        return cached
+    found = None
+    if copy and not task.refresh and copy.exists():
+        found = _read(task.recipe, CopyPart(part.name, copy))
+    if found is None or found.accounts[0].failed:  # only the part itself can say in which row
+        account = Account(part.name)
+        found = (
+            _counted(task.recipe, read_and_copy(task.recipe, part, account, copy), [account])
+            if copy
+            else _read(task.recipe, part)
+        )
+    if entry and not found.accounts[0].failed:
+        save_counts(entry, found)
+    return found
+
+
+def _read(recipe: Recipe, part: Part) -> Scan:
+    return scan(Task(recipe, [part], None, refresh=False))
+
+
+def _counted(recipe: Recipe, batches: Iterable[Records], accounts: list[Account]) -> Scan:
+    counter, ids = Counter(recipe.counted), []
+    for records in batches:
+        counter.add(records.columns, records.rows, records.weights)
+        if records.ids is not None:
+            ids.append(hash_text(records.ids))
+    return Scan(counter.cube(), _sorted(ids), accounts)
+
+
+def _merged(recipe: Recipe, scans: Iterable[Scan]) -> Scan:
+    counter, ids, accounts = Counter(recipe.counted), [], []
+    for one in scans:
+        counter.merge(one.cube)
+        ids.append(one.ids)
+        accounts += one.accounts
+    return Scan(counter.cube(), _sorted(ids), accounts)
+
+
+def _sorted(hashes: list[Hashes]) -> Hashes:
+    joined = np.concatenate([np.empty(0, dtype=np.uint64), *hashes])
+    joined.sort()
+    return joined

@@ -1,0 +1,324 @@
+"""SQL expressions: parsed to learn how each column is used, then run by Polars.
+
+A CSV file holds only text, and a Parquet file may hold a number where text is meant. So each
+mention of a column becomes an input of its own, read as the kind of value that its place needs.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time
+from functools import cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+from lark import Lark, Token, Tree, UnexpectedInput
+
+from poc_core.errors import InputError, suggest
+from poc_core.records.sql_functions import CHOOSERS, CLOCKS, FUNCTIONS, TYPES, Kind
+from poc_core.study.labels import spell
+from poc_core.study.spec import Parameter
+
+MOST_CHARACTERS = 100_000
+MOST_DEPTH = 100
+
+Node = Tree[Any]
+
+_ROW_BY_ROW = (
+    "An expression sees one row at a time, so aggregates, windows, subqueries, clocks and random "
+    "numbers are refused. Pass a date or a threshold in [params]."
+)
+_RESULTS: dict[str, Kind] = {
+    **dict.fromkeys(("logic", "equal", "order", "like", "is_null", "flag"), "boolean"),
+    **dict.fromkeys(("multiply", "divide", "number"), "number"),
+    **dict.fromkeys(("concat", "string"), "text"),
+}
+_OPERANDS: dict[str, Kind] = {
+    "logic": "boolean",
+    "concat": "text",
+    "multiply": "number",
+    "divide": "number",
+}
+_MEASURES = ("number", "date", "interval")
+
+
+@dataclass(frozen=True)
+class Use:
+    """One way in which an expression reads a column."""
+
+    column: str
+    kind: Kind
+    labels: tuple[str, ...] = ()
+    """The labels that it is compared with. Other spellings of them are read as these."""
+    sees_blanks: bool = True
+    """False where the value is only handed on, so that a stratum may still be called NA."""
+
+
+@dataclass(frozen=True)
+class Expression:
+    sql: str
+    """With each use as the column `c0`, `c1`, ... and each constant as `k0`, `k1`, ..."""
+    uses: tuple[Use, ...]
+    constants: tuple[Parameter, ...]
+
+    def evaluate(self, inputs: Sequence[pl.Series], rows: int) -> pl.Series:
+        columns = {f"c{place}": values for place, values in enumerate(inputs)}
+        for place, value in enumerate(self.constants):
+            # A full column: Polars divides by a scalar through its reciprocal, so 49 / 49 < 1.
+            columns[f"k{place}"] = pl.Series([value]).gather(np.zeros(rows, dtype=np.uint32))
+        frame = pl.DataFrame(columns | {"row": np.zeros(rows, dtype=np.uint8)})
+        try:
+            return frame.sql(f"SELECT ({self.sql}\n) AS result, row FROM self")["result"]
+        except pl.exceptions.PolarsError as error:
+            raise InputError(f"Polars cannot compute this: {self._cause(error)}") from None
+
+    def _cause(self, error: Exception) -> str:
+        """Polars' first line, with the study's names, and without the values that it lists."""
+        line = re.split(r"\n| for \d+ out of", str(error))[0]
+        for place, use in enumerate(self.uses):
+            line = re.sub(rf"\bc{place}\b", use.column.replace("\\", r"\\"), line)
+        return line
+
+
+def compile_sql(text: str, params: Mapping[str, Parameter], result: Kind = "any") -> Expression:
+    compiler = _Compiler(params)
+    compiler.visit(_parse(text), Use("", result, sees_blanks=result != "any"))
+    for token, replacement in sorted(compiler.edits, key=lambda edit: -(edit[0].start_pos or 0)):
+        text = f"{text[: token.start_pos]} {replacement} {text[token.end_pos :]}"
+    return Expression(text, tuple(compiler.uses), tuple(compiler.constants))
+
+
+@cache
+def _parser() -> Lark:
+    return Lark.open("sql.lark", rel_to=__file__, parser="lalr")
+
+
+def _parse(text: str) -> Node:
+    if len(text) > MOST_CHARACTERS:
+        raise InputError(f"an expression may have {MOST_CHARACTERS:,} characters. Split it.")
+    try:
+        tree = _parser().parse(text)
+    except UnexpectedInput as error:
+        rest = text[error.pos_in_stream or 0 :][:30]
+        if re.search(r"(?i)\b(over|select|distinct)\b|\(\s*\*", text):
+            raise InputError(_ROW_BY_ROW) from None
+        raise InputError(
+            f"this is not an SQL expression: it goes wrong at {rest!r}. "
+            "Labels go in 'single quotes', and column names with spaces in \"double quotes\"."
+        ) from None
+    level = [tree]
+    for _ in range(MOST_DEPTH):
+        level = [child for node in level for child in _subtrees(node)]
+    if level:
+        raise InputError(f"an expression may nest {MOST_DEPTH} deep. Split it in [derive].")
+    return tree
+
+
+def _subtrees(node: Node) -> list[Node]:
+    return [child for child in node.children if isinstance(child, Tree)]
+
+
+def _unquoted(token: Token) -> str:
+    quote = token[0]
+    return token[1:-1].replace(quote * 2, quote) if quote in "'\"`" else str(token)
+
+
+def _from_text(text: str) -> Parameter:
+    """A quoted number or ISO date, as what it stands for."""
+    if re.fullmatch(r"\s*[-+]?[0-9]*\.?[0-9]+\s*", text):
+        return float(text)
+    with suppress(ValueError):
+        return datetime.fromisoformat(text)
+    return text
+
+
+def _kind_of_value(value: Parameter) -> Kind:
+    if isinstance(value, str | bool):
+        return "text" if isinstance(value, str) else "boolean"
+    return "date" if isinstance(value, date) else "number"
+
+
+def _moment(day: date) -> datetime:
+    moment = day if isinstance(day, datetime) else datetime.combine(day, time())
+    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+
+
+class _Compiler:
+    """Walks down the tree, telling each node what its place needs, as a `Use` with no column."""
+
+    def __init__(self, params: Mapping[str, Parameter]) -> None:
+        self.params = params
+        self.uses: dict[Use, int] = {}
+        self.constants: list[Parameter] = []
+        self.edits: list[tuple[Token, str]] = []
+        self.kinds: dict[int, Kind | None] = {}
+        self.divisors: set[int] = set()
+
+    def visit(self, node: Node, need: Use) -> None:
+        rule, parts, kind = str(node.data), _subtrees(node), self.kind(node)
+        if kind != need.kind and kind in _MEASURES and need.kind in _MEASURES:
+            raise InputError(
+                f"it mixes {need.kind}s and {kind}s. Write a date as DATE '2026-01-31', and a "
+                "length of time as INTERVAL '30 days'."
+            )
+        if rule == "divide":
+            self.divisors |= set(map(id, parts[1].iter_subtrees()))
+        if rule == "column":
+            self._column(node.children[0], need)
+        elif rule in ("number", "string", "parameter"):
+            self._constant(node, need)
+        elif rule in _OPERANDS:
+            self._visit_all(parts, Use("", _OPERANDS[rule], sees_blanks=rule != "concat"))
+        elif rule in ("equal", "order"):
+            self._visit_all(parts, self._compared(parts, ordered=rule == "order"))
+        elif rule in ("add", "subtract"):
+            self._sum(parts, kind or need.kind)
+        elif rule in ("case", "switch"):
+            self._case(node, need)
+        elif rule == "call":
+            self._call(node, need)
+        elif rule == "cast":
+            forgiving = isinstance(node.children[0], Token) or self.kind(parts[0]) is not None
+            self.visit(parts[0], Use("", "any" if forgiving else kind or "any"))
+        elif rule == "like":
+            self.visit(parts[0], Use("", "text"))
+            self.visit(parts[1], Use("", "verbatim"))
+        elif rule == "is_null":
+            self.visit(parts[0], Use("", "any"))
+
+    def kind(self, node: Node) -> Kind | None:
+        """What a node gives, if that does not depend on a column."""
+        if id(node) not in self.kinds:
+            self.kinds[id(node)] = _RESULTS.get(node.data) or self._infer(node)
+        return self.kinds[id(node)]
+
+    def _infer(self, node: Node) -> Kind | None:
+        if node.data == "parameter":
+            return _kind_of_value(self._value(node))
+        if node.data in ("typed", "cast"):
+            name = (node if node.data == "typed" else node.children[-1]).children[0]
+            if name.lower() not in TYPES:
+                raise InputError(f"there is no type {str(name)!r}. {suggest(name, TYPES)}")
+            return TYPES[name.lower()]
+        if node.data in ("add", "subtract"):
+            left, right = map(self.kind, _subtrees(node))
+            if node.data == "subtract" and "date" in (left, right) and right in ("date", None):
+                return "interval"
+            return "date" if {left, right} & {"date", "interval"} else left or right
+        if node.data == "call" and node.children[0].lower() in FUNCTIONS:
+            return FUNCTIONS[node.children[0].lower()][0]
+        kinds = [kind for kind in map(self.kind, _choices(node)) if kind]
+        return "text" if "text" in kinds else next(iter(kinds), None)
+
+    def _visit_all(self, nodes: Sequence[Node], need: Use) -> None:
+        for node in nodes:
+            self.visit(node, need)
+
+    def _column(self, token: Token, need: Use) -> None:
+        if token.lower() in CLOCKS:
+            raise InputError(f"{token} reads the clock. {_ROW_BY_ROW}")
+        if need.kind != "verbatim":
+            use = Use(_unquoted(token), need.kind, need.labels, need.sees_blanks)
+            self.edits.append((token, f"c{self.uses.setdefault(use, len(self.uses))}"))
+
+    def _value(self, node: Node) -> Parameter:
+        token = node.children[0]
+        if node.data != "parameter":
+            return _unquoted(token) if node.data == "string" else float(token)
+        if token[1:] not in self.params:
+            fix = suggest(token[1:], self.params) if self.params else "Declare it under [params]."
+            raise InputError(f"there is no parameter {token[1:]!r}. {fix}")
+        return self.params[token[1:]]
+
+    def _constant(self, node: Node, need: Use) -> None:
+        token, value = node.children[0], self._value(node)
+        if need.kind == "label":
+            value = str(token) if node.data == "number" else self._spelling(node)
+        elif isinstance(value, str) and need.kind in _MEASURES:
+            value = _from_text(value)
+            if _kind_of_value(value) != need.kind:
+                raise InputError(f"{token} is not a {need.kind}. Write dates as '2026-01-31'.")
+        elif node.data != "parameter" and id(node) not in self.divisors:
+            return
+        if need.kind == "verbatim":
+            quoted = "'" + str(value).replace("'", "''") + "'"
+            self.edits.append((token, quoted if isinstance(value, str | date) else f"{value}"))
+        else:
+            self.edits.append((token, f"k{len(self.constants)}"))
+            self.constants.append(_moment(value) if isinstance(value, date) else value)
+
+    def _spelling(self, node: Node) -> str:
+        value = node.children[0] if node.data == "number" else self._value(node)
+        return str(value) if isinstance(value, date) else spell(value)
+
+    def _compared(self, operands: Sequence[Node], *, ordered: bool) -> Use:
+        """What the two sides of a comparison are both read as."""
+        written = [node for node in operands if node.data in ("string", "parameter", "number")]
+        texts = [str(self._value(node)) for node in written if self.kind(node) == "text"]
+        meant = {_kind_of_value(_from_text(text)) for text in texts}
+        kinds = {self.kind(node) for node in operands}
+        if "number" in kinds and "text" in meant and not ordered:
+            kinds = {"text"}
+        for kind in ("date", "interval", "number", "boolean"):
+            if kind in kinds:
+                return Use("", kind)
+        computed_text = any(self.kind(node) and node not in written for node in operands)
+        if not computed_text and (meant == {"date"} or (ordered and meant == {"number"})):
+            return Use("", meant.pop())
+        if ordered and not computed_text and any(re.match(r"\d+[-/.]\d+[-/.]\d", t) for t in texts):
+            return Use("", "date")
+        if ordered:
+            return Use("", "text" if "text" in kinds else "ordered")
+        if written:
+            return Use("", "label", tuple(map(self._spelling, written)))
+        return Use("", "key" if all(node.data == "column" for node in operands) else "text")
+
+    def _sum(self, terms: Sequence[Node], result: Kind) -> None:
+        for term in terms:
+            if result in ("date", "interval"):
+                self.visit(term, Use("", "interval" if self.kind(term) == "interval" else "date"))
+            else:
+                self.visit(
+                    term, Use("", "number" if result in ("number", "boolean") else "ordered")
+                )
+
+    def _case(self, node: Node, need: Use) -> None:
+        *subject, whens, _ = _subtrees(node)
+        tests = [*subject, *_subtrees(whens)[::2]]
+        asked = self._compared(tests, ordered=False) if subject else Use("", "boolean")
+        self._visit_all(tests, asked)
+        self._visit_all(_choices(node), self._chosen(node, need, sees_blanks=need.sees_blanks))
+
+    def _chosen(self, node: Node, need: Use, *, sees_blanks: bool) -> Use:
+        """What the alternatives of a CASE or a COALESCE are all read as."""
+        if need.kind in ("any", "verbatim"):
+            return Use("", self.kind(node) or "text", sees_blanks=sees_blanks)
+        return Use("", need.kind, need.labels, sees_blanks)
+
+    def _call(self, node: Node, need: Use) -> None:
+        name, arguments = node.children[0].lower(), _subtrees(node)
+        if name in FUNCTIONS:
+            result, kinds = FUNCTIONS[name]
+            for place, argument in enumerate(arguments):
+                kind = kinds[min(place, len(kinds) - 1)]
+                self.visit(argument, Use("", kind, sees_blanks=result != "text"))
+        elif name in ("nullif", "greatest", "least") and need.kind not in _MEASURES:
+            self._visit_all(arguments, self._compared(arguments, ordered=name != "nullif"))
+        elif name in CHOOSERS:
+            self._visit_all(arguments[:1] if name == "if" else [], Use("", "boolean"))
+            sees_blanks = need.sees_blanks or name != "if"
+            self._visit_all(_choices(node), self._chosen(node, need, sees_blanks=sees_blanks))
+        else:
+            fix = suggest(name, [*FUNCTIONS, *CHOOSERS])
+            raise InputError(f"{name}() cannot be used. {_ROW_BY_ROW} {fix}")
+
+
+def _choices(node: Node) -> list[Node]:
+    """The nodes of which this one returns one."""
+    parts = _subtrees(node)
+    if node.data in ("case", "switch"):
+        return _subtrees(parts[-2])[1::2] + _subtrees(parts[-1])
+    name = node.children[0].lower() if node.data == "call" else ""
+    return parts[name == "if" :] if name in CHOOSERS else []

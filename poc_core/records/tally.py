@@ -1,0 +1,174 @@
+"""Counts every source of a study, and reports everything that is wrong with them at once."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import MappingProxyType
+
+import polars as pl
+
+from poc_core.errors import Problems
+from poc_core.model import Cells, Counts, Role
+from poc_core.records import plausibility
+from poc_core.records.counter import Counter, Cube
+from poc_core.records.lake import Shelf, prepare, sweep
+from poc_core.records.parts import Part, parts_of
+from poc_core.records.reading import Account, problems_in
+from poc_core.records.recipe import Recipe, recipe_for
+from poc_core.records.repeats import Repeats
+from poc_core.records.scanning import Task, grouped, scan
+from poc_core.records.strata import Matched, assemble, match_columns
+from poc_core.results.manifest import Input, SourceSummary
+from poc_core.runner import Runner
+from poc_core.study.spec import Study
+
+NO_FRAMES: Mapping[Role, object] = MappingProxyType({})
+
+
+@dataclass(frozen=True)
+class Tally:
+    counts: Counts
+    """The strata of all sources, sorted by label: numbers by value, then text, then the blank."""
+    labels: pl.DataFrame
+    """Row `i` is stratum `i`: its `stratum_id`, and its labels as text, null where blank."""
+    inputs: list[Input]
+    sources: dict[str, SourceSummary]
+    notes: list[str]
+
+
+def count_records(
+    study: Study,
+    columns: Mapping[Role, Sequence[str]],
+    *,
+    runner: Runner,
+    lake: Path | None = None,
+    frames: Mapping[Role, object] = NO_FRAMES,
+    refresh: bool = False,
+) -> Tally:
+    """Count each source in `columns` by the strata and the columns listed for it.
+
+    A frame takes the place of its source's location. With a `lake`, which the caller has locked,
+    unchanged files are not read again unless `refresh` is set; without one, nothing is written.
+    """
+    problems = Problems()
+    sources: dict[Role, _Source] = {}
+    for role, names in columns.items():
+        with problems.at():
+            recipe = recipe_for(study, role, names)
+            with problems.at(role):
+                parts, notes = parts_of(study, role, frames, lake)
+                sources[role] = _Source(recipe, parts, Shelf(lake, recipe) if lake else None, notes)
+    if lake:
+        prepare(lake)
+    cubes = _count(sources, runner, problems, refresh=refresh)
+    recipes = {role: sources[role].recipe for role in cubes}
+    with problems.at():
+        matched = match_columns(recipes, cubes)
+        problems.found += _implausible(recipes, cubes, matched)
+    problems.raise_any()
+    counts, labels = assemble(recipes, cubes, matched)
+    if lake:
+        sweep(lake, (entry for source in sources.values() for entry in source.entries()))
+    return Tally(
+        counts,
+        labels,
+        [entry for source in sources.values() for entry in source.inputs()],
+        {role: source.summary(counts.sources[role], matched) for role, source in sources.items()},
+        [note for source in sources.values() for note in source.all_notes()]
+        + [
+            note for name in study.strata for note in plausibility.strata_notes(name, matched[name])
+        ],
+    )
+
+
+@dataclass
+class _Source:
+    recipe: Recipe
+    parts: Sequence[Part]
+    shelf: Shelf | None
+    notes: list[str]
+    accounts: list[Account] = field(default_factory=list)
+
+    def entries(self) -> Iterator[Path | None]:
+        for part in self.parts:
+            yield from (self.shelf.counts(part), self.shelf.records(part)) if self.shelf else ()
+
+    def inputs(self) -> list[Input]:
+        inputs: dict[str, Input] = {}
+        for account in self.accounts:
+            whole = Input(source=self.recipe.role, path=account.name, rows=0, reused=True)
+            whole = inputs.setdefault(account.name, whole)
+            whole["rows"] += account.rows
+            whole["reused"] &= account.reused
+        return list(inputs.values())
+
+    def summary(self, cells: Cells, matched: Mapping[str, Matched]) -> SourceSummary:
+        role = self.recipe.role
+        blank = {name: int(matched[name].units(role)[-1]) for name in self.recipe.strata}
+        blank |= {name: int(cells.n[cells.is_blank([name])].sum()) for name in cells.variables}
+        merged = {n: matched[n].merged(role) for n in self.recipe.counted if n in matched}
+        return SourceSummary(
+            rows=sum(account.rows for account in self.accounts),
+            filtered=sum(account.filtered for account in self.accounts),
+            units=int(cells.n.sum()),
+            blank={name: units for name, units in blank.items() if units},
+            merged={name: spellings for name, spellings in merged.items() if spellings},
+        )
+
+    def all_notes(self) -> list[str]:
+        undecided = sum(account.undecided for account in self.accounts)
+        left_out = [
+            f"`where` left out {undecided:,} row(s) because a value that it tests is blank."
+        ]
+        return [f"{self.recipe.role}: {note}" for note in self.notes + left_out * bool(undecided)]
+
+    def problems(self, cube: Cube) -> Iterator[str]:
+        yield from problems_in(self.accounts)
+        if any(account.problems for account in self.accounts):
+            return
+        for entry in sorted(set.intersection(*(set(a.unmatched) for a in self.accounts))):
+            yield f"`{entry}` names a column that the records do not have. Correct or remove it."
+        if not len(cube.n) and not any(account.faults for account in self.accounts):
+            rows = sum(account.rows for account in self.accounts)
+            filtered = sum(account.filtered for account in self.accounts)
+            cause = "`where` leaves out every row" if filtered == rows else "every count is 0"
+            yield f"there are no records: {cause if rows else 'there is only a header'}."
+
+
+def _count(
+    sources: Mapping[Role, _Source], runner: Runner, problems: Problems, *, refresh: bool
+) -> dict[Role, Cube]:
+    """The counts of each source that has nothing wrong with it. All share the workers."""
+    tasks = [
+        Task(source.recipe, parts, source.shelf, refresh)
+        for source in sources.values()
+        for parts in grouped(source.parts)
+    ]
+    counters = {role: Counter(source.recipe.counted) for role, source in sources.items()}
+    with ExitStack() as stack:
+        repeats = {role: stack.enter_context(closing(Repeats())) for role in sources}
+        for task, result in zip(tasks, runner.map("count", scan, tasks), strict=True):
+            role = task.recipe.role
+            sources[role].accounts += result.accounts
+            counters[role].merge(result.cube)
+            repeats[role].add(result.ids)
+        cubes = {}
+        for role, source in sources.items():
+            cube = counters.pop(role).cube()
+            wrong = [*source.problems(cube), *repeats[role].problems(source.recipe, source.parts)]
+            problems.found += [f"{role}: {problem}" for problem in wrong]
+            if len(cube.n):
+                cubes[role] = cube
+    return cubes
+
+
+def _implausible(
+    recipes: Mapping[Role, Recipe], cubes: Mapping[Role, Cube], matched: Mapping[str, Matched]
+) -> Iterator[str]:
+    for role, recipe in recipes.items():
+        if recipe.source.count:
+            totals = plausibility.totals_problems(recipe, cubes[role], matched)
+            yield from (f"{role}: {problem}" for problem in totals)
+    for name in next((recipe.strata for recipe in recipes.values()), ()):
+        yield from plausibility.strata_problems(name, matched[name])

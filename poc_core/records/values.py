@@ -1,0 +1,172 @@
+"""Reads a column's distinct values as text, numbers, dates or flags, whatever their stored type.
+
+Each reader gives null for a value that it cannot be sure of; the caller reports those.
+"""
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from poc_core.study.labels import BLANK_KEYS, match_keys
+
+GROUPED_OR_DECIMAL = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+"""1.500 and 1,500: one and a half, or fifteen hundred."""
+
+DAY_OR_MONTH_FIRST = r"^(0?[1-9]|1[0-2])[/-](0?[1-9]|1[0-2])[/-]\d{4}\b"
+
+_EXACT_INTEGERS = 2**53
+_CLOCKS = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z")
+_PLAIN_DATES = {
+    r"^\d{4}-": "%Y-%m-%d",
+    r"^\d{4}/": "%Y/%m/%d",
+    r"^(19|20)\d{6}$": "%Y%m%d",
+    r"^\d\d?\.\d\d?\.\d{4}": "%d.%m.%Y",
+    r"^\d\d? \pL+ \d{4}": "%d %B %Y",
+    r"^\d\d?-\pL+-\d{4}": "%d-%B-%Y",
+    r"^\d\d\pL{3}\d{4}": "%d%b%Y",
+    r"^\pL+ \d\d?, \d{4}": "%B %d, %Y",
+}
+_FLAGS = dict.fromkeys(("1", "yes", "y", "t"), True) | dict.fromkeys(("0", "no", "n", "f"), False)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def as_text(values: pa.Array, separator: str | None = None) -> pa.Array:
+    """Each value as a label, with a blank as the empty text."""
+    if not is_text(values.type) and not pa.types.is_integer(values.type):
+        values = _spelled(pl.Series(values)).to_arrow()
+    elif separator == ";":
+        values = pl.Series(values).str.replace(r"^\s*(-?\d+),(\d+)\s*$", "$1.$2").to_arrow()
+    text = values.cast(pa.large_string())
+    return text.fill_null("") if text.null_count else text
+
+
+def as_ids(values: pa.Array) -> pa.Array:
+    """Ids are trimmed, and 7.0 is 7; but their letter case counts. A blank is null."""
+    if pa.types.is_integer(values.type):
+        return values.cast(pa.large_string())
+    text = as_text(values)
+    if _has_space_or_dot(text):
+        text = pl.Series(text).str.strip_chars().str.replace(r"^(\d+)\.0$", "$1").to_arrow()
+    empty = pc.equal(pc.binary_length(text), 0)
+    return pc.if_else(empty, None, text) if empty.true_count else text
+
+
+def _has_space_or_dot(text: pa.Array) -> bool:
+    """A quick look at the bytes, since there are as many ids as records, and most are clean."""
+    data = np.frombuffer(
+        text.buffers()[2] or b"", dtype=np.int8
+    )  # beyond ASCII, bytes are negative
+    return bool(data.min(initial=127) <= ord(" ") or (data == ord(".")).any())
+
+
+def _spelled(values: pl.Series) -> pl.Series:
+    if values.dtype.is_float():
+        return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if values.dtype.is_decimal():
+        return values.cast(pl.String).str.replace(r"(\.\d*[1-9])0+$|\.0+$", "$1")
+    if values.dtype == pl.Datetime:
+        return _naive(values).dt.to_string("%Y-%m-%d %H:%M:%S%.f").str.strip_suffix(" 00:00:00")
+    return values.dt.to_string("iso") if values.dtype == pl.Duration else values.cast(pl.String)
+
+
+def is_blank(values: pl.Series) -> pl.Series:
+    if values.dtype == pl.String:
+        return values.str.strip_chars().str.to_lowercase().is_in(BLANK_KEYS).fill_null(True)
+    return nan_as_null(values).is_null()
+
+
+def nan_as_null(values: pl.Series) -> pl.Series:
+    return values.fill_nan(None) if values.dtype.is_float() else values
+
+
+def as_numbers(values: pl.Series, separator: str | None, *, whole: bool = False) -> pl.Series:
+    """Doubles, whatever the file holds, so that every format computes alike."""
+    if values.dtype == pl.Float64:
+        return values.fill_nan(None)
+    if values.dtype.is_integer() or values.dtype == pl.Boolean:
+        numbers = values.cast(pl.Float64)
+    else:  # by way of text, a single-precision 0.1 stays 0.1
+        numbers = _parsed(pl.Series(as_text(values.to_arrow())), separator, whole).fill_nan(None)
+    return numbers.set(numbers.abs() >= _EXACT_INTEGERS, None)
+
+
+def _parsed(text: pl.Series, separator: str | None, whole: bool) -> pl.Series:
+    plain = text.cast(pl.Float64, strict=False)
+    dot_is_decimal = separator != ";" and not whole
+    if dot_is_decimal and (plain.is_not_null() | is_blank(text)).all():
+        return plain
+    text = text.str.normalize("NFKC").str.strip_chars().str.replace("\u2212", "-", literal=True)
+    text = text.str.to_lowercase().replace({"true": "1", "false": "0"})
+    by_dot, by_comma = _with_decimal_mark(text, ".", ","), _with_decimal_mark(text, ",", ".")
+    unsure = text.str.contains(GROUPED_OR_DECIMAL)
+    dots = (by_dot.is_not_null() & by_comma.is_null()).any()
+    commas = (by_comma.is_not_null() & by_dot.is_null()).any()
+    if dots != commas:  # the column's other values settle it
+        return by_dot if dots else by_comma
+    has_dot = text.str.contains(".", literal=True)
+    if separator == ";":
+        usual, trusted = by_comma, ~has_dot & (not whole)
+    else:
+        usual, trusted = by_dot, (has_dot & (not whole)) | (~has_dot & (separator == ","))
+    return usual.fill_null(by_dot).fill_null(by_comma).set(unsure & ~trusted, None)
+
+
+def _with_decimal_mark(text: pl.Series, mark: str, other: str) -> pl.Series:
+    """The numbers that can be read with this decimal mark, and thousands set off by the other."""
+    gap = f"[{other} '\u2019]"
+    grouped = text.str.contains(rf"^[-+]?[1-9]\d{{0,2}}({gap}\d{{3}})+([{mark}]\d+)?$")
+    digits = text.str.replace_all(gap, "").zip_with(grouped, text)
+    numbers = digits.str.replace(mark, ".", literal=True).cast(pl.Float64, strict=False)
+    return numbers.set(digits.str.contains(other, literal=True), None)
+
+
+def as_dates(values: pl.Series) -> pl.Series:
+    """Moments with no time zone: a date is its midnight, and a time with a zone is put in UTC."""
+    if values.dtype in (pl.Date, pl.Datetime):
+        return _naive(values.cast(pl.Datetime("us")) if values.dtype == pl.Date else values)
+    text = pl.Series(as_text(values.to_arrow())).str.strip_chars()
+    text = text.str.replace(r"(\d)T(\d)", "$1 $2")
+    dates = _by_day_or_month(text)
+    for shape, layout in _PLAIN_DATES.items():
+        if (dates.is_not_null() | is_blank(text)).all():
+            break
+        dates = dates.fill_null(_dated(text, shape, layout))
+    return dates
+
+
+def _by_day_or_month(text: pl.Series) -> pl.Series:
+    """01/02/2026 is read only if the column's other dates fit just one of the two orders."""
+    shape = r"^\d\d?[/-]\d\d?[/-]\d{4}"
+    slashed = text.str.replace(r"^(\d\d?)-(\d\d?)-", "$1/$2/")
+    by_day, by_month = _dated(slashed, shape, "%d/%m/%Y"), _dated(slashed, shape, "%m/%d/%Y")
+    days = (by_day.is_not_null() & by_month.is_null()).any()
+    months = (by_month.is_not_null() & by_day.is_null()).any()
+    if days != months:
+        return by_day if days else by_month
+    return by_day.zip_with(by_day.eq_missing(by_month), by_day.clear(len(text)))
+
+
+def _dated(text: pl.Series, shape: str, layout: str) -> pl.Series:
+    dates = pl.Series(dtype=pl.Datetime("us")).clear(len(text))
+    unread = text.set(~text.str.contains(shape), None)
+    for clock in _CLOCKS:
+        if unread.is_null().all():
+            break
+        dates = dates.fill_null(_naive(unread.str.to_datetime(layout + clock, strict=False)))
+        unread = unread.set(dates.is_not_null(), None)
+    return dates
+
+
+def _naive(moments: pl.Series) -> pl.Series:
+    return moments.cast(pl.Datetime("us"))
+
+
+def as_flags(values: pl.Series) -> pl.Series:
+    if values.dtype == pl.Boolean:
+        return values
+    keys = match_keys(pl.Series(as_text(values.to_arrow())))
+    return keys.replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)
