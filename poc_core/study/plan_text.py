@@ -1,4 +1,4 @@
-"""What the grammars of graphs and of plans share."""
+"""What the study file's grammars share."""
 
 import re
 from functools import cache

@@ -66,13 +66,11 @@ def _questions(graph: StudyGraph, problems: Problems) -> dict[str, Question]:
     study, questions = graph.study, dict[str, Question]()
     declared = [study.variable(study.treatment.column)] if study.treatment else []
     levels = Levels(study, {variable.name: variable for variable in declared})
-    taken = {*study.queries, *(study.selection.actions if study.selection else ())}
     for table, texts in (("plans", study.plans), ("effects", study.effects)):
         for name, text in texts.items():
             with problems.at(f"{table}.{name}"):
-                if name in taken:
-                    raise InputError("a query, an action or a plan has this name too. Rename one.")
-                taken.add(name)
+                if name in questions:
+                    raise InputError("a plan has this name too. Rename one.")
                 question = (
                     _plan(graph, text) if table == "plans" else _effect(graph, text, questions)
                 )

@@ -9,7 +9,7 @@ import pytest
 from plans.asking import ADAPTIVE, identified, study_of
 from poc_core.errors import InputError
 from poc_core.study.dagitty import parse_dagitty
-from poc_core.study.plan_syntax import parse_plan
+from poc_core.study.plan_syntax import parse_effect, parse_plan
 from poc_core.study.plans import compile_plans
 
 EXPORT = """dag {
@@ -149,13 +149,19 @@ def test_the_search_over_orders_stops_at_its_limit():
 
 
 def test_labels_may_be_words_numbers_or_quoted():
-    text = (
-        r"""do(a = best, b = iffy if 'not' in {-1.5, 1e3, 2b} else "it's \"so\"", c = {if: 1/1})"""
-    )
+    text = r"""do(a = best, b = iffy if 'not' in {-1.5, 1e3, 18-64} else "it's \"so\"", c = {if: 1/1})"""
     plan = parse_plan(text, str)
     assert [plan[action].draws for action in "ac"] == [((("best", 1),),), ((("if", 1),),)]
     assert plan["b"].draws == ((("iffy", 1),), (('it\'s "so"', 1),))
-    assert plan["b"].comparisons[0].labels == ("-1.5", "1e3", "2b")
+    assert plan["b"].comparisons[0].labels == ("-1.5", "1e3", "18-64")
+
+
+@pytest.mark.parametrize(
+    ("text", "plans"),
+    [("a-b", "a b"), ("a -b", "a b"), ("all-in - 2-step", "all-in 2-step"), ("'a-b'-TE", "a-b TE")],
+)
+def test_a_contrast_tells_hyphens_from_its_minus_sign(text, plans):
+    assert parse_effect(text, str).plans == tuple(plans.split())
 
 
 def mutations(rng, text, count):
