@@ -1,9 +1,9 @@
 """The values that pass between stages: counts on the way in, estimates on the way out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,6 +70,21 @@ class Cells:
         cells = self.take(slice(*np.searchsorted(self.stratum, [start, stop])))
         return replace(cells, stratum=cells.stratum - start)
 
+    def marginal(self, names: Sequence[str]) -> Self:
+        """Sum over all but the named variables, which include a numeric outcome."""
+        if len(names) == len(self.variables) or not len(self.n):
+            return self
+        codes = {name: self.codes[name] for name in names if name in self.codes}
+        keys: list[NDArray[np.generic]] = [self.stratum, *codes.values()]
+        if self.values is not None:
+            keys.append(np.nan_to_num(self.values, nan=np.inf))
+        order = np.lexsort(keys[::-1])
+        is_new = np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)
+        starts = np.flatnonzero(np.append(True, is_new))
+        variables = {name: self.variables[name] for name in names}
+        first = replace(self, variables=variables, codes=codes).take(order[starts])
+        return replace(first, n=np.add.reduceat(self.n[order], starts))
+
     def is_blank(self, names: Sequence[str]) -> Flags:
         """Which cells have a blank in any of the named variables."""
         blank = np.zeros(len(self.n), dtype=np.bool_)
@@ -107,7 +122,7 @@ class Counts:
 
 @dataclass(frozen=True)
 class Estimate:
-    """One question's answer in each stratum or group. Every array has that one axis."""
+    """One question's answer in each stratum or group, which are the arrays' last axis."""
 
     lower: Floats
     upper: Floats
@@ -115,3 +130,6 @@ class Estimate:
     ci_upper: Floats
     status: Statuses
     unknown_share: Floats
+
+    def take(self, index: Any) -> "Estimate":
+        return Estimate(*(getattr(self, field.name)[index] for field in fields(self)))

@@ -4,6 +4,8 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from time import perf_counter
 from typing import Protocol, TypeVar
 
 T = TypeVar("T")
@@ -43,3 +45,27 @@ class Threads:
                 yield pending.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+class Timed:
+    """Notes how long each stage of another runner takes."""
+
+    def __init__(self, inner: Runner) -> None:
+        self.inner = inner
+        self.seconds: dict[str, float] = {}
+
+    def call(self, stage: str, work: Callable[[], R]) -> R:
+        with self._clock(stage):
+            return self.inner.call(stage, work)
+
+    def map(self, stage: str, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+        with self._clock(stage):
+            yield from self.inner.map(stage, work, items)
+
+    @contextmanager
+    def _clock(self, stage: str) -> Iterator[None]:
+        start = perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[stage] = round(self.seconds.get(stage, 0) + perf_counter() - start, 4)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import polars as pl
 
 STATUSES = ("ok", "repaired", "undefined", "refuted", "conflict")
-EVIDENCES = ("both", "trial", "registry", "partial")
+EVIDENCES = ("both", "trial", "registry", "partial", "none")
 VERDICTS = ("gains", "loses", "need_more_data", "undecided")
-REASONS = ("selected", "limit_reached", "no_gain", "no_evidence", "conflict")
+REASONS = ("selected", "limit_reached", "no_gain", "no_evidence", "refuted", "conflict")
 
 
 @dataclass(frozen=True)

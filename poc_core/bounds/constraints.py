@@ -61,7 +61,9 @@ class Constraints:
 
         first_blank, first_limit = len(known), len(known) + len(cells)
         places = len(self.types) + np.arange(len(row))
-        self.matrix = np.zeros((first_limit + len(limits), len(self.types) + len(row) + len(limits)))
+        self.matrix = np.zeros(
+            (first_limit + len(limits), len(self.types) + len(row) + len(limits))
+        )
         self.matrix[:first_blank, : len(self.types)] = members
         self.matrix[row, places], self.matrix[first_blank + cell, places] = -1, 1
         for at, limit in enumerate(limits):
@@ -116,5 +118,7 @@ class Constraints:
         moves = np.eye(len(self.matrix))[:, 1 : 1 + len(self.samples)]
         samples = np.arange(len(self.space.groups) + 1)[:, None] == self.samples
         costs = np.hstack([np.zeros((len(samples), self.matrix.shape[1])), samples, samples])
-        generic = np.append(self.generic, np.random.default_rng(2).uniform(0, 0.01, 2 * moves.shape[1]))
+        generic = np.append(
+            self.generic, np.random.default_rng(2).uniform(0, 0.01, 2 * moves.shape[1])
+        )
         return Solver(np.hstack([self.matrix, moves, -moves]), costs, np.ones(len(costs)), generic)

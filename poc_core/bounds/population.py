@@ -42,7 +42,9 @@ class Population:
     def view(self, tables: Tables) -> Tables:
         """The tables as the program sees them."""
         narrow = tables.narrowed(self.space.groups)
-        return narrow.without_registry if self.unconfounded and not self.space.is_factual else narrow
+        return (
+            narrow.without_registry if self.unconfounded and not self.space.is_factual else narrow
+        )
 
     def constraints(self, kind: Kind) -> Constraints:
         if kind not in self._constraints:
@@ -65,6 +67,8 @@ class Population:
         free = np.zeros(tables.sizes.shape, dtype=np.int64)
         free[space.arms] = np.array(space.shape)[space.arms, None] - 1
         free[space.arms] += tables.counts[space.arms, -1] > 0
-        free[-1] = (tables.counts[count:-1, -1] > 0).sum(axis=0) + (tables.counts[-1] > 0).sum(axis=0)
+        free[-1] = (tables.counts[count:-1, -1] > 0).sum(axis=0) + (tables.counts[-1] > 0).sum(
+            axis=0
+        )
         free[-1] += (0 if self.unconfounded else sum(space.shape)) - 1
         return np.maximum(1, (free * (tables.sizes > 0)).sum(axis=0))

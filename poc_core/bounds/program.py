@@ -71,7 +71,9 @@ class Program:
         solution = solver.solve(rhs, self._weights(mix, t))
         if len(off := np.flatnonzero(~solution.solved)):
             rhs[off], _ = constraints.nearest(rhs[off], tables.sizes[:, off])
-            solution.put(off, solver.solve(rhs[off], self._weights(mix[off], t[off]), feasible=True))
+            solution.put(
+                off, solver.solve(rhs[off], self._weights(mix[off], t[off]), feasible=True)
+            )
         for _ in range(100):  # Dinkelbach's method, which needs a handful of rounds
             totals = solution.total(solver.costs).reshape(len(self.payoffs), -1, len(t))
             numerator, *denominator = (totals * mix.T).sum(axis=1)
@@ -82,7 +84,9 @@ class Program:
             if kind == (True, False) or not lower.any():  # complete tables fix the denominator
                 return ratio, solution, t
             off, t = np.flatnonzero(lower), ratio
-            solution.put(off, solver.solve(rhs[off], self._weights(mix[off], t[off]), feasible=True))
+            solution.put(
+                off, solver.solve(rhs[off], self._weights(mix[off], t[off]), feasible=True)
+            )
         raise PocError("A conditional query's bound did not settle. Simplify the query.")
 
     def _forms(self, kind: Kind, tables: Tables, solution: Solution, t: Floats) -> Floats:
@@ -123,4 +127,6 @@ class Program:
         solution = solver.solve(rhs, np.tile(solver.usual, (tries, 1)))
         duals = solution.duals[solution.solved]
         keys = [dual.tobytes() for dual in duals.round(9) + 0.0]
-        return constraints.forms(duals[[keys.index(key) for key, _ in Counter(keys).most_common(most)]])
+        return constraints.forms(
+            duals[[keys.index(key) for key, _ in Counter(keys).most_common(most)]]
+        )

@@ -5,6 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from poc_core.model import Flags, Ints
+
 FACTUAL = -1
 """Stands for `Y` where a comparison names the treatment of a `Y[x]`."""
 
@@ -43,6 +47,18 @@ class Event:
         comparisons = tuple(sorted({*self.comparisons, *other.comparisons}))
         return Event(tuple(sorted(targets.items())), taken, seen, comparisons)
 
+    def holds(self, taken: Ints, outcome: Callable[[int], Ints]) -> Flags:
+        """Which units meet it. `outcome(j)` gives their `Y[j]`, or for `FACTUAL` their `Y`."""
+        holds = (
+            np.ones(len(taken), dtype=np.bool_) if self.taken is None else _in(taken, self.taken)
+        )
+        for treatment, levels in (*self.targets, (FACTUAL, self.seen)):
+            if levels is not None:
+                holds &= _in(outcome(treatment), levels)
+        for left, relation, right in self.comparisons:
+            holds &= RELATIONS[relation](outcome(left), outcome(right))
+        return holds
+
     @property
     def treatments(self) -> Levels:
         """The treatments whose `Y[x]` it names."""
@@ -67,6 +83,10 @@ class Event:
         return not self.comparisons and len(self.targets) <= (0 if self.is_factual else 1)
 
 
+def _in(codes: Ints, levels: Levels) -> Flags:
+    return np.array([code in levels for code in range(codes.max() + 1)])[codes]
+
+
 def _meet(first: Levels | None, second: Levels | None) -> Levels | None:
     if first is None or second is None:
         return second if first is None else first
@@ -81,7 +101,9 @@ def collect(terms: Iterable[tuple[Event, float]]) -> dict[Event, float]:
     weights: dict[Event, float] = {}
     for event, weight in terms:
         weights[event] = weights.get(event, 0.0) + weight
-    return {event: weight for event, weight in weights.items() if weight and not event.is_impossible}
+    return {
+        event: weight for event, weight in weights.items() if weight and not event.is_impossible
+    }
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,9 @@ class Question:
         self.range = self._range()
         spans = self.range, (-self.range[1], -self.range[0])
         kind = UnconfoundedProgram if averaged else Program
-        self._programs = [kind(query, self.population, *end) for end in zip(SIGNS, spans, strict=True)]
+        self._programs = [
+            kind(query, self.population, *end) for end in zip(SIGNS, spans, strict=True)
+        ]
         self._closed = [
             closed.ClosedForm(self.split, query.condition, self.space, sign, span)
             for sign, span in zip(SIGNS, spans, strict=True)
@@ -62,7 +64,9 @@ class Question:
         freedom = self.population.freedom(view) if with_forms else None
         bounds = bounds or [_unsolved(end, len(view), with_forms) for end in self._programs]
         return [
-            replace(bound.improved(strata, *end.solve(part, with_forms=with_forms)), freedom=freedom)
+            replace(
+                bound.improved(strata, *end.solve(part, with_forms=with_forms)), freedom=freedom
+            )
             for bound, end in zip(bounds, self._programs, strict=True)
         ]
 
@@ -111,7 +115,9 @@ class Question:
         query, space = self.query, self.space
         if self.split is None or space.size <= SMALL:
             possible = allowed(space, self.population.assumptions)
-            payoff = space.payoff(query.numerator)[possible & space.holds(query.condition or Event())]
+            payoff = space.payoff(query.numerator)[
+                possible & space.holds(query.condition or Event())
+            ]
             low, high = (payoff.min(), payoff.max()) if len(payoff) else (0, 0)
         elif query.condition:
             weights = np.array([w for event, w in query.weights.items() if event != Event()])

@@ -113,7 +113,9 @@ class Solver:
             columns[s] = np.argsort(-np.abs(x), kind="stable")[: len(rows)]
             values[s], duals[s, self.rows] = x[columns[s]], found.row_dual
         answer = columns, values, duals
-        fits, optimal = simplex.verify(self.matrix, self.costs, weights, rhs, answer, 20 * _TOLERANCE)
+        fits, optimal = simplex.verify(
+            self.matrix, self.costs, weights, rhs, answer, 20 * _TOLERANCE
+        )
         return Solution(*answer, fits & optimal)
 
     def _model(self) -> Any:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from poc_core.bounds.query import FACTUAL, RELATIONS, Event, Levels, Weights
+from poc_core.bounds.query import FACTUAL, Event, Levels, Weights
 from poc_core.bounds.tables import Groups
 from poc_core.model import Flags, Floats, Ints
 
@@ -64,14 +64,9 @@ class Space:
 
     def holds(self, event: Event, taken: Ints | None = None) -> Flags:
         """Which types meet the event; with `taken`, if they took those groups instead."""
-        taken = self.types[0] if taken is None else taken
-        holds: Flags = self.takes(event)[taken]
-        for treatment, levels in (*event.targets, (FACTUAL, event.seen)):
-            if levels is not None:
-                holds &= self.member(levels)[self._outcome(treatment, taken)]
-        for left, relation, right in event.comparisons:
-            holds &= RELATIONS[relation](self._outcome(left, taken), self._outcome(right, taken))
-        return holds
+        groups = self.types[0] if taken is None else taken
+        examples = np.array([group[0] for group in self.groups])
+        return event.holds(examples[groups], lambda treatment: self._outcome(treatment, groups))
 
     def payoff(self, weights: Weights, taken: Ints | None = None) -> Floats:
         terms = (weight * self.holds(event, taken) for event, weight in weights.items())
@@ -81,7 +76,7 @@ class Space:
         """(n,) which outcomes are among the levels."""
         return np.array([levels is None or i in levels for i in range(self.n)])
 
-    def takes(self, event: Event) -> Flags:
+    def _takes(self, event: Event) -> Flags:
         """(groups,) which groups the event lets a unit take."""
         return np.array([event.taken is None or group[0] in event.taken for group in self.groups])
 
@@ -94,7 +89,7 @@ class Space:
                 ((treatment, levels),) = event.targets
                 form[self.group_of[treatment]] += weight * self.member(levels)
             else:
-                form[count:] += weight * np.outer(self.takes(event), self.member(event.seen))
+                form[count:] += weight * np.outer(self._takes(event), self.member(event.seen))
         return form
 
     def _outcome(self, treatment: int, taken: Ints) -> Ints:

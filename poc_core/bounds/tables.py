@@ -11,6 +11,7 @@ A sample without records has its whole share in its last, blank, cell. So a miss
 source and a blank are one thing to everything downstream.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -148,9 +149,7 @@ def from_arrays(trial: Floats, registry: Floats, interior: Floats | None = None)
     return Tables(counts, interior=interior)
 
 
-def from_cells(
-    sources: tuple[Cells | None, Cells | None], strata: int, names: tuple[str, str]
-) -> Tables:
+def from_cells(sources: Sequence[Cells | None], strata: int, names: tuple[str, str]) -> Tables:
     """From the trial's and the registry's cells, by the named treatment and outcome."""
     some = next(cells for cells in sources if cells is not None)
     (trial, trial_interior), (registry, registry_interior) = (

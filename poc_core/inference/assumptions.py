@@ -14,12 +14,11 @@ from poc_core.model import Flags, Floats
 
 def linked_sets(setting: Setting) -> list[Population]:
     """The assumptions in sets that share no treatment, so that each set is a small program."""
-    populations = []
-    for linked in {
-        tuple(each.text for each in linked): linked
-        for linked in (setting.bearing_on(each.treatments) for each in setting.assumptions)
-        if linked
-    }.values():
+    populations: list[Population] = []
+    for assumption in setting.assumptions:
+        linked = setting.bearing_on(assumption.treatments)
+        if any(linked == population.assumptions for population in populations):
+            continue
         population = Population([], linked, setting)
         population.check_size()
         if not population.constraints((not setting.unconfounded, False)).is_possible():
@@ -43,7 +42,10 @@ def contradictions(population: Population, tables: Tables, *, test: bool) -> tup
         moved = np.flatnonzero(np.abs(nearest - rhs).max(axis=1) > 1e-10)
         off[strata[moved]] = True
         if test and len(moved):
-            part, forms = part.take(moved), fill_worst(constraints.forms(proof.duals[moved])[:, None])
+            part, forms = (
+                part.take(moved),
+                fill_worst(constraints.forms(proof.duals[moved])[:, None]),
+            )
             z = intervals.scheffe(LEVEL, population.freedom(part))
             refuted[strata[moved]] = intervals.is_surely_positive(forms, part, z)
     return off, refuted if test else off
@@ -67,19 +69,30 @@ def pooled(tables: Tables) -> Tables:
     return Tables(counts, interior=interior)
 
 
-def unconfounded(tables: Tables, *, test: bool) -> tuple[Tables, Flags, Flags]:
-    """The pooled tables; where the sources differ; and where they do so beyond sampling error."""
-    m, joined = tables.m, pooled(tables)
-    arms = np.stack([tables.counts[:m], _registry_arms(tables)])
-    sizes = arms.sum(axis=2, keepdims=True)
-    least = (arms[:, :, :-1] / np.maximum(sizes, 1)).max(axis=0)
-    differ = (least.sum(axis=1) > 1 + TOLERANCE).any(axis=0)
-    # Sources that agree each rule out some placings of the other's blanks.
-    fitted = joined.observed.copy()
-    agreed = np.concatenate([least, np.maximum(1 - least.sum(axis=1, keepdims=True), 0)], axis=1)
-    fitted[:m] = np.where(differ, fitted[:m], agreed)
-    refuted = differ
-    if test:
-        most = arms[:, :, :-1] + arms[:, :, -1:]
-        refuted = differ & (excess_test(arms[:, :, :-1], sizes, most[::-1], sizes[::-1])[0] < LEVEL)
-    return joined.with_shares(fitted), differ, refuted
+def _least_effects(tables: Tables) -> tuple[Floats, Flags]:
+    """(m, n, strata) what either source shows of `P(y_x)`, and where no filling suits both."""
+    arms = _registry_arms(tables)
+    shown = arms[:, :-1] / np.maximum(arms.sum(axis=1, keepdims=True), TOLERANCE)
+    least = np.maximum(tables.observed[: tables.m, :-1], shown)
+    return least, (least.sum(axis=1) > 1 + TOLERANCE).any(axis=0)
+
+
+def agreed(tables: Tables) -> Tables:
+    """The pooled tables. Sources that agree each rule out some placings of the other's blanks."""
+    joined, (least, differ) = pooled(tables), _least_effects(tables)
+    fitted, blank = joined.observed.copy(), np.maximum(1 - least.sum(axis=1, keepdims=True), 0)
+    fitted[: tables.m] = np.where(
+        differ, fitted[: tables.m], np.concatenate([least, blank], axis=1)
+    )
+    return joined.with_shares(fitted)
+
+
+def confounding(tables: Tables, *, test: bool) -> tuple[Flags, Flags]:
+    """The strata whose sources show other effects, and those that do so beyond sampling error."""
+    _, differ = _least_effects(tables)
+    if not test:
+        return differ, differ
+    arms = np.stack([tables.counts[: tables.m], _registry_arms(tables)])
+    known, sizes = arms[:, :, :-1], arms.sum(axis=2, keepdims=True)
+    p, _ = excess_test(known, sizes, (known + arms[:, :, -1:])[::-1], sizes[::-1])
+    return differ, differ & (p < LEVEL)

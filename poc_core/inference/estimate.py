@@ -81,5 +81,8 @@ def finished(
     lower, upper = np.minimum(lower, upper), np.maximum(lower, upper, out=upper)
     if limits is None:
         return Estimate(lower, upper, lower, upper, status, unknown_share)
-    ci_lower, ci_upper = np.minimum(tidy(limits[0], 1), lower), np.maximum(tidy(limits[1], -1), upper)
+    ci_lower, ci_upper = (
+        np.minimum(tidy(limits[0], 1), lower),
+        np.maximum(tidy(limits[1], -1), upper),
+    )
     return Estimate(lower, upper, ci_lower, ci_upper, status, unknown_share)

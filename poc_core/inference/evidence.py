@@ -1,7 +1,7 @@
-"""Tables that have been tested, and repaired where chance can explain their faults."""
+"""Tests each stratum's tables, and repairs them where chance can explain their faults."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,56 +13,78 @@ from poc_core.model import Flags, Floats, Ints, Status, Statuses
 
 
 @dataclass(frozen=True)
-class Evidence:
-    tables: Tables
-    """What questions are put to."""
-    unpooled: Tables
-    """The same, before the sources are pooled as unconfounded."""
+class Findings:
+    """What the tests found in each stratum."""
+
     status: Statuses
     p_conflict: Floats
     fault: Ints
-    """What is at fault: one of the `m * n` cells, then "unconfounded", then each linked set of
-    assumptions. -1 for nothing."""
+    """One of the `m * n` cells, then "unconfounded", then each linked set of assumptions; or -1."""
+    mended: Ints
+    repairs: Floats
+    """(rows, columns, mended) the shares of the strata that were repaired."""
+
+    @classmethod
+    def nothing(cls, strata: int) -> "Findings":
+        status, fault = np.zeros(strata, dtype=np.uint8), np.full(strata, -1)
+        return cls(status, np.ones(strata), fault, fault[:0], np.empty((1, 1, 0)))
 
 
-def weigh(
+@dataclass(frozen=True)
+class Evidence:
+    """What questions are put to."""
+
+    tables: Tables
+    unpooled: Tables
+    """The same, before the sources are pooled as unconfounded."""
+    status: Statuses
+
+    @classmethod
+    def of(cls, tables: Tables, findings: Findings, *, unconfounded: bool) -> "Evidence":
+        shares, conflicts = tables.observed, np.flatnonzero(findings.status == Status.conflict)
+        if len(findings.mended) or len(conflicts):
+            shares = shares.copy()
+            shares[..., findings.mended] = findings.repairs
+            shares[..., conflicts] = _stand_in(shares.shape)
+        shares = repair.placeable(shares)
+        fitted = tables if shares is tables.observed else tables.with_shares(shares)
+        return cls(assumptions.agreed(tables) if unconfounded else fitted, fitted, findings.status)
+
+
+def examine(
     tables: Tables,
     inconsistent: Flags,
-    linked: Sequence[Population] = (),
+    linked: Sequence[Population],
     *,
-    unconfounded: bool = False,
-    exact: bool = False,
-) -> Evidence:
+    unconfounded: bool,
+    exact: bool,
+) -> Findings:
     """Test and repair the `inconsistent` strata, then try the assumptions on all.
 
     In exact tables nothing is down to chance, so nothing is repaired.
     """
-    status = np.zeros(len(tables), dtype=np.uint8)
-    p_conflict, fault = np.ones(len(tables)), np.full(len(tables), -1)
-    shares = tables.observed
+    findings = Findings.nothing(len(tables))
+    status, p_conflict, fault = findings.status, findings.p_conflict, findings.fault
     if len(strata := np.flatnonzero(inconsistent)):
         p_conflict[strata], fault[strata] = conflict_test(tables.take(strata))
         is_conflict = (p_conflict[strata] < LEVEL) | exact
         status[strata] = np.where(is_conflict, Status.conflict, Status.repaired)
-        shares = shares.copy()
-        shares[..., strata[is_conflict]] = _stand_in(shares.shape)
-        if len(mild := strata[~is_conflict]):
-            shares[..., mild] = repair.repaired(tables.take(mild))
-    shares = repair.placeable(shares)
-    tables = unpooled = tables if shares is tables.observed else tables.with_shares(shares)
+    if len(mended := np.flatnonzero(status == Status.repaired)):
+        findings = replace(findings, mended=mended, repairs=repair.repaired(tables.take(mended)))
 
     def mark(code: int, off: Flags, refuted: Flags) -> None:
         found = np.where(refuted, Status.refuted, off * Status.repaired)
         fault[found > status] = code
         np.maximum(status, found.astype(np.uint8), out=status)
 
-    cells = tables.m * (shares.shape[1] - 1)
+    cells = tables.m * (tables.counts.shape[1] - 1)
     if unconfounded:
-        tables, *verdict = assumptions.unconfounded(tables, test=not exact)
-        mark(cells, *verdict)
-    for code, population in enumerate(linked, cells + 1):
-        mark(code, *assumptions.contradictions(population, tables, test=not exact))
-    return Evidence(tables, unpooled, status, p_conflict, fault)
+        mark(cells, *assumptions.confounding(tables, test=not exact))
+    if linked:
+        fitted = Evidence.of(tables, findings, unconfounded=unconfounded).tables
+        for code, population in enumerate(linked, cells + 1):
+            mark(code, *assumptions.contradictions(population, fitted, test=not exact))
+    return findings
 
 
 def _stand_in(shape: tuple[int, ...]) -> Floats:

@@ -56,6 +56,8 @@ class Manifest(TypedDict):
     """Sorts by starting time."""
     version: str
     status: Literal["ok", "conflict"]
+    conflict: str | None
+    """Why the status is `conflict`."""
     started_at: str
     finished_at: str
     study: dict[str, Any]

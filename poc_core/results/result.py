@@ -34,6 +34,8 @@ class Result:
     """The output folder, which the manifest's paths start from. None after `analyze`."""
     frames: Mapping[str, pl.DataFrame] = field(default_factory=dict, repr=False)
     """The tables of a result that has no folder."""
+    exported: list[str] = field(default_factory=list, repr=False)
+    """A line for each export that the run made."""
 
     counts = _Table()
     strata = _Table()

@@ -1,0 +1,1 @@
+"""Simulated populations, whose true answers are known."""

@@ -1,0 +1,271 @@
+"""The `poc` command. Each command imports what it needs, so that `--help` is instant."""
+
+import json
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from poc_core import __version__
+from poc_core.errors import ConflictError, InputError, PocError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+StudyFile = Annotated[Path, Argument(metavar="STUDY", help="The study's TOML file, or its folder.")]
+Out = Annotated[Path | None, Option(help="The output folder. [default: results/NAME beside STUDY]")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a parameter.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"poc-core {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _poc(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Bound how many a treatment helps or harms, select units, and evaluate plans.
+
+    Exit codes: 0 done; 1 a failure of the machine or a service; 2 a mistake in the study, the
+    call or the data; 3 the trial and the registry conflict.
+    """
+
+
+@app.command()
+def run(
+    study: StudyFile,
+    out: Out = None,
+    direct: Annotated[bool, Option("--direct", help="Skip Prefect, and its start-up.")] = False,
+    as_json: Json = False,
+    settings: Settings = None,
+    refresh: Annotated[bool, Option("--full-refresh", help="Ignore cached counts.")] = False,
+    dask: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on a Dask cluster; `local` starts one.")
+    ] = None,
+) -> None:
+    """Run a study, and publish its tables and its report."""
+    if direct and dask:
+        raise InputError("--dask runs through Prefect, so leave out --direct.")
+    params = _parameters(settings)
+    from poc_core.flows import terminal
+    from poc_core.flows.progress import watched
+    from poc_core.results.folder import load
+
+    try:
+        if direct:
+            from datetime import UTC, datetime
+
+            from poc_core.flows.scheduled import study_at
+            from poc_core.pipeline import run_pipeline
+            from poc_core.runner import Threads
+
+            loaded = study_at(study, params, datetime.now(UTC), None)
+            result = run_pipeline(loaded, out, watched(Threads()), refresh=refresh)
+        else:
+            from poc_core.flows.run import run_flow
+
+            folder = out and str(out)
+            result = run_flow(
+                str(study), folder, params=params, refresh=refresh, dask=dask, watch=watched
+            )
+    except ConflictError as error:
+        if error.folder and as_json:
+            print((error.folder / "manifest.json").read_text(encoding="utf-8"), end="")
+        elif error.folder:
+            terminal.show_conflicts(load(error.folder))
+        raise
+    if as_json:
+        print(json.dumps(result.manifest, indent=2))
+    else:
+        terminal.show_run(result)
+
+
+@app.command()
+def check(study: StudyFile, settings: Settings = None) -> None:
+    """Report every problem of a study and its sources. Writes nothing."""
+    from poc_core.flows import terminal
+    from poc_core.flows.progress import watched
+    from poc_core.inspection import inspect
+    from poc_core.runner import Threads
+    from poc_core.study.load import load_study
+
+    result = inspect(load_study(study, _parameters(settings)), watched(Threads()))
+    terminal.show_check(result)
+    if conflict := result.manifest["conflict"]:
+        raise ConflictError(conflict)
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to write.")] = Path(),
+    example: Annotated[str | None, Option(metavar="NAME", help="Copy this example.")] = None,
+    trial: Annotated[str | None, Option(metavar="FILE", help="Randomized records.")] = None,
+    registry: Annotated[str | None, Option(metavar="FILE", help="Observational records.")] = None,
+    treatment: Annotated[str | None, Option(metavar="COLUMN")] = None,
+    outcome: Annotated[str | None, Option(metavar="COLUMN")] = None,
+    strata: Annotated[list[str] | None, Option(metavar="COLUMN", help="One or more.")] = None,
+) -> None:
+    """Write a study that runs as it is: an example, or one for your files. Never overwrites."""
+    from poc_core import scaffold
+
+    if example and not (trial or registry or treatment or outcome or strata):
+        path = scaffold.init_example(folder, example)
+    elif treatment and outcome and (trial or registry) and not example:
+        path = scaffold.init_from_files(
+            folder,
+            trial=trial,
+            registry=registry,
+            treatment=treatment,
+            outcome=outcome,
+            strata=strata or [],
+        )
+    else:
+        raise InputError(
+            "Give --trial or --registry, with --treatment and --outcome; or --example alone, with "
+            f"one of: {', '.join(scaffold.example_names())}."
+        )
+    print(f"Wrote {path}. Next: poc run {path}")
+
+
+@app.command()
+def ask(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The output folder of a run.")],
+    query: Annotated[str, Argument(metavar="QUERY", help='Such as "P(Y[a] > Y[b])".')],
+    as_json: Json = False,
+) -> None:
+    """Answer a new query from the latest run's counts."""
+    from poc_core import api
+    from poc_core.flows import terminal
+
+    result = api.ask(folder, query)
+    if as_json:
+        print(
+            f'{{"rollups": {result.rollups.write_json()}, "bounds": {result.bounds.write_json()}}}'
+        )
+    else:
+        terminal.show_answers(result)
+
+
+@app.command()
+def export(
+    study: StudyFile,
+    out: Out = None,
+    run_id: Annotated[
+        str | None, Option("--run", metavar="ID", help="[default: the latest]")
+    ] = None,
+) -> None:
+    """Repeat the exports of a finished run."""
+    from poc_core.exports import export_run
+    from poc_core.results.folder import default_folder, load
+    from poc_core.study.load import load_study
+
+    loaded = load_study(study)
+    if not loaded.exports:
+        raise InputError(f"{study} has no exports. Add a table such as [exports.warehouse].")
+    for line in export_run(loaded, load(out or default_folder(loaded), run_id)):
+        print(f"Exported {line}")
+
+
+@app.command()
+def serve(
+    study: StudyFile,
+    cron: Annotated[str, Option(metavar="EXPR", help='Such as "0 2 * * *".')],
+    out: Out = None,
+    timezone: Annotated[str | None, Option(metavar="ZONE", help="[default: UTC]")] = None,
+    settings: Settings = None,
+) -> None:
+    """Run a study on a schedule, as a Prefect deployment."""
+    from poc_core.flows.serve import serve_study
+
+    folder = out and str(out)
+    serve_study(str(study), folder, cron=cron, timezone=timezone, params=_parameters(settings))
+
+
+@app.command()
+def simulate(
+    out: Annotated[Path | None, Option(help="Write records, a study and the truth here.")] = None,
+    scenario: Annotated[
+        Literal["random", "clinic", "offers"], Option(help="With --out.")
+    ] = "random",
+    treatments: Annotated[int, Option("--treatments", "-m", min=2, max=100)] = 2,
+    outcomes: Annotated[int, Option("--outcomes", "-n", min=2, max=100)] = 3,
+    query: Annotated[str, Option(help="In levels x1, x2, ... and y1, y2, ...")] = (
+        "P(Y[x1] = y1, Y[x2] = y1)"
+    ),
+    populations: Annotated[int, Option(min=1, max=10**6, help="Without --out.")] = 1000,
+    figure: Annotated[Path, Option(help="Without --out: the plot.")] = Path("poc-simulation.png"),
+    strata: Annotated[int, Option(min=1, max=10**7, help="With --out.")] = 10,
+    trial: Annotated[int | None, Option(min=0, help="With --out: trial records.")] = None,
+    registry: Annotated[int | None, Option(min=0, help="With --out: registry records.")] = None,
+    layout: Annotated[Literal["parquet", "csv", "counts"], Option("--format")] = "parquet",
+    seed: Annotated[int, Option(min=0)] = 0,
+) -> None:
+    """Run Li and Pearl's simulation study; with --out, simulate records whose truth is known."""
+    from poc_core.flows import terminal
+    from poc_core.simulate import files, paper, scenarios
+
+    if out is None:
+        study = paper.run_study(treatments, outcomes, query, populations, seed)
+        study.draw(figure)
+        terminal.show_simulation(study.summary(), f"{query} in {populations:,} populations", figure)
+        return
+    if scenario == "random":
+        chosen = scenarios.random(strata, treatments, outcomes, query, seed)
+    else:
+        chosen = getattr(scenarios, scenario)(seed)
+    path = files.write(chosen, out, trial=trial, registry=registry, layout=layout, seed=seed)
+    print(f"Wrote simulated records, their truth and {path}. Next: poc run {path}")
+
+
+def _parameters(settings: list[str] | None) -> dict[str, str]:
+    if bad := [setting for setting in settings or () if "=" not in setting]:
+        raise InputError(f"--set takes KEY=VALUE, not {bad[0]!r}.")
+    return dict(setting.split("=", 1) for setting in settings or ())
+
+
+def _spread_strata(words: list[str]) -> Iterator[str]:
+    """`--strata a b` means `--strata a --strata b`."""
+    option = ""
+    for before, word in zip(["", *words], words, strict=False):
+        option = word if word.startswith("-") else option
+        if words[0] == "init" and option == "--strata" and option not in (word, before):
+            yield option
+        yield word
+
+
+@contextmanager
+def _exit_codes() -> Iterator[None]:
+    """Our errors, and the machine's, print one message. Only a fault of ours has a traceback."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    except (PocError, OSError, MemoryError) as error:
+        text = str(error) or "The machine ran out of memory."
+        shown = "".join(mark if mark.isprintable() or mark == "\n" else "?" for mark in text)
+        print(f"Error: {shown}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_code", 1))
+
+
+def main() -> None:
+    # Our stages already use every core, and BLAS's idle threads would spin beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    with _exit_codes():
+        app(list(_spread_strata(sys.argv[1:])), prog_name="poc")

@@ -1,0 +1,60 @@
+"""The pipeline, from Python. Nothing here imports Prefect."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+
+from poc_core.model import Role
+from poc_core.pipeline import in_memory, run_pipeline
+from poc_core.results.folder import load
+from poc_core.results.result import Result
+from poc_core.runner import Threads
+from poc_core.stages.recount import study_of, tally_of
+from poc_core.study.design import compile_study
+from poc_core.study.load import StudyLike, load_study
+from poc_core.study.spec import Parameter, Source
+
+
+def run(
+    study: StudyLike,
+    out: str | PathLike[str] | None = None,
+    *,
+    params: Mapping[str, Parameter] | None = None,
+    full_refresh: bool = False,
+) -> Result:
+    """Run a study and publish its results, as `poc run --direct` does.
+
+    Raises `InputError` for a mistake in the study or the data, and `ConflictError` where the trial
+    and the registry cannot describe one population.
+    """
+    folder = None if out is None else Path(out)
+    return run_pipeline(load_study(study, params), folder, Threads(), refresh=full_refresh)
+
+
+def analyze(
+    study: StudyLike,
+    trial: object = None,
+    registry: object = None,
+    population: object = None,
+    *,
+    params: Mapping[str, Parameter] | None = None,
+) -> Result:
+    """Answer a study in memory. A Polars, pandas or Arrow frame stands in for a source's files.
+
+    Nothing is written or exported. Too much conflict shows in `manifest["status"]`.
+    """
+    given: dict[Role, object] = {"trial": trial, "registry": registry, "population": population}
+    frames = {role: frame for role, frame in given.items() if frame is not None}
+    loaded = load_study(study, params)
+    added = {str(role): Source() for role in frames if role not in loaded.sources}
+    return in_memory(compile_study(loaded.model_copy(update=added)), Threads(), frames)
+
+
+def ask(run: Result | str | PathLike[str], query: str | Mapping[str, str]) -> Result:
+    """Answer new queries from a run's counts, under that run's settings. No record is read."""
+    result = run if isinstance(run, Result) else load(run)
+    if isinstance(query, str):
+        query = {"answer_{x}" if "{x}" in query else "answer": query}
+    study = study_of(result, queries=dict(query))
+    design = compile_study(study)
+    return in_memory(design, Threads(), {}, tally_of(result, study))

@@ -1,0 +1,130 @@
+"""`poc.bound`: counts in NumPy arrays, to bounds in NumPy arrays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from poc_core.bounds.tables import from_arrays
+from poc_core.errors import InputError
+from poc_core.inference.estimate import estimate
+from poc_core.inference.evidence import Evidence
+from poc_core.model import Floats, Status, Statuses
+from poc_core.runner import Threads
+from poc_core.stages.blocks import cuts
+from poc_core.stages.check import find
+from poc_core.study.design import Design, compile_study
+from poc_core.study.labels import Label
+from poc_core.study.load import load_study
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Each array is (queries, strata). Where the status has no numbers, they are NaN."""
+
+    queries: list[str]
+    lower: Floats
+    upper: Floats
+    ci_lower: Floats
+    ci_upper: Floats
+    status_codes: Statuses
+
+    @property
+    def status(self) -> NDArray[np.str_]:
+        return np.array([status.name for status in Status])[self.status_codes]
+
+
+def bound(
+    queries: str | Sequence[str] | Mapping[str, str],
+    trial: ArrayLike | None = None,
+    registry: ArrayLike | None = None,
+    *,
+    treatments: Sequence[Label],
+    outcomes: Sequence[Label],
+    confidence: float | Literal[False] = 0.95,
+    method: Literal["sharp", "li-pearl"] = "sharp",
+    assume: Sequence[str] = (),
+    utility: Mapping[Label, float] | None = None,
+) -> Bounds:
+    """Bound queries in many strata, from counts of shape (strata, treatments, outcomes).
+
+    Queries in a list are named by their own text. With `confidence=False` the tables are taken as
+    exact, and may hold probabilities.
+    """
+    texts = [queries] if isinstance(queries, str) else queries
+    given = {"trial": trial, "registry": registry}
+    study = {
+        "treatment": {"column": "treatment", "levels": np.asarray(treatments, object).tolist()},
+        "outcome": {
+            "column": "outcome",
+            "levels": np.asarray(outcomes, object).tolist(),
+            "utility": utility,
+        },
+        "queries": dict(texts) if isinstance(texts, Mapping) else {text: text for text in texts},
+        "confidence": confidence,
+        "method": method,
+        "assume": assume,
+        **{role: {} for role, counts in given.items() if counts is not None},
+    }
+    design = compile_study(load_study(study))
+    shape = len(treatments), len(outcomes)
+    arrays = {role: _as_counts(role, counts, shape) for role, counts in given.items()}
+    if len(strata := {len(counts) for counts in arrays.values() if counts is not None}) > 1:
+        raise InputError(f"The trial and the registry differ in their strata: {sorted(strata)}.")
+    size = len(design.queries), strata.pop()
+    lower, upper = np.empty(size), np.empty(size)
+    ci = (lower, upper) if design.alpha is None else (np.empty(size), np.empty(size))
+    bounds = Bounds(design.names, lower, upper, *ci, np.empty(size, dtype=np.uint8))
+    spans = list(cuts(design, size[1], most=2**15))
+    list(Threads().map("answer", lambda span: _fill(bounds, design, arrays, span), spans))
+    return bounds
+
+
+def _as_counts(role: str, given: ArrayLike | None, shape: tuple[int, int]) -> np.ndarray | None:
+    if given is None:
+        return None
+    wanted = f"{role} must be counts of shape (strata, {shape[0]}, {shape[1]})"
+    try:
+        counts = np.asarray(given)
+        counts = counts if counts.dtype.kind in "iuf" else counts.astype(np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{wanted}, and is no array of numbers.") from None
+    if counts.ndim not in (2, 3) or counts.shape[-2:] != shape:
+        raise InputError(f"{wanted}, not {counts.shape}.")
+    return counts.reshape(-1, *shape)
+
+
+def _padded(design: Design, role: str, counts: np.ndarray | None, span: slice) -> Floats:
+    """(m + 1, n + 1, strata), with no blanks."""
+    assert design.setting
+    cells = np.zeros((design.setting.m + 1, design.setting.n + 1, span.stop - span.start))
+    if counts is not None:
+        cells[:-1, :-1] = counts[span].transpose(1, 2, 0)
+        is_valid = (cells >= 0) & (cells < 2**53)
+        if design.alpha is not None and counts.dtype.kind == "f":
+            is_valid &= cells == np.floor(cells)
+        if not is_valid.all():
+            j, i, s = np.argwhere(~is_valid)[0]
+            raise InputError(
+                f"{role}[{span.start + s}, {j}, {i}] is {cells[j, i, s]:g}, which is no count. "
+                "Counts are whole numbers from 0, unless confidence=False."
+            )
+    return cells
+
+
+def _fill(
+    bounds: Bounds, design: Design, arrays: Mapping[str, np.ndarray | None], span: slice
+) -> None:
+    assert design.setting
+    tables = from_arrays(*(_padded(design, role, counts, span) for role, counts in arrays.items()))
+    evidence = Evidence.of(tables, find(design, tables), unconfounded=design.setting.unconfounded)
+    has_intervals = design.alpha is not None
+    for at, question in enumerate(design.queries):
+        ends = question.bounds(question.view(evidence.tables), with_forms=has_intervals)
+        found = estimate(question, evidence, ends, design.alpha, unknown_share=np.empty(0))
+        bounds.lower[at, span], bounds.upper[at, span] = found.lower, found.upper
+        bounds.status_codes[at, span] = found.status
+        if has_intervals:
+            bounds.ci_lower[at, span], bounds.ci_upper[at, span] = found.ci_lower, found.ci_upper

@@ -1,0 +1,31 @@
+"""`poc check`: all that is wrong with a study and its sources, or else what is in them."""
+
+from dataclasses import replace
+
+from poc_core.errors import Problems
+from poc_core.exports import check_exports
+from poc_core.pipeline import in_memory
+from poc_core.records import count_records
+from poc_core.results.result import Result
+from poc_core.runner import Runner
+from poc_core.study.design import Design, columns_to_count, compile_study
+from poc_core.study.spec import Study
+
+
+def inspect(study: Study, runner: Runner) -> Result:
+    """The `counts` and `strata` tables, in memory. The sources are read even if a query is wrong."""
+    problems, design = Problems(), Design(study)
+    with problems.at():
+        design = compile_study(study)
+    with problems.at():
+        check_exports(study)
+    with problems.at():
+        if columns := columns_to_count(study, design.plans):
+            tally = count_records(study, columns, runner=runner)
+            if design.plans and design.plans.questions:
+                design.plans.check_levels(
+                    study, tally.counts.sources[design.plans.source].variables
+                )
+    problems.raise_any()
+    plans = design.plans and replace(design.plans, questions={})
+    return in_memory(replace(design, queries=[], actions=[], plans=plans), runner, {}, tally)

@@ -1,0 +1,37 @@
+"""Where a run's tables go: Parquet files, or nowhere but memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from poc_core.schemas.tables import TABLES
+
+Part = Path | pl.DataFrame
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path | None
+    strata: Sequence[str]
+    """The published names of the strata columns."""
+    unit_id: str | None = None
+
+    def check(self, table: str, frame: pl.DataFrame) -> None:
+        """No row is published unless it passes its table's model."""
+        unit_id = self.unit_id if table == "assignments" else None
+        TABLES[table].model(self.strata, unit_id).validate(frame)
+
+    def path(self, table: str, number: int) -> Path:
+        assert self.folder
+        (self.folder / table).mkdir(exist_ok=True)
+        return self.folder / table / f"part-{number:05}.parquet"
+
+    def put(self, table: str, number: int, frame: pl.DataFrame) -> Part:
+        self.check(table, frame)
+        if self.folder is None:
+            return frame
+        path = self.path(table, number)
+        frame.write_parquet(path, compression="snappy")
+        return path

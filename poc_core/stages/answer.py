@@ -1,0 +1,117 @@
+"""Put every question to a block of strata."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from poc_core.bounds.question import Question
+from poc_core.bounds.tables import Tables
+from poc_core.inference import assumptions, crossfit
+from poc_core.inference.estimate import estimate, spans
+from poc_core.inference.evidence import Evidence, Findings
+from poc_core.inference.rollup import Sums, summed
+from poc_core.inference.split import split
+from poc_core.inference.terms import Answer
+from poc_core.model import Estimate, Floats, Ints
+from poc_core.results.store import Part, Store
+from poc_core.schemas.columns import QUERY
+from poc_core.stages.blocks import Block
+from poc_core.stages.frames import answer_frame
+from poc_core.study.design import Design
+
+
+@dataclass(frozen=True)
+class Job:
+    block: Block
+    findings: Findings
+    groups: list[Ints]
+    """For each grouping, the group of each stratum."""
+
+
+@dataclass(frozen=True)
+class Appraisal:
+    """An action's gain in each stratum."""
+
+    estimate: Estimate
+    folds: Floats | None
+    """(2 ends, 2, 2 halves, strata) each half's best form: its value there, and in the other."""
+
+
+@dataclass(frozen=True)
+class Answered:
+    parts: dict[str, Part]
+    groups: list[Ints]
+    """For each grouping, the groups that the block has strata in."""
+    sums: dict[str, list[Sums]]
+    """For each question and grouping, over those groups."""
+    actions: list[Appraisal]
+
+
+def answer_block(design: Design, store: Store, job: Job) -> Answered:
+    block, units = job.block, job.block.units.astype(np.float64)
+    groupings = [np.unique(groups, return_inverse=True) for groups in job.groups]
+    frames: dict[str, pl.DataFrame] = {}
+    sums: dict[str, list[Sums]] = {}
+    actions: list[Appraisal] = []
+
+    def add(name: str, answer: Answer) -> Estimate:
+        sums[name] = [summed(answer, units, group, len(present)) for present, group in groupings]
+        return answer.estimate
+
+    if design.queries or design.actions:
+        asker = _Asker(design, job)
+        if estimates := [add(query.name, asker.ask(query)[0]) for query in design.queries]:
+            names = [query.name for query in design.queries]
+            frames["bounds"] = answer_frame(block.labels, QUERY.name, names, estimates)
+        for action in design.actions:
+            answer, halves = asker.ask(action)
+            actions.append(Appraisal(add(action.name, answer), halves and _folds(halves, action)))
+    if design.plans and design.plans.questions:
+        from poc_core.stages.plans import answer_plans
+
+        tables, answers = answer_plans(design.plans, design.study, block.counts, block.labels)
+        frames |= tables
+        for name, answer in answers.items():
+            add(name, answer)
+    parts = {table: store.put(table, block.number, frame) for table, frame in frames.items()}
+    return Answered(parts, [present for present, _ in groupings], sums, actions)
+
+
+class _Asker:
+    """What the questions of one block share."""
+
+    def __init__(self, design: Design, job: Job) -> None:
+        assert design.setting
+        self.design, block, unconfounded = design, job.block, design.setting.unconfounded
+        self.evidence = Evidence.of(block.tables(design), job.findings, unconfounded=unconfounded)
+        self.recorded = self.evidence.tables
+        """With its blanks, even where they are dropped."""
+        self.halves: list[Tables] = []
+        prepare = assumptions.pooled if unconfounded else lambda same: same
+        if design.study.missing == "drop":
+            kept = replace(design, study=design.study.model_copy(update={"missing": "bound"}))
+            self.recorded = prepare(block.tables(kept))
+        if design.alpha is not None:
+            trial, registry = (
+                cells and cells.marginal(design.pair) for cells in block.used(design)
+            )
+            arms = split(trial, block.counts.ids, within=design.pair[:1]) if trial else (None, None)
+            choices = split(registry, block.counts.ids, salt=1) if registry else (None, None)
+            halves = zip(arms, choices, strict=True)
+            self.halves = [prepare(block.tables(design, list(half))) for half in halves]
+
+    def ask(self, question: Question) -> tuple[Answer, crossfit.Halves | None]:
+        view, has_registry = question.view(self.evidence.tables), bool(self.design.study.registry)
+        bounds = question.bounds(view, with_forms=True)
+        unknown = question.unknown_share(self.recorded, has_registry=has_registry)
+        found = estimate(question, self.evidence, bounds, self.design.alpha, unknown)
+        halves = crossfit.Halves.of(question, self.halves) if self.halves else None
+        return crossfit.answer(question, view, bounds, found, halves), halves
+
+
+def _folds(halves: crossfit.Halves, action: Question) -> Floats:
+    return np.array([
+        [halves.judged(end, span, abroad=abroad)[:, 0, 0] for abroad in (False, True)]
+        for end, span in enumerate(spans(action.range))
+    ])  # fmt: skip

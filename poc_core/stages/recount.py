@@ -1,0 +1,61 @@
+"""A finished run's counts, so that new questions need no records."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from poc_core.errors import InputError
+from poc_core.model import Cells, Counts, Role, Variable
+from poc_core.records import Tally
+from poc_core.results.result import Result
+from poc_core.study.load import load_study
+from poc_core.study.spec import Study
+
+
+def study_of(result: Result, **changes: Any) -> Study:
+    """The run's study, with no question in it but those in `changes`."""
+    if "counts" not in result.tables:
+        raise InputError("This run has no [treatment], so it has no counts to put a query to.")
+    asked = ("queries", "selection", "graph", "plans", "effects", "exports")
+    kept = {key: value for key, value in result.manifest["study"].items() if key not in asked}
+    return load_study(kept | changes)
+
+
+def tally_of(result: Result, study: Study, only: Sequence[int] | None = None) -> Tally:
+    """The counts of the sources that `study` has; with `only`, in the strata of those ids."""
+    assert study.treatment
+    strata = result.scan("strata")
+    strata = strata if only is None else strata.filter(pl.col("stratum_id").is_in(only))
+    found = strata.collect()
+    labels = found.select("stratum_id", *result.manifest["strata"])
+    places = found.select("stratum_id").with_row_index("place").lazy()
+    rows = result.scan("counts").select("stratum_id", "source", "treatment", "outcome", "n")
+    cells = rows.join(places, on="stratum_id", maintain_order="left").collect()
+    pair = study.variable(study.treatment.column), study.variable(study.outcome.column)
+    sources: dict[Role, Cells] = {
+        role: _cells(cells.filter(source=role), *pair) for role in study.sources
+    }
+    if study.population:
+        units = found["units"].to_numpy()
+        sources["population"] = Cells(np.flatnonzero(units), units[units > 0], {}, {})
+    labels.columns = ["stratum_id", *study.strata]
+    counts = Counts(labels["stratum_id"].to_numpy(), sources)
+    return Tally(counts, labels, result.manifest["inputs"], result.manifest["sources"], [])
+
+
+def _cells(rows: pl.DataFrame, treatment: Variable, outcome: Variable) -> Cells:
+    codes = {
+        variable.name: rows[column].cast(pl.Enum(variable.labels)).to_physical()
+        for column, variable in (("treatment", treatment), ("outcome", outcome))
+        if not variable.range
+    }
+    variables = {treatment.name: treatment, outcome.name: outcome}
+    return Cells(
+        rows["place"].cast(pl.Int64).to_numpy(),
+        rows["n"].to_numpy(),
+        variables,
+        {n: c.cast(pl.Int32).fill_null(variables[n].blank).to_numpy() for n, c in codes.items()},
+        rows["outcome"].cast(pl.Float64).to_numpy() if outcome.range else None,
+    )

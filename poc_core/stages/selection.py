@@ -1,0 +1,115 @@
+"""Choose an action for each stratum, and sum up what the choice gains."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+import polars as pl
+
+from poc_core.inference.rollup import Sums, rolled_up
+from poc_core.model import Estimate, Flags, Ints, Status
+from poc_core.results.manifest import Gain, SelectionSummary
+from poc_core.results.store import Part, Store
+from poc_core.schemas.columns import ACTION, REASONS
+from poc_core.selection.choice import Choice, Policy, choose, spent, verdicts
+from poc_core.selection.gain import total_gain
+from poc_core.stages.answer import Appraisal
+from poc_core.stages.blocks import cuts
+from poc_core.stages.frames import answer_frame, named
+from poc_core.study.design import Design
+
+
+@dataclass(frozen=True)
+class Selected:
+    choice: Choice
+    reasons: Ints
+    """For each stratum, why those of its units that get no action get none."""
+    summary: SelectionSummary
+    parts: list[Part]
+
+
+def select(
+    design: Design,
+    store: Store,
+    labels: pl.DataFrame,
+    units: Ints,
+    is_unseen: Flags,
+    appraisals: Sequence[Sequence[Appraisal]],
+    everyone: Sequence[Sums],
+) -> Selected:
+    """`appraisals` are by block and action, and `everyone` each action's sums over all strata."""
+    limits = design.study.selection
+    assert limits
+    policy = Policy(limits.rule, tuple(design.costs), limits.budget, limits.max_units)
+    gains = _joined([[each.estimate for each in block] for block in appraisals])
+    scores = np.where(is_unseen, np.nan, policy.score(gains))
+    choice = choose(policy, scores, units, labels[:, 0].to_numpy())
+    folds = None
+    if design.alpha is not None:
+        folds = np.concatenate(
+            [np.array([e.folds for e in block]) for block in appraisals], axis=-1
+        )
+    ends = total_gain(policy, choice, gains, scores, folds, units, design.alpha)
+    cost = spent(policy, np.maximum(choice.action, 0), choice.selected)
+    summary = SelectionSummary(
+        rule=policy.rule,
+        total=_gain(int(choice.selected.sum()), float(cost), ends),
+        best_single_action=_best_single(design, policy, everyone, int(units.sum())),
+    )
+    cases = {
+        "no_evidence": is_unseen,
+        "conflict": gains.status[0] == Status.conflict,
+        "refuted": gains.status[0] == Status.refuted,
+        "no_gain": choice.action < 0,
+    }
+    reasons = np.select(
+        list(cases.values()), list(map(REASONS.index, cases)), REASONS.index("limit_reached")
+    )
+    parts = [
+        store.put("selection", number, _rows(design, labels, units, gains, choice, cut))
+        for number, cut in enumerate(cuts(design, len(labels), most=2**18))
+    ]
+    return Selected(choice, reasons, summary, parts)
+
+
+def _joined(blocks: Sequence[Sequence[Estimate]]) -> Estimate:
+    """As one estimate of shape (actions, strata)."""
+    return Estimate(*(
+        np.hstack([np.array([getattr(each, field.name) for each in block]) for block in blocks])
+        for field in fields(Estimate)
+    ))  # fmt: skip
+
+
+def _rows(
+    design: Design, labels: pl.DataFrame, units: Ints, gains: Estimate, choice: Choice, cut: slice
+) -> pl.DataFrame:
+    names, actions = [action.name for action in design.actions], np.arange(len(design.actions))
+    estimates = [gains.take((action, cut)) for action in actions]
+    cases = verdicts(gains.take((slice(None), cut)))
+    chosen = (choice.action[cut, None] == actions).ravel()
+    rank = pl.Series(choice.rank[cut].repeat(len(names)))
+    return answer_frame(labels[cut], ACTION.name, names, estimates).with_columns(
+        verdict=named(list(cases), np.argmax(list(cases.values()), axis=0).T.ravel()),
+        chosen=chosen,
+        rank=pl.when(pl.Series(chosen)).then(rank),
+        units=units[cut].repeat(len(names)),
+        units_selected=choice.selected[cut].repeat(len(names)) * chosen,
+    )
+
+
+def _gain(units: int, cost: float, ends: Sequence[float]) -> Gain:
+    lower, upper, ci_lower, ci_upper = map(float, ends)
+    return Gain(
+        units=units, cost=cost, lower=lower, upper=upper, ci_lower=ci_lower, ci_upper=ci_upper
+    )
+
+
+def _best_single(design: Design, policy: Policy, everyone: Sequence[Sums], units: int) -> Gain:
+    """The intervals hold for all the actions at once, and so for the one that looks best."""
+    alpha = design.alpha and design.alpha / len(everyone)
+    gains = _joined([[rolled_up(sums, alpha, sampled=False) for sums in everyone]])
+    best = int(policy.best(policy.score(gains))[0][0])
+    ends = np.array([gains.lower, gains.upper, gains.ci_lower, gains.ci_upper])[:, best, 0]
+    ends = np.where(np.isnan(ends), everyone[best].range * 2, ends)
+    gain = _gain(units, units * policy.costs[best], (ends * units).tolist())
+    return {"action": design.actions[best].name, **gain}

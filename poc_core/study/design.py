@@ -1,0 +1,149 @@
+"""A study, compiled: every mistake that needs no record is found here."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from poc_core.bounds.population import Population
+from poc_core.bounds.query import Assumption, Event, Query, Setting
+from poc_core.bounds.question import Question
+from poc_core.errors import InputError, Problems
+from poc_core.inference.assumptions import linked_sets
+from poc_core.model import Role
+from poc_core.study.meaning import Vocabulary
+from poc_core.study.queries import MOST_QUERIES, Asked, parse_assumptions, parse_queries
+from poc_core.study.spec import Study
+
+if TYPE_CHECKING:
+    from poc_core.study.plans import PlanSet
+
+UNCONFOUNDED = "unconfounded"
+
+
+@dataclass(frozen=True)
+class Design:
+    study: Study
+    setting: Setting | None = None
+    """None in a study of plans alone, which has no treatment."""
+    linked: list[Population] = field(default_factory=list)
+    """The assumptions, in the sets that are tested together."""
+    queries: list[Question] = field(default_factory=list)
+    actions: list[Question] = field(default_factory=list)
+    """Each action's gain less its cost."""
+    costs: list[float] = field(default_factory=list)
+    plans: "PlanSet | None" = None
+
+    @property
+    def alpha(self) -> float | None:
+        return 1 - self.study.confidence if self.study.confidence else None
+
+    @property
+    def pair(self) -> tuple[str, str]:
+        """The treatment's and the outcome's columns."""
+        assert self.study.treatment
+        return self.study.treatment.column, self.study.outcome.column
+
+    @property
+    def columns(self) -> dict[Role, list[str]]:
+        return columns_to_count(self.study, self.plans)
+
+    @property
+    def names(self) -> list[str]:
+        """Every question, in the order of the roll-ups."""
+        plans = self.plans.questions if self.plans else ()
+        return [*(question.name for question in self.queries + self.actions), *plans]
+
+
+def columns_to_count(study: Study, plans: "PlanSet | None") -> dict[Role, list[str]]:
+    """For each source, besides the strata."""
+    pair = [study.treatment.column, study.outcome.column] if study.treatment else []
+    columns = {role: [] if role == "population" else pair for role in study.sources}
+    if plans and plans.questions and plans.source in columns:
+        columns[plans.source] = list(dict.fromkeys([*pair, *plans.columns]))
+    return columns
+
+
+def compile_study(study: Study) -> Design:
+    problems, plans = Problems(), None
+    for problem in _source_problems(study):
+        problems.add(problem)
+    if study.graph:
+        from poc_core.study.plans import compile_plans  # networkx is slow to import
+
+        with problems.at():
+            plans = compile_plans(study)
+    design = Design(study, plans=plans)
+    if study.treatment:
+        with problems.at():
+            design = _with_questions(design, problems)
+    seen: set[str] = set()
+    for name in design.names:
+        if name in seen:
+            problems.add(f"Two queries, actions or plans are called {name!r}. Rename one.")
+        seen.add(name)
+    problems.raise_any()
+    return design
+
+
+def _source_problems(study: Study) -> Iterator[str]:
+    if not (study.trial or study.registry):
+        yield "A study needs a [trial], a [registry] or both."
+    elif study.method == "li-pearl" and not (study.trial and study.registry):
+        yield 'method = "li-pearl" needs both a trial and a registry. Use "sharp".'
+    elif any(map(_is_unconfounded, study.assume)) and not study.registry:
+        yield f"assume: {UNCONFOUNDED!r} speaks of the registry, and the study has none."
+    if study.method == "li-pearl" and (study.assume or study.selection):
+        yield 'method = "li-pearl" takes no assumptions and no [selection]. Use "sharp".'
+    if study.treatment is None and not study.plans:
+        yield "A study needs a [treatment], or [plans]."
+    if study.population and study.population.id and study.population.count:
+        yield "population: with an `id` each row is one unit, so it takes no `count`."
+
+
+def _is_unconfounded(text: str) -> bool:
+    return text.strip().casefold() == UNCONFOUNDED
+
+
+def _with_questions(design: Design, problems: Problems) -> Design:
+    study, vocabulary = design.study, Vocabulary.of(design.study)
+    setting, linked = _setting(study, vocabulary, problems)
+    queries: list[Question] = []
+    actions: list[Question] = []
+    costs: list[float] = []
+    for name, text in study.queries.items():
+        with problems.at(f"queries.{name}"):
+            asked = parse_queries(name, text, vocabulary)
+            queries += [Question(each.name, each.query, setting, study.method) for each in asked]
+        if len(queries) > MOST_QUERIES:
+            raise InputError(f"A study may have {MOST_QUERIES:,} queries. Split it in two.")
+    for name, action in study.selection.actions.items() if study.selection else ():
+        with problems.at(f"selection.actions.{name}"):
+            for each in parse_queries(name, action.gain, vocabulary):
+                actions.append(Question(each.name, _net(each, action.cost), setting))
+                costs.append(action.cost)
+    return Design(study, setting, linked, queries, actions, costs, design.plans)
+
+
+def _net(gain: Asked, cost: float) -> Query:
+    if gain.query.condition:
+        raise InputError("a gain is over all of a stratum's units, so it takes no condition.")
+    return gain.query.plus(Query({Event(): -cost}))
+
+
+def _setting(
+    study: Study, vocabulary: Vocabulary, problems: Problems
+) -> tuple[Setting, list[Population]]:
+    unconfounded = any(map(_is_unconfounded, study.assume))
+    assumptions: list[Assumption] = []
+    for text in (text for text in study.assume if not _is_unconfounded(text)):
+        with problems.at(f"assume {text[:60]!r}"):
+            parsed = parse_assumptions(text, vocabulary)
+            if unconfounded and any(each.is_factual for each in parsed):
+                raise InputError(f"beside {UNCONFOUNDED!r}, assumptions may speak of Y[x] only.")
+            if not any(each.is_factual or each.treatments for each in parsed):
+                raise InputError("this says nothing of any treatment or outcome.")
+            assumptions += parsed
+    setting = Setting(*vocabulary.shape, tuple(assumptions), unconfounded)
+    with problems.at("assume"):
+        return setting, linked_sets(setting)
+    return Setting(*vocabulary.shape), []
