@@ -13,10 +13,11 @@ _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], dtype=np.uin
 
 def mix(values: Hashes) -> Hashes:
     """Scramble each value: one step of SplitMix64 (Steele, Lea and Flood 2014)."""
-    z = values + np.uint64(0x9E3779B97F4A7C15)
+    z: Hashes = values + np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+    z ^= z >> np.uint64(31)
+    return z
 
 
 def hash_text(texts: pl.Series | pa.Array) -> Hashes:

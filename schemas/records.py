@@ -1,11 +1,11 @@
 """The Pandera model of a source's records.
 
 Every check looks at one value, so it is run on a column's distinct values, however many records
-hold them. A check's `error` ends the sentence "the value ..."; its `description` is the fix.
+hold them.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandera.polars as pa
@@ -15,8 +15,13 @@ from numpy.typing import NDArray
 MOST_UNITS = 10**15
 """Whole numbers up to here are exact as doubles, which the statistics use."""
 
-Check = pa.Check
 Model = pa.DataFrameSchema
+
+
+class Rule(NamedTuple):
+    error: str
+    """Ends the sentence "the value ..."."""
+    fix: str
 
 
 def records_model(
@@ -32,13 +37,13 @@ def records_model(
 
 def failures(
     model: Model, column: str, values: pl.Series
-) -> Iterator[tuple[Check, NDArray[np.bool_]]]:
-    """Each check that some values fail, and which. Pandera's own report would hold the records."""
+) -> Iterator[tuple[Rule, NDArray[np.bool_]]]:
+    """Each rule that some values fail, and which. Pandera's own report would hold the records."""
     frame = values.alias(column).to_frame().lazy()
     for check in model.columns[column].checks:
         passed = check(frame, column).check_output.collect().to_series()
         if not passed.all():
-            yield check, ~passed.fill_null(True).to_numpy()
+            yield Rule(str(check.error), str(check.description)), ~passed.to_numpy()
 
 
 def _level(keys: Sequence[str]) -> pa.Column:
@@ -72,8 +77,8 @@ def _count() -> pa.Column:
     return pa.Column(pl.Float64, checks)
 
 
-def _check(name: str, holds: pl.Expr, error: str, fix: str) -> Check:
+def _check(name: str, holds: pl.Expr, error: str, fix: str) -> pa.Check:
     def run(data: pa.PolarsData) -> Any:
-        return data.lazyframe.select(data.key).select(holds)
+        return data.lazyframe.select(data.key).select(holds.fill_null(True))
 
-    return Check(run, name=name, error=error, description=fix, ignore_na=False)
+    return pa.Check(run, name=name, error=error, description=fix, ignore_na=False)

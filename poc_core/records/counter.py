@@ -63,7 +63,7 @@ class Counter:
         return Cube(list(map(Coded, levels, self.known)), n)
 
     def _repays_a_pass(self) -> bool:
-        """Matching values hashes all the known ones again, so batches wait until they outweigh them."""
+        """Matching values hashes all known ones again, so batches wait until it is worth it."""
         rows = sum(batch.rows for batch in self.waiting)
         return rows >= min(16 * sum(map(len, self.known)), _MOST_WAITING)
 
@@ -95,7 +95,7 @@ class Counter:
         return [levels[start:stop] for start, stop in pairwise(edges)]
 
     def _roomy_grid(self) -> Grid:
-        """The grid, moved to a new one if values outgrew it or enough rows have come to fill one."""
+        """The grid, or a new one if values outgrew it or enough rows came to fill a dense one."""
         needed = [len(values) for values in self.known]
         old = self.grid
         if old is None:

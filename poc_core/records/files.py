@@ -50,6 +50,8 @@ class File:
         """Hive and Athena give their files no suffix, so there the first bytes decide."""
         if self.suffix in READERS:
             return READERS[self.suffix]
+        if self.suffix in (".zip", ".7z", ".tar", ".tgz", ".xz", ".rar"):
+            raise InputError("this is an archive. Unpack it, or compress each file with gzip.")
         with self._stored() as stream:
             return "parquet" if stream.read(4) == b"PAR1" else "delimited"
 

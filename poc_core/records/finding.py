@@ -87,7 +87,9 @@ class Finder:
         outputs, seen = set(map(os.path.realpath, self.outputs)), set()
         for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
             real, parts = os.path.realpath(folder), Path(folder).relative_to(root).parts
-            if real in seen or (parts and (real in outputs or {"runs", "lake"} <= set(folders))):
+            if real in seen or (
+                parts and (real in outputs or _holds_results(real, folders, names))
+            ):
                 folders.clear()
                 continue
             seen.add(real)
@@ -98,8 +100,6 @@ class Finder:
                     yield (*parts, name)
             inner = (name for name in sorted(folders) if name not in ours)
             folders[:] = [n for n in inner if _matches((*parts, n), pattern, on_the_way=True)]
-            if parts and "latest.json" in names:
-                folders.clear()
 
     def _chosen(self, base: Parts, found: Iterator[Parts], pattern: Parts) -> Iterator[Parts]:
         for parts in found:
@@ -121,6 +121,14 @@ class Finder:
     def notes(self) -> list[str]:
         names = listed(sorted(set(self.passed_over)), 5)
         return [f"These files are of no known format, and were not read: {names}."] * bool(names)
+
+
+def _holds_results(folder: str, folders: Sequence[str], names: Sequence[str]) -> bool:
+    """Whether it is some study's output folder, or one of its runs, or its lake."""
+    path = Path(folder)
+    is_run = path.parent.name == "runs" and "manifest.json" in names
+    is_lake = path.name == "lake" and set(folders) == {"counts", "records"}
+    return "latest.json" in names or is_run or is_lake
 
 
 def _status(address: str, name: PurePosixPath) -> os.stat_result:

@@ -12,7 +12,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from poc_core.records.cleaning import Cleaning, Records
+from poc_core.records.cleaning import Records
+from poc_core.records.fields import Fields
 from poc_core.records.files import File, version_of
 from poc_core.records.lake import draft_of, keep
 from poc_core.records.parts import FilePart, Part
@@ -44,11 +45,11 @@ def read_and_copy(recipe: Recipe, part: Part, account: Account, entry: Path) -> 
     with ExitStack() as stack:
         draft = stack.enter_context(draft_of(entry))
         writer, faithful = None, True
-        for cleaning, records in read_part(recipe, part, account):
-            faithful = faithful and cleaning.is_flawless and not account.failed
+        for records in read_part(recipe, part, account):
+            faithful = faithful and records.fields.is_flawless and not account.failed
             if faithful:
-                batch = pa.record_batch(cleaning.as_typed())
-                writer = writer or stack.enter_context(_writer(draft, batch.schema, cleaning))
+                batch = pa.record_batch(records.fields.as_stored())
+                writer = writer or stack.enter_context(_writer(draft, batch.schema, records.fields))
                 writer.write_batch(batch)
             yield records
         if writer and faithful and not account.failed:
@@ -56,12 +57,12 @@ def read_and_copy(recipe: Recipe, part: Part, account: Account, entry: Path) -> 
             keep(draft, entry)
 
 
-def _writer(sink: object, schema: pa.Schema, cleaning: Cleaning) -> pq.ParquetWriter:
-    about = json.dumps([cleaning.table.header, cleaning.table.separator])
+def _writer(sink: object, schema: pa.Schema, fields: Fields) -> pq.ParquetWriter:
+    about = json.dumps([fields.table.header, fields.table.separator])
     return pq.ParquetWriter(
         sink,
         schema.with_metadata({_ABOUT: about}),
-        use_dictionary=[name for name, repeats in cleaning.binding.columns.items() if repeats],
+        use_dictionary=[name for name, repeats in fields.binding.columns.items() if repeats],
         write_statistics=False,
         write_page_checksum=True,
     )

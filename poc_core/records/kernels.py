@@ -18,7 +18,7 @@ def add_looked_up(totals: Ints, table: Ints, codes: NDArray[np.integer[Any]]) ->
 
 @kernel
 def number_integers(values: NDArray[np.integer[Any]], low: int, span: int) -> tuple[Codes, Ints]:
-    """Number integers from `low` to `low + span` by first appearance. Also gives those first rows."""
+    """Number integers from `low` to `low + span` as they first appear. Also gives those rows."""
     code_of = np.full(span + 1, -1, dtype=np.int32)
     firsts = np.empty(span + 1, dtype=np.int64)
     codes = np.empty(len(values), dtype=np.int32)

@@ -64,7 +64,7 @@ class Shelf:
 
     @cached_property
     def _records_key(self) -> str:
-        """Which columns are kept, and as what. It holds no parameter, so a new one reads no text."""
+        """Which columns are kept, and as what. A new value of a parameter leaves it the same."""
         recipe = self.recipe
         formulas = (*recipe.own, *recipe.shared, *filter(None, [recipe.where]))
         return _digest(
@@ -117,7 +117,7 @@ def keep(draft: IO[bytes], entry: Path) -> None:
 def save_counts(entry: Path, scan: Scan) -> None:
     """One Arrow row whose cells are whole arrays, followed by its checksum."""
     (account,), n = scan.accounts, scan.cube.n
-    arrays = [scan.ids, n.astype(np.min_scalar_type(n.max(initial=0)))]
+    arrays: list[pa.Array] = [scan.ids, n.astype(np.min_scalar_type(n.max(initial=0)))]
     arrays += [array for column in scan.cube.columns for array in (column.codes, column.values)]
     edges = (pa.array([0, len(array)], pa.int64()) for array in arrays)
     cells = list(map(pa.LargeListArray.from_arrays, edges, arrays))

@@ -42,8 +42,8 @@ class FilePart:
         return self.file.name
 
     def open(self, source: Source, lacking: Lacking) -> Table:
-        reader = import_module(f"poc_core.records.readers.{self.file.reader}")
         with self._explained(source):
+            reader = import_module(f"poc_core.records.readers.{self.file.reader}")
             table: Table = reader.open_table(
                 self.file, self.share, source, lambda row: lacking((*row, *self._supplied(row)))
             )

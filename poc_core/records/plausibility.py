@@ -44,7 +44,7 @@ def strata_problems(name: str, column: Matched) -> Iterator[str]:
 def strata_notes(name: str, column: Matched) -> Iterator[str]:
     if _is_fine(column):
         labels, units = _fineness(column)
-        yield f"Column {name!r} has {labels:,} labels for {units:,} units, too fine to tell much. {_BAND}"
+        yield f"Column {name!r} has {labels:,} labels for only {units:,} units. {_BAND}"
     for one, other in combinations(column.spellings, 2):
         ours, theirs = column.units(one)[:-1] > 0, column.units(other)[:-1] > 0
         if (ours & ~theirs).any() and (theirs & ~ours).any() and not _is_fine(column):

@@ -2,12 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
 
 from poc_core.errors import InputError
-from poc_core.records.cleaning import Cleaning, Records
+from poc_core.records.binding import bind, lacking
+from poc_core.records.cleaning import Records, clean
 from poc_core.records.faults import Fault, by_rule
+from poc_core.records.fields import Fields
 from poc_core.records.parts import Part
-from poc_core.records.recipe import Recipe, bind
+from poc_core.records.recipe import Recipe
 
 
 @dataclass
@@ -31,20 +36,21 @@ class Account:
         return bool(self.faults or self.problems)
 
 
-def read_part(recipe: Recipe, part: Part, account: Account) -> Iterator[tuple[Cleaning, Records]]:
-    """Yield each batch. Mistakes are not raised but left in the account, to be reported together."""
+def read_part(recipe: Recipe, part: Part, account: Account) -> Iterator[Records]:
+    """Yield each batch. Mistakes are left in the account, to be reported together."""
     place = part.name
     try:
-        table = part.open(recipe.source, lambda header: len(bind(recipe, header).lacking))
+        table = part.open(recipe.source, partial(lacking, recipe))
         place += f", sheet {table.sheet!r}" if table.sheet else ""
         binding = bind(recipe, table.header)
         binding.check()
+        if not table.header:
+            raise InputError("there are no columns.")
         account.unmatched = binding.unmatched
         try:
             for batch in table.read(binding.columns or {table.header[0]: True}):
                 if batch.rows:
-                    cleaning = Cleaning(binding, table, batch)
-                    yield cleaning, _entered(cleaning.records(), account)
+                    yield _entered(clean(Fields(binding, table, batch)), account)
         finally:
             before = table.rows_before() if account.faults else 0
             account.faults = [
@@ -57,9 +63,11 @@ def read_part(recipe: Recipe, part: Part, account: Account) -> Iterator[tuple[Cl
 
 def _entered(records: Records, account: Account) -> Records:
     account.rows += records.rows
-    account.filtered += 0 if records.kept is None else records.rows - int(records.kept.sum())
+    account.filtered += (
+        0 if records.kept is None else records.rows - int(np.count_nonzero(records.kept))
+    )
     account.undecided += records.undecided
-    account.faults = list(by_rule(account.faults + records.faults))
+    account.faults = list(by_rule(account.faults + records.fields.findings.faults))
     return records
 
 

@@ -66,12 +66,12 @@ def _first_repeat(recipe: Recipe, parts: Sequence[Part], suspects: Hashes) -> li
     """Read again for the rows, and compare the ids themselves: two ids can share a hash."""
     seen: dict[str, str] = {}
     for part in parts:
-        for cleaning, records in read_part(recipe, part, Account(part.name)):
+        for records in read_part(recipe, part, Account(part.name)):
             assert records.ids is not None
             at = np.flatnonzero(np.isin(hash_text(records.ids), suspects))
-            numbers = np.asarray(cleaning.batch.numbers)
+            numbers = np.asarray(records.fields.batch.numbers)
             rows = (numbers if records.kept is None else numbers[records.kept])[at]
-            before = cleaning.table.rows_before() if len(at) else 0
+            before = records.fields.table.rows_before() if len(at) else 0
             for unit, row in zip(pl.Series(records.ids.take(at)), rows, strict=True):
                 place = f"{part.name}, row {before + row}"
                 if unit in seen:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -44,7 +45,7 @@ def scan(task: Task) -> Scan:
     if task.shelf is None:
         accounts = [Account(part.name) for part in task.parts]
         passes = (read_part(task.recipe, *pair) for pair in zip(task.parts, accounts, strict=True))
-        return _counted(task.recipe, (records for one in passes for _, records in one), accounts)
+        return _counted(task.recipe, chain.from_iterable(passes), accounts)
     scans = (_through_lake(task, task.shelf, part) for part in task.parts)
     return next(scans) if len(task.parts) == 1 else _merged(task.recipe, scans)
 

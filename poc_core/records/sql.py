@@ -9,27 +9,25 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
-from functools import cache
-from typing import Any
 
 import numpy as np
 import polars as pl
-from lark import Lark, Token, Tree, UnexpectedInput
+from lark import Token
 
 from poc_core.errors import InputError, suggest
 from poc_core.records.sql_functions import CHOOSERS, CLOCKS, FUNCTIONS, TYPES, Kind
+from poc_core.records.sql_syntax import (
+    ROW_BY_ROW,
+    Node,
+    choices,
+    parse,
+    subtrees,
+    token_of,
+    unquoted,
+)
 from poc_core.study.labels import spell
 from poc_core.study.spec import Parameter
 
-MOST_CHARACTERS = 100_000
-MOST_DEPTH = 100
-
-Node = Tree[Any]
-
-_ROW_BY_ROW = (
-    "An expression sees one row at a time, so aggregates, windows, subqueries, clocks and random "
-    "numbers are refused. Pass a date or a threshold in [params]."
-)
 _RESULTS: dict[str, Kind] = {
     **dict.fromkeys(("logic", "equal", "order", "like", "is_null", "flag"), "boolean"),
     **dict.fromkeys(("multiply", "divide", "number"), "number"),
@@ -84,45 +82,10 @@ class Expression:
 
 def compile_sql(text: str, params: Mapping[str, Parameter], result: Kind = "any") -> Expression:
     compiler = _Compiler(params)
-    compiler.visit(_parse(text), Use("", result, sees_blanks=result != "any"))
+    compiler.visit(parse(text), Use("", result, sees_blanks=result != "any"))
     for token, replacement in sorted(compiler.edits, key=lambda edit: -(edit[0].start_pos or 0)):
         text = f"{text[: token.start_pos]} {replacement} {text[token.end_pos :]}"
     return Expression(text, tuple(compiler.uses), tuple(compiler.constants))
-
-
-@cache
-def _parser() -> Lark:
-    return Lark.open("sql.lark", rel_to=__file__, parser="lalr")
-
-
-def _parse(text: str) -> Node:
-    if len(text) > MOST_CHARACTERS:
-        raise InputError(f"an expression may have {MOST_CHARACTERS:,} characters. Split it.")
-    try:
-        tree = _parser().parse(text)
-    except UnexpectedInput as error:
-        rest = text[error.pos_in_stream or 0 :][:30]
-        if re.search(r"(?i)\b(over|select|distinct)\b|\(\s*\*", text):
-            raise InputError(_ROW_BY_ROW) from None
-        raise InputError(
-            f"this is not an SQL expression: it goes wrong at {rest!r}. "
-            "Labels go in 'single quotes', and column names with spaces in \"double quotes\"."
-        ) from None
-    level = [tree]
-    for _ in range(MOST_DEPTH):
-        level = [child for node in level for child in _subtrees(node)]
-    if level:
-        raise InputError(f"an expression may nest {MOST_DEPTH} deep. Split it in [derive].")
-    return tree
-
-
-def _subtrees(node: Node) -> list[Node]:
-    return [child for child in node.children if isinstance(child, Tree)]
-
-
-def _unquoted(token: Token) -> str:
-    quote = token[0]
-    return token[1:-1].replace(quote * 2, quote) if quote in "'\"`" else str(token)
 
 
 def _from_text(text: str) -> Parameter:
@@ -157,7 +120,7 @@ class _Compiler:
         self.divisors: set[int] = set()
 
     def visit(self, node: Node, need: Use) -> None:
-        rule, parts, kind = str(node.data), _subtrees(node), self.kind(node)
+        rule, parts, kind = str(node.data), subtrees(node), self.kind(node)
         if kind != need.kind and kind in _MEASURES and need.kind in _MEASURES:
             raise InputError(
                 f"it mixes {need.kind}s and {kind}s. Write a date as DATE '2026-01-31', and a "
@@ -166,7 +129,7 @@ class _Compiler:
         if rule == "divide":
             self.divisors |= set(map(id, parts[1].iter_subtrees()))
         if rule == "column":
-            self._column(node.children[0], need)
+            self._column(token_of(node), need)
         elif rule in ("number", "string", "parameter"):
             self._constant(node, need)
         elif rule in _OPERANDS:
@@ -198,18 +161,18 @@ class _Compiler:
         if node.data == "parameter":
             return _kind_of_value(self._value(node))
         if node.data in ("typed", "cast"):
-            name = (node if node.data == "typed" else node.children[-1]).children[0]
+            name = token_of(node if node.data == "typed" else subtrees(node)[-1])
             if name.lower() not in TYPES:
                 raise InputError(f"there is no type {str(name)!r}. {suggest(name, TYPES)}")
             return TYPES[name.lower()]
         if node.data in ("add", "subtract"):
-            left, right = map(self.kind, _subtrees(node))
+            left, right = map(self.kind, subtrees(node))
             if node.data == "subtract" and "date" in (left, right) and right in ("date", None):
                 return "interval"
             return "date" if {left, right} & {"date", "interval"} else left or right
-        if node.data == "call" and node.children[0].lower() in FUNCTIONS:
-            return FUNCTIONS[node.children[0].lower()][0]
-        kinds = [kind for kind in map(self.kind, _choices(node)) if kind]
+        if node.data == "call" and token_of(node).lower() in FUNCTIONS:
+            return FUNCTIONS[token_of(node).lower()][0]
+        kinds = [kind for kind in map(self.kind, choices(node)) if kind]
         return "text" if "text" in kinds else next(iter(kinds), None)
 
     def _visit_all(self, nodes: Sequence[Node], need: Use) -> None:
@@ -218,22 +181,22 @@ class _Compiler:
 
     def _column(self, token: Token, need: Use) -> None:
         if token.lower() in CLOCKS:
-            raise InputError(f"{token} reads the clock. {_ROW_BY_ROW}")
+            raise InputError(f"{token} reads the clock. {ROW_BY_ROW}")
         if need.kind != "verbatim":
-            use = Use(_unquoted(token), need.kind, need.labels, need.sees_blanks)
+            use = Use(unquoted(token), need.kind, need.labels, need.sees_blanks)
             self.edits.append((token, f"c{self.uses.setdefault(use, len(self.uses))}"))
 
     def _value(self, node: Node) -> Parameter:
-        token = node.children[0]
+        token = token_of(node)
         if node.data != "parameter":
-            return _unquoted(token) if node.data == "string" else float(token)
+            return unquoted(token) if node.data == "string" else float(token)
         if token[1:] not in self.params:
             fix = suggest(token[1:], self.params) if self.params else "Declare it under [params]."
             raise InputError(f"there is no parameter {token[1:]!r}. {fix}")
         return self.params[token[1:]]
 
     def _constant(self, node: Node, need: Use) -> None:
-        token, value = node.children[0], self._value(node)
+        token, value = token_of(node), self._value(node)
         if need.kind == "label":
             value = str(token) if node.data == "number" else self._spelling(node)
         elif isinstance(value, str) and need.kind in _MEASURES:
@@ -250,7 +213,7 @@ class _Compiler:
             self.constants.append(_moment(value) if isinstance(value, date) else value)
 
     def _spelling(self, node: Node) -> str:
-        value = node.children[0] if node.data == "number" else self._value(node)
+        value = token_of(node) if node.data == "number" else self._value(node)
         return str(value) if isinstance(value, date) else spell(value)
 
     def _compared(self, operands: Sequence[Node], *, ordered: bool) -> Use:
@@ -285,11 +248,11 @@ class _Compiler:
                 )
 
     def _case(self, node: Node, need: Use) -> None:
-        *subject, whens, _ = _subtrees(node)
-        tests = [*subject, *_subtrees(whens)[::2]]
+        *subject, whens, _ = subtrees(node)
+        tests = [*subject, *subtrees(whens)[::2]]
         asked = self._compared(tests, ordered=False) if subject else Use("", "boolean")
         self._visit_all(tests, asked)
-        self._visit_all(_choices(node), self._chosen(node, need, sees_blanks=need.sees_blanks))
+        self._visit_all(choices(node), self._chosen(node, need, sees_blanks=need.sees_blanks))
 
     def _chosen(self, node: Node, need: Use, *, sees_blanks: bool) -> Use:
         """What the alternatives of a CASE or a COALESCE are all read as."""
@@ -298,7 +261,7 @@ class _Compiler:
         return Use("", need.kind, need.labels, sees_blanks)
 
     def _call(self, node: Node, need: Use) -> None:
-        name, arguments = node.children[0].lower(), _subtrees(node)
+        name, arguments = token_of(node).lower(), subtrees(node)
         if name in FUNCTIONS:
             result, kinds = FUNCTIONS[name]
             for place, argument in enumerate(arguments):
@@ -309,16 +272,7 @@ class _Compiler:
         elif name in CHOOSERS:
             self._visit_all(arguments[:1] if name == "if" else [], Use("", "boolean"))
             sees_blanks = need.sees_blanks or name != "if"
-            self._visit_all(_choices(node), self._chosen(node, need, sees_blanks=sees_blanks))
+            self._visit_all(choices(node), self._chosen(node, need, sees_blanks=sees_blanks))
         else:
             fix = suggest(name, [*FUNCTIONS, *CHOOSERS])
-            raise InputError(f"{name}() cannot be used. {_ROW_BY_ROW} {fix}")
-
-
-def _choices(node: Node) -> list[Node]:
-    """The nodes of which this one returns one."""
-    parts = _subtrees(node)
-    if node.data in ("case", "switch"):
-        return _subtrees(parts[-2])[1::2] + _subtrees(parts[-1])
-    name = node.children[0].lower() if node.data == "call" else ""
-    return parts[name == "if" :] if name in CHOOSERS else []
+            raise InputError(f"{name}() cannot be used. {ROW_BY_ROW} {fix}")

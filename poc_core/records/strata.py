@@ -33,7 +33,7 @@ class Spellings:
 
     @cached_property
     def units(self) -> Floats:
-        """For each spelling. Some have none: `where` left them out, or a file only declared them."""
+        """For each spelling. Some have none: `where` left them out, or no row holds them."""
         return np.bincount(self.column.indices, self.n, len(self.column.values)).astype(np.float64)
 
 

@@ -158,7 +158,7 @@ def _count(
             cube = counters.pop(role).cube()
             wrong = [*source.problems(cube), *repeats[role].problems(source.recipe, source.parts)]
             problems.found += [f"{role}: {problem}" for problem in wrong]
-            if len(cube.n):
+            if len(cube.n) and not any(account.problems for account in source.accounts):
                 cubes[role] = cube
     return cubes
 

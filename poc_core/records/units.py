@@ -51,7 +51,7 @@ def unit_parts(
 def read_units(part: UnitPart, stratum_ids: Ints) -> Iterator[Units]:
     """The units that `where` keeps, in batches. `stratum_ids` is the tally's `counts.ids`."""
     account, directory = Account(part.part.name), _Directory(stratum_ids)
-    for _, records in read_part(part.recipe, part.part, account):
+    for records in read_part(part.recipe, part.part, account):
         if account.failed:
             break
         yield Units(directory.find(_stratum_ids(part.recipe, records)), records.ids)

@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from poc_core.errors import InputError
 from poc_core.study.labels import BLANK_KEYS, match_keys
 
 GROUPED_OR_DECIMAL = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
@@ -30,13 +31,31 @@ _PLAIN_DATES = {
 _FLAGS = dict.fromkeys(("1", "yes", "y", "t"), True) | dict.fromkeys(("0", "no", "n", "f"), False)
 
 
-def is_text(kind: pa.DataType) -> bool:
+def _is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def understood(array: pa.Array, name: str) -> pa.Array:
+    """The column in a type that the readers below know."""
+    kind = array.type
+    if pa.types.is_nested(kind):
+        raise InputError(f"column {name!r} holds lists or structures. Flatten it first.")
+    if kind == pa.uuid():
+        digits = pl.Series(array.storage).bin.encode("hex")
+        return digits.str.replace("^(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-").to_arrow()
+    if isinstance(kind, pa.BaseExtensionType):
+        raise InputError(f"column {name!r} has the type {kind.extension_name}. Cast it to text.")
+    if "binary" in str(kind):
+        try:
+            return array.cast(pa.large_string())
+        except pa.ArrowInvalid:
+            raise InputError(f"column {name!r} holds bytes that are not UTF-8 text.") from None
+    return array
 
 
 def as_text(values: pa.Array, separator: str | None = None) -> pa.Array:
     """Each value as a label, with a blank as the empty text."""
-    if not is_text(values.type) and not pa.types.is_integer(values.type):
+    if not _is_text(values.type) and not pa.types.is_integer(values.type):
         values = _spelled(pl.Series(values)).to_arrow()
     elif separator == ";":
         values = pl.Series(values).str.replace(r"^\s*(-?\d+),(\d+)\s*$", "$1.$2").to_arrow()
@@ -86,12 +105,17 @@ def nan_as_null(values: pl.Series) -> pl.Series:
 def as_numbers(values: pl.Series, separator: str | None, *, whole: bool = False) -> pl.Series:
     """Doubles, whatever the file holds, so that every format computes alike."""
     if values.dtype == pl.Float64:
-        return values.fill_nan(None)
+        return _finite(values)
     if values.dtype.is_integer() or values.dtype == pl.Boolean:
         numbers = values.cast(pl.Float64)
     else:  # by way of text, a single-precision 0.1 stays 0.1
         numbers = _parsed(pl.Series(as_text(values.to_arrow())), separator, whole).fill_nan(None)
-    return numbers.set(numbers.abs() >= _EXACT_INTEGERS, None)
+    inexact = numbers.abs() >= _EXACT_INTEGERS
+    return numbers.set(inexact, None) if inexact.any() else numbers
+
+
+def _finite(numbers: pl.Series) -> pl.Series:
+    return numbers if numbers.is_finite().all() else numbers.set(~numbers.is_finite(), None)
 
 
 def _parsed(text: pl.Series, separator: str | None, whole: bool) -> pl.Series:

@@ -13,7 +13,7 @@ BLANK_KEYS = ("", "na", "n/a", "#n/a", "nan", "null", ".")
 
 def tidy(text: pl.Expr) -> pl.Expr:
     """A label as it is shown: with no stray space, and `1.0` as `1`."""
-    spaced = text.str.normalize("NFC").str.replace_all(r"[\s\u200b\ufeff]+", " ")
+    spaced = text.str.normalize("NFC").str.replace_all(r"[\s\x00\u200b\ufeff]+", " ")
     return spaced.str.strip_chars().str.replace(r"^(-?[0-9]+)\.0+$", "$1")
 
 

@@ -213,11 +213,13 @@ class _Text:
                 yield stream.read(min(BLOCK_BYTES, stop - at))
 
     def _edge(self, stream: pa.NativeFile, near: int) -> int:
-        """Where a share begins. Its neighbour finds the same byte, and checks that a row ends there."""
+        """Where a share begins. The one before finds the same byte, and checks its last row."""
         if near <= self.layout.start or near >= self.file.size:
             return max(near, self.layout.start)
         stream.seek(near)
         cut = self._row_start(stream.read(BLOCK_BYTES), 0)
+        if not cut and near + BLOCK_BYTES < self.file.size:
+            raise InputError(f"a row is longer than the limit of {BLOCK_BYTES:,} bytes.")
         return near + cut if cut else self.file.size
 
     def _row_start(self, data: bytes, after: int) -> int:

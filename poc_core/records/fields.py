@@ -1,0 +1,186 @@
+"""One batch's columns under the study's names: after `na` and `derive`, and as the type needed."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from poc_core.errors import InputError
+from poc_core.model import Flags
+from poc_core.records import values as read
+from poc_core.records.binding import Binding, Field
+from poc_core.records.coded import Coded, Indices, encode, encode_if_repetitive
+from poc_core.records.faults import Findings
+from poc_core.records.grid import Packing, lookups
+from poc_core.records.levels import level_keys
+from poc_core.records.readers.table import Batch, Table
+from poc_core.records.sql import Use
+from poc_core.study.labels import keys_of, match_keys, tidy
+
+_IF_BLANK = "Correct it, or name it in `na` if it means a blank."
+_UNREADABLE = {
+    "number": ("is not a number, or has over 15 digits", _IF_BLANK),
+    "date": ("is not a date", f"Dates are written like 2026-01-31. {_IF_BLANK}"),
+    "boolean": ("is neither true nor false", _IF_BLANK),
+}
+_AMBIGUOUS = {
+    "number": (
+        read.GROUPED_OR_DECIMAL,
+        "is ambiguous: its mark may set off thousands or decimals",
+        "Save numbers with no thousands separator.",
+    ),
+    "date": (
+        read.DAY_OR_MONTH_FIRST,
+        "is ambiguous: the day or the month may come first",
+        "Save dates like 2026-01-31, or derive one with STRPTIME(column, '%d/%m/%Y').",
+    ),
+}
+
+
+class Fields:
+    """Each field is computed once, when it is first asked for."""
+
+    def __init__(self, binding: Binding, table: Table, batch: Batch) -> None:
+        self.binding, self.table, self.batch = binding, table, batch
+        self.findings = Findings(batch.numbers)
+        self.is_flawless = not batch.doubts
+        """Whether every row could be read, even those that `where` leaves out."""
+        self._computed: dict[Field, Coded] = {}
+        self._typed: dict[Field, Coded] = {}
+
+    def __getitem__(self, field: Field) -> Coded:
+        if field not in self._computed:
+            column = self._derived(field) if field.stored is None else self._stored(field)
+            self._computed[field] = self._without_na(field, column) if field.na else column
+        return self._computed[field]
+
+    def text(self, field: Field, column: Coded, named: Sequence[str] = ()) -> pa.Array:
+        """Value labels stand in for their codes, unless the study names more codes than labels."""
+        text = read.as_text(column.values, self._separator(field))
+        if column.captions is None:
+            return text
+        captions = self.table.captions[str(field.stored)]
+        by_label = set(named) & set(keys_of(captions.values(), keep_case=field.keep_case))
+        by_code = set(named) & set(keys_of(captions, keep_case=field.keep_case))
+        return text if len(by_code) > len(by_label) else column.captions.fill_null(text)
+
+    def typed(self, field: Field, column: Coded, kind: str) -> tuple[pl.Series, Flags]:
+        """The column's values as numbers, dates or flags, and which of them could not be read."""
+        series = column.series
+        if kind == "number":
+            whole = field is self.binding.count
+            typed = read.as_numbers(series, self._separator(field), whole=whole)
+        else:
+            typed = read.as_dates(series) if kind == "date" else read.as_flags(series)
+        self._typed[field] = column.holding(typed)
+        failed = np.zeros(len(typed), dtype=np.bool_)
+        if typed.null_count() > series.null_count():
+            failed = (typed.is_null() & ~read.is_blank(series)).to_numpy()
+        if failed.any():
+            self._report(field, column, failed, kind)
+        return typed, failed
+
+    def as_stored(self) -> dict[str, pa.Array]:
+        """The columns read. One that is only ever used as a number, a date or a flag is one."""
+        columns = {name: self.batch.columns[name] for name in self.binding.columns}
+        typed = self.binding.of_one_type
+        return columns | {str(f.stored): c.expanded() for f, c in self._typed.items() if f in typed}
+
+    def _stored(self, field: Field) -> Coded:
+        array = read.understood(self.batch.columns[str(field.stored)], field.name)
+        if captions := self.table.captions.get(str(field.stored)):
+            column = encode(array)
+            named = [captions.get(value) for value in column.values.to_pylist()]
+            return Coded(column.codes, column.values, pa.array(named, pa.large_string()))
+        if field in self.binding.counted or pa.types.is_dictionary(array.type):
+            return encode(array)
+        return Coded(None, array) if field is self.binding.id else encode_if_repetitive(array)
+
+    def _without_na(self, field: Field, column: Coded) -> Coded:
+        na = keys_of(field.na, keep_case=field.keep_case)
+        blank = np.zeros(len(column.values), dtype=np.bool_)
+        for spelled in filter(None, (column.values, column.captions)):
+            text = pl.Series(read.as_text(spelled, self._separator(field)))
+            keys = level_keys(text, na, keep_case=field.keep_case)
+            blank |= keys.is_in(na).fill_null(False).to_numpy()
+        others = pa.array(np.arange(len(blank)), mask=blank)
+        captions = column.captions and column.captions.take(others)
+        return Coded(column.codes, column.series.gather(pl.Series(others)).to_arrow(), captions)
+
+    def _derived(self, field: Field) -> Coded:
+        assert field.formula
+        inputs = list(map(self._used, field.inputs, field.formula.expression.uses))
+        codes, arguments, size = _jointly(inputs, self.batch.rows)
+        try:
+            return Coded(codes, field.formula.expression.evaluate(arguments, size).to_arrow())
+        except InputError as error:
+            raise InputError(f"{field.formula.place}: {error}") from None
+
+    def _used(self, field: Field, use: Use) -> Coded:
+        """A field as the kind of value that one place in a formula needs."""
+        column, kind = self[field], use.kind
+        series = column.series
+        if kind == "any" and series.dtype != pl.String and column.captions is None:
+            return column.holding(read.nan_as_null(series))
+        if kind in ("text", "label", "key", "any"):
+            return column.holding(self._used_as_text(field, column, use))
+        if kind == "interval" or series.dtype == pl.Duration:
+            if series.dtype != pl.Duration or kind not in ("interval", "ordered"):
+                raise InputError(
+                    f"{field.name!r}: a length of time can be compared only with another, "
+                    "such as INTERVAL '30 days'."
+                )
+            return column
+        if kind == "ordered":
+            if read.is_blank(series).all():
+                return column.holding(pl.Series(dtype=pl.Null).clear(len(series)))
+            kind = "date" if read.as_numbers(series, None).is_null().all() else "number"
+        return column.holding(self.typed(field, column, kind)[0])
+
+    def _used_as_text(self, field: Field, column: Coded, use: Use) -> pl.Series:
+        keep_case = field.keep_case
+        named = keys_of(use.labels, keep_case=keep_case)
+        declared = self.binding.declared(field)
+        text = pl.Series(self.text(field, column, named or self.binding.levels_made_from(field)))
+        text = text.to_frame().select(tidy(pl.first())).to_series()
+        blank = text == ""
+        if use.sees_blanks and field not in self.binding.strata:
+            blank = level_keys(text, (*named, *declared), keep_case=keep_case).is_null()
+        if use.kind == "key":
+            text = match_keys(text, keep_case=keep_case)
+        elif named:
+            as_named = dict(zip(named, use.labels, strict=True))
+            keys = level_keys(text, named, keep_case=keep_case)
+            respelled = keys.replace_strict(as_named, default=None, return_dtype=pl.String)
+            text = text.zip_with(text.is_in(use.labels), respelled.fill_null(text))
+        return text.set(blank, None)
+
+    def _separator(self, field: Field) -> str | None:
+        return None if field.stored is None else self.table.separator
+
+    def _report(self, field: Field, column: Coded, failed: Flags, kind: str) -> None:
+        self.is_flawless = False
+        if kind in _AMBIGUOUS:
+            pattern, rule, fix = _AMBIGUOUS[kind]
+            text = pl.Series(read.as_text(column.values)).str.strip_chars()
+            unsure = text.str.contains(pattern).to_numpy()
+            self.findings.values(field.name, column, failed & unsure, rule, fix)
+            failed = failed & ~unsure
+        self.findings.values(field.name, column, failed, *_UNREADABLE[kind])
+
+
+def _jointly(columns: Sequence[Coded], rows: int) -> tuple[Indices | None, list[pl.Series], int]:
+    """Each row's place among the combinations of values, those combinations, and their number."""
+    if columns and all(column.codes is columns[0].codes for column in columns):
+        return columns[0].codes, [column.series for column in columns], len(columns[0].values)
+    sizes = [len(column.values) for column in columns]
+    if prod(sizes) > rows:
+        return None, [column.series.gather(column.indices) for column in columns], rows
+    packing = Packing(sizes)
+    keys = packing.pack(lookups([column.indices for column in columns], sizes), rows)
+    joint = encode(pa.array(keys[0]))
+    levels = packing.unpack(joint.values.to_numpy()[np.newaxis])
+    arguments = [column.series.gather(at) for column, at in zip(columns, levels, strict=True)]
+    return joint.codes, arguments, len(joint.values)

@@ -1,0 +1,159 @@
+"""`poc init`: writes a study that runs as it is, from an example or from the user's files."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from poc_core.errors import InputError, listed, suggest
+from poc_core.model import Role, Variable
+
+if TYPE_CHECKING:
+    from poc_core.records.survey import Survey
+
+STUDY_FILE = "study.toml"
+
+Location = str | os.PathLike[str]
+
+_CONTROL = r"(?i)placebo|control|usual|standard|untreated|^(none|no|false|0)$"
+_FAVOURABLE = r"(?i)^(yes|true|cured|recovered|improved|success|alive|survived|good|high|stay)$"
+
+
+def example_names() -> list[str]:
+    examples = files("poc_core.examples").iterdir()
+    return sorted(folder.name for folder in examples if (folder / STUDY_FILE).is_file())
+
+
+def init_example(folder: Location, name: str) -> Path:
+    """Copy an example's study and data into `folder`. Returns the study file."""
+    if name not in example_names():
+        raise InputError(f"There is no example {name!r}. {suggest(name, example_names())}")
+    entries = (files("poc_core.examples") / name).iterdir()
+    return _write(Path(folder), {e.name: e.read_bytes() for e in entries if e.is_file()})
+
+
+def init_from_files(
+    folder: Location,
+    *,
+    trial: Location | None = None,
+    registry: Location | None = None,
+    treatment: str,
+    outcome: str,
+    strata: Sequence[str] = (),
+    count: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> Path:
+    """Write a study into `folder`, with the levels that the files hold. Returns the study file."""
+    from poc_core.records.survey import survey
+    from poc_core.study.labels import keys_of
+
+    folder = Path(folder)
+    _refuse_to_overwrite(folder, [STUDY_FILE])
+    named = [treatment, outcome, *strata]
+    if len(set(keys_of(named))) < len(named):
+        raise InputError(f"The treatment, outcome and strata must all differ: {listed(named)}.")
+    given = {"count": count, "sheet": sheet, "encoding": encoding}
+    options = {key: value for key, value in given.items() if value}
+    paths: dict[Role, Location | None] = {"trial": trial, "registry": registry}
+    sources = {role: {"path": os.fspath(path), **options} for role, path in paths.items() if path}
+    if not sources:
+        raise InputError("Name the records with --trial, --registry or both.")
+    lines = _study(survey(sources, treatment, outcome, strata), strata, folder)
+    return _write(folder, {STUDY_FILE: "\n".join(lines).encode()})
+
+
+def _refuse_to_overwrite(folder: Path, names: Sequence[str]) -> None:
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Name a folder to write the study into.")
+    if taken := [name for name in names if os.path.lexists(folder / name)]:
+        raise InputError(f"{folder} already has {listed(taken)}. Name another folder.")
+
+
+def _write(folder: Path, contents: Mapping[str, bytes]) -> Path:
+    _refuse_to_overwrite(folder, sorted(contents))
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in contents.items():
+        with (folder / name).open("xb") as file:
+            file.write(content)
+    return folder / STUDY_FILE
+
+
+def _study(found: "Survey", strata: Sequence[str], folder: Path) -> Iterator[str]:
+    yield "# `poc check study.toml` checks the records, and `poc run study.toml` gives the answers."
+    yield "\n# Every combination of these columns gets its own answers."
+    yield f"strata = {_toml(list(strata))}"
+    yield "confidence = 0.95\n"
+    yield f"[treatment]\ncolumn = {_toml(found.treatment.name)}"
+    yield f"levels = {_toml(found.treatment.labels)}\n"
+    yield f"[outcome]\ncolumn = {_toml(found.outcome.name)}"
+    if found.outcome.range:
+        yield "# The least and the greatest value seen. Widen them to what is possible."
+        yield f"range = {_toml([int(end) for end in found.outcome.range])}\n"
+    else:
+        yield "# Put these in order, from worst to best, before you use < or > in a query."
+        yield f"levels = {_toml(found.outcome.labels)}\n"
+    yield "# New columns, in SQL. They may be used as strata.\n# [derive]"
+    yield "# age_band = \"CASE WHEN age < 65 THEN 'under 65' WHEN age >= 65 THEN '65+' END\"\n"
+    for role, source in found.sources.items():
+        yield from _source(role, source, folder)
+    yield "# X is the treatment taken, Y the outcome seen, and Y[x] the outcome under treatment x."
+    yield "[queries]"
+    for name, meaning, query in _queries(found):
+        yield f"# {meaning}\n{name} = {_toml(query)}"
+    yield ""
+
+
+def _source(role: Role, source: Mapping[str, Any], folder: Path) -> Iterator[str]:
+    how = "was randomized" if role == "trial" else "was chosen, not randomized"
+    yield f"[{role}]  # the treatment {how}"
+    for key, value in {**source, "path": _seen_from(folder, source["path"])}.items():
+        yield f"{key} = {_toml(value)}"
+    if "count" not in source:
+        yield '# count = "n"  # if each row stands for several units'
+        yield '# id = "patient"  # to check that no unit has two rows'
+    yield '# where = "age >= 18"\n'
+
+
+def _seen_from(folder: Path, path: str) -> str:
+    if "://" in path or Path(path).is_absolute() or path.startswith("~"):
+        return path
+    return Path(os.path.relpath(path, folder.resolve())).as_posix()
+
+
+def _queries(found: "Survey") -> Iterator[tuple[str, str, str]]:
+    """Each query's name, meaning and text. None depends on the order of the levels."""
+    control = _pick(found.treatment, _CONTROL, otherwise=0)
+    treated = next(label for label in reversed(found.treatment.labels) if label != control)
+    x, other = _quoted(treated), _quoted(control)
+    if found.outcome.range:
+        yield "mean_treated", f"The mean outcome if everyone had {x}.", f"E(Y[{x}])"
+        yield "mean_control", f"The mean outcome if everyone had {other}.", f"E(Y[{other}])"
+        yield "effect", "The difference between the two.", f"E(Y[{x}]) - E(Y[{other}])"
+        return
+    y = _quoted(_pick(found.outcome, _FAVOURABLE, otherwise=-1))
+    yield "pns", f"Who would have {y} under {x}, and not under {other}.", f"PNS({x}, {other}, {y})"
+    yield "reverse", "For whom it is the other way round.", f"PNS({other}, {x}, {y})"
+    yield "effect", "The difference between the two.", f"P(Y[{x}] = {y}) - P(Y[{other}] = {y})"
+    if "registry" in found.sources:
+        meaning = f"Of those with {x} and {y}, who would not have had {y} under {other}."
+        yield "pn", meaning, f"PN({x}, {other}, {y})"
+        meaning = f"Of those with {other} and without {y}, who would have had it under {x}."
+        yield "ps", meaning, f"PS({x}, {other}, {y})"
+
+
+def _pick(variable: Variable, pattern: str, *, otherwise: int) -> str:
+    fitting = (label for label in variable.labels if re.search(pattern, label))
+    return next(fitting, variable.labels[otherwise])
+
+
+def _quoted(label: str) -> str:
+    return "'" + re.sub(r"['\\]", r"\\\g<0>", label) + "'"
+
+
+def _toml(value: object) -> str:
+    """JSON's strings and lists are TOML's too."""
+    return json.dumps(value, ensure_ascii=False)
