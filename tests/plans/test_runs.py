@@ -61,6 +61,40 @@ def test_an_unidentified_plan_is_refused_before_any_record_is_read(tmp_path):
         poc.analyze(study)
 
 
+def test_effects_share_a_study_with_queries_and_read_their_own_source():
+    rng = np.random.default_rng(1)
+    trial, registry = (
+        pl.DataFrame(
+            {
+                "Action": rng.choice(sites, 600),
+                "arm": rng.choice(["Low-dose", "none"], 600),
+                "M": rng.choice([True, False], 600),
+                "y": rng.integers(2, size=600),
+            }
+        )
+        for sites in (["a", "b"], ["a", "b", "c"])
+    )
+    study = {
+        "strata": ["action"],
+        "treatment": {"column": "arm", "levels": ["none", "low-dose"]},
+        "outcome": {"column": "y", "levels": [0, 1]},
+        "queries": {"lift": "P(Y[low-dose] = 1) - P(Y[none] = 1)"},
+        "graph": {"dag": "dag { ARM -> m -> Y; ARM -> Y }", "source": "trial"},
+        "plans": {"by_site": "do(arm = low-dose if action = A else none, m = true)"},
+        "effects": {"total": "TE(low-dose, none)"},
+    }
+    result = poc.analyze(study, trial=trial, registry=registry.drop("M"))
+    assert result.effects["lower"][:2].to_list() == pytest.approx(
+        result.bounds["lower"][:2].to_list()
+    )
+    treated = trial.filter(Action="a", arm="Low-dose", M=True)["y"].mean()
+    assert result.plans["lower"][0] == pytest.approx(treated)
+    assert result.plans["unknown_share"].to_list() == [0, 0, 1]
+    study["plans"] = {"by_site": "do(arm = low-dose if action = d else none)"}
+    with pytest.raises(InputError, match="'action' has no level 'd'"):
+        poc.analyze(study, trial=trial, registry=registry)
+
+
 @pytest.mark.skipif(not CODIACS.exists(), reason="the CODIACS records are not here")
 def test_the_codiacs_trial():
     plans = {"stay": "do(A1 = 1, A2 = 1)", "switch": "do(A1 = 0, A2 = 0 if O2 = 1 else 1)"}

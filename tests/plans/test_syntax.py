@@ -149,7 +149,7 @@ def test_the_search_over_orders_stops_at_its_limit():
 
 
 def test_labels_may_be_words_numbers_or_quoted():
-    text = r"""do(a = best, b = iffy if 'not' in {-1.5, 1e3, 18-64} else "it's \"so\"", c = {if: 1/1})"""
+    text = r"""do(a=best, b=iffy if 'not' in {-1.5, 1e3, 18-64} else "it's \"so\"", c={if: 1/1})"""
     plan = parse_plan(text, str)
     assert [plan[action].draws for action in "ac"] == [((("best", 1),),), ((("if", 1),),)]
     assert plan["b"].draws == ((("iffy", 1),), (('it\'s "so"', 1),))
