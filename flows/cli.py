@@ -82,7 +82,7 @@ def run(
         else:
             from poc_core.flows.run import run_flow
 
-            folder = out and str(out)
+            folder = str(out) if out else None
             result = run_flow(
                 str(study), folder, params=params, refresh=refresh, dask=dask, watch=watched
             )
@@ -195,7 +195,7 @@ def serve(
     """Run a study on a schedule, as a Prefect deployment."""
     from poc_core.flows.serve import serve_study
 
-    folder = out and str(out)
+    folder = str(out) if out else None
     serve_study(str(study), folder, cron=cron, timezone=timezone, params=_parameters(settings))
 
 

@@ -47,9 +47,7 @@ def show_answers(result: Result) -> None:
     if manifest["assumptions"]:
         _say(f"Assuming: {'; '.join(manifest['assumptions'])}")
     if share := manifest["quality"]["share_lacking_an_arm"]:
-        _say(
-            f"{_percent(share)} of the population is in strata that lack a trial arm: that widens these."
-        )
+        _say(f"{_percent(share)} of the population is in strata that lack an arm, so bounds widen.")
 
 
 def show_conflicts(result: Result) -> None:
@@ -85,7 +83,7 @@ def show_check(result: Result) -> None:
         _show_lone_strata(result)
     if "trial" in manifest["sources"]:
         share = _percent(manifest["quality"]["share_lacking_an_arm"])
-        _say(f"{share} of the population is in strata that lack a trial arm.")
+        _say(f"{share} of the population is in strata that lack an arm.")
     for name, question in manifest["identification"].get("questions", {}).items():
         _say(f"\n{name}: {question['text']}")
         for key in ("order", "sets", "formula"):

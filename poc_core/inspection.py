@@ -13,7 +13,7 @@ from poc_core.study.spec import Study
 
 
 def inspect(study: Study, runner: Runner) -> Result:
-    """The `counts` and `strata` tables, in memory. The sources are read even if a query is wrong."""
+    """The `counts` and `strata` tables, in memory. Sources are read even if a query is wrong."""
     problems, design = Problems(), Design(study)
     with problems.at():
         design = compile_study(study)

@@ -144,7 +144,9 @@ def _lower_terms(f: Floats, c: Floats, every: Floats) -> list[Floats]:
 
 def _upper_terms(r: Floats, c: Floats, every: Floats) -> list[Floats]:
     sizes = range(2, len(r) + 1) if len(r) <= _MOST_LISTED else ()
-    sets = [sum(chosen) / (size - 1) for size in sizes for chosen in combinations(r, size)]
+    sets = [
+        np.sum(chosen, axis=0) / (size - 1) for size in sizes for chosen in combinations(r, size)
+    ]
     return [every, *(r + c), *sets]
 
 

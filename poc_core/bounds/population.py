@@ -71,4 +71,4 @@ class Population:
             axis=0
         )
         free[-1] += (0 if self.unconfounded else sum(space.shape)) - 1
-        return np.maximum(1, (free * (tables.sizes > 0)).sum(axis=0))
+        return np.asarray((free * (tables.sizes > 0)).sum(axis=0)).clip(1)

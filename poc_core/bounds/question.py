@@ -77,14 +77,12 @@ class Question:
         is_bare = set(self.split.identified) <= {Event()} and not self.query.condition
         if self.space.size > SMALL or (is_bare and not self.is_factual):
             return np.zeros(len(view), dtype=np.bool_)
-        needed: Flags = view.open[self._arms].any(axis=0)
+        needed = np.asarray(view.open[self.space.group_of[sorted(self.named)]].any(axis=0))
         if self.is_factual:
-            return needed | view.open[-1]
-        return needed | (view.open[-1] & (view.sizes[-1] > 0)) if self.split.conjunction else needed
-
-    @cached_property
-    def _arms(self) -> list[int]:
-        return self.space.group_of[sorted(self.named)].tolist()  # type: ignore[no-any-return]
+            needed |= view.open[-1]
+        elif self.split.conjunction:
+            needed |= view.open[-1] & (view.sizes[-1] > 0)
+        return needed
 
     def unknown_share(self, tables: Tables, *, has_registry: bool) -> Floats:
         """The mean blank share of the samples that the answer reads. An empty one counts as 1."""

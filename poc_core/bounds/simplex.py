@@ -11,7 +11,7 @@ from poc_core.model import Flags, Floats, Ints
 
 NUDGE = 1e-3
 """How much of a generic right-hand side is mixed in at first. Tables with zeros have many optimal
-duals; this settles on one that stays optimal when the zeros fill, and keeps pivots from stalling."""
+duals. This settles on one that stays optimal as the zeros fill, and keeps pivots from stalling."""
 
 SOLVED, INFEASIBLE, STUCK = 0, 1, 2
 _PIVOT = 1e-9

@@ -69,8 +69,10 @@ class Space:
         return event.holds(examples[groups], lambda treatment: self._outcome(treatment, groups))
 
     def payoff(self, weights: Weights, taken: Ints | None = None) -> Floats:
-        terms = (weight * self.holds(event, taken) for event, weight in weights.items())
-        return sum(terms, np.zeros(self.size))
+        payoff = np.zeros(self.size)
+        for event, weight in weights.items():
+            payoff += weight * self.holds(event, taken)
+        return payoff
 
     def member(self, levels: Levels | None) -> Flags:
         """(n,) which outcomes are among the levels."""

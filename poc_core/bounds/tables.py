@@ -39,7 +39,7 @@ class Tables:
     _views: dict[Groups, "Tables"] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
-        return self.counts.shape[-1]
+        return int(self.counts.shape[-1])
 
     @property
     def m(self) -> int:

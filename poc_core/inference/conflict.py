@@ -38,9 +38,9 @@ def excess_test(hits: Floats, size: Floats, most: Floats, of: Floats) -> tuple[F
     over = hits * of > most * size
     p = np.ones(hits.shape)
     p[over] = fisher_tail(hits[over], size[over], most[over], of[over])
-    p = p.reshape(-1, p.shape[-1])
-    worst = (p - 2 * over.reshape(p.shape)).argmin(axis=0)
-    return np.minimum(1, len(p) * p.min(axis=0)), worst
+    by_cell = p.reshape(-1, hits.shape[-1])
+    worst = (by_cell - over.reshape(by_cell.shape)).argmin(axis=0)
+    return np.minimum(1, len(by_cell) * by_cell.min(axis=0)), worst
 
 
 def _against_arms(tables: Tables) -> tuple[Floats, Floats, Floats, Floats]:

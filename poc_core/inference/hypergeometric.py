@@ -45,7 +45,7 @@ def fisher_tail(hits: Floats, size: Floats, other_hits: Floats, other_size: Floa
 @kernel
 def _draw(marked: float, other: float, drawn: float, uniform: float) -> float:
     """Invert the distribution, outwards from its mode."""
-    low = high = np.floor((drawn + 1) * (marked + 1) / (marked + other + 2))
+    low = high = (drawn + 1) * (marked + 1) // (marked + other + 2)
     below = above = _mass(low, marked, other, drawn)
     uniform -= above
     while uniform > 0 and max(above, below) > _NEGLIGIBLE:
@@ -63,7 +63,7 @@ def _draw(marked: float, other: float, drawn: float, uniform: float) -> float:
             uniform -= below
         else:
             below = 0.0
-    return float(low)
+    return low
 
 
 @kernel

@@ -71,8 +71,8 @@ def _end_sums(
     is_ratio = len(terms.plain) > 1
     worst = np.linspace(0, span[0] - span[1], 3) if is_ratio else np.array(span[:1])
     plain = _totals(np.where(withheld, worst[:, None], terms.plain) * units, group, groups)
-    parts = (np.ascontiguousarray(part) for part in (terms.value, terms.variance, terms.step))
-    return plain, _accumulate(*parts, worst, withheld, units, group, groups)
+    value, variance, step = map(np.ascontiguousarray, (terms.value, terms.variance, terms.step))
+    return plain, _accumulate(value, variance, step, worst, withheld, units, group, groups)
 
 
 @kernel
@@ -159,7 +159,7 @@ def _plausible(
     sums: Floats, units: Floats, span: Range, alpha: float, *, sampled: bool
 ) -> tuple[Floats, Floats]:
     """The best candidate's value less its margin, and plus it."""
-    z = bonferroni(alpha, sums.shape[2])
+    z = bonferroni(alpha, max(2, sums.shape[2]))  # a lone candidate needs room for skew
     mean, variance, step = sums[_VALUE] / units, sums[_VARIANCE] / units**2, sums[_STEP] / units
     if sampled:
         variance = variance + np.maximum(sums[_SQUARE] / units - mean**2, 0) / units

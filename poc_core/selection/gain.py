@@ -40,7 +40,7 @@ def total_gain(
         fair = plain - np.maximum(luck.sum(axis=1), 0)
         margin = np.hypot(error, z * np.linalg.norm(luck, axis=1))
         # Where few strata of many are selected, it is tighter to allow for every such selection.
-        anyhow = plain - error / z * _union_z(*scores.shape, len(strata), alpha)
+        anyhow = plain - error / z * _union_z(len(scores), len(units), len(strata), alpha)
         least = np.maximum(fair - margin, anyhow)
         plain = np.maximum(np.minimum(plain, fair + margin), least)
     return float(plain[0]), float(-plain[1] + 0.0), float(least[0]), float(-least[1] + 0.0)

@@ -77,7 +77,7 @@ owes_recovery_to_drug = "PN(drug, placebo, recovered)"
 
 
 def offers(seed: int) -> Scenario:
-    """Three offers to keep customers. Where most would stay anyway, a lift is not worth its price."""
+    """Three offers to keep customers. Where most stay anyway, a lift is not worth its price."""
     regions = ["central", "coast", "east", "north", "south", "west"]
     plans, tenures = ["basic", "family", "plus", "pro", "student"], range(1, 11)
     labels = pl.DataFrame(
@@ -87,10 +87,10 @@ def offers(seed: int) -> Scenario:
     loyal = generator.beta(1.2, 1.5, (len(labels), 1))
     weights = np.where(responses[0], loyal, 1 - loyal)
     for response in responses[1:]:
-        won = generator.beta(1, 2.2, loyal.shape) * (0.4 + 0.6 * loyal)
+        won = generator.beta(3, 2, loyal.shape) * (0.2 + 0.8 * loyal)
         stays = np.where(responses[0], 1 - generator.beta(1, 25, loyal.shape), won)
         weights = weights * np.where(response, stays, 1 - stays)
-    # Customers who would stay anyway mostly ignore offers; the others take one that would keep them.
+    # Those who stay anyway mostly ignore offers. The others take one that would keep them.
     appeal = np.vstack([1 + 12 * responses[0], 1 + 12 * (responses[1:] > responses[0])])
     weights = weights * (appeal / appeal.sum(axis=0))[taken, np.arange(len(taken))]
     scenario = Scenario(
@@ -111,7 +111,7 @@ lift_upgrade = "P(Y[upgrade] = stays) - P(Y[none] = stays)"
 lift_call = "P(Y[call] = stays) - P(Y[none] = stays)"
 
 [selection]
-budget = 40000
+budget = 10000
 
 # An offer wins a complier, is wasted on an always-taker, and drives a defier away.
 [selection.actions.voucher]

@@ -66,7 +66,8 @@ def answer_block(design: Design, store: Store, job: Job) -> Answered:
             frames["bounds"] = answer_frame(block.labels, QUERY.name, names, estimates)
         for action in design.actions:
             answer, halves = asker.ask(action)
-            actions.append(Appraisal(add(action.name, answer), halves and _folds(halves, action)))
+            folds = _folds(halves, action) if halves else None
+            actions.append(Appraisal(add(action.name, answer), folds))
     if design.plans and design.plans.questions:
         from poc_core.stages.plans import answer_plans
 

@@ -31,7 +31,7 @@ class Checked:
 def find(design: Design, tables: Tables) -> Findings:
     """Pandera's consistency check decides which strata are tested and repaired."""
     assert design.setting
-    inconsistent = ~consistent(effect_limits(tables)).all(axis=(0, 1))
+    inconsistent = ~np.asarray(consistent(effect_limits(tables)).all(axis=(0, 1)))
     return examine(
         tables,
         inconsistent,

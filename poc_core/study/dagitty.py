@@ -10,7 +10,7 @@ from lark.visitors import Interpreter
 
 from poc_core.errors import InputError, suggest
 from poc_core.plans.graph import Edge
-from poc_core.study.plan_text import parse, unquote
+from poc_core.study.grammar import parse, unquote
 
 LONGEST = 100_000
 MOST_NODES = 200

@@ -9,7 +9,7 @@ from lark import ParseTree, Token, Transformer, Tree, v_args
 from lark.exceptions import VisitError
 
 from poc_core.errors import InputError
-from poc_core.study.plan_text import parse, unquote
+from poc_core.study.grammar import parse, unquote
 
 LONGEST = 10_000
 DEEPEST = 20

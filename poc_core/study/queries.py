@@ -10,7 +10,7 @@ from lark import ParseTree, Token, Tree
 from poc_core.bounds.query import Assumption, Query
 from poc_core.errors import InputError
 from poc_core.study.meaning import Meaning, Vocabulary
-from poc_core.study.plan_text import parse
+from poc_core.study.grammar import parse
 
 LONGEST = 20_000
 DEEPEST = 30
@@ -39,7 +39,7 @@ def parse_queries(name: str, text: str, vocabulary: Vocabulary) -> Iterator[Aske
         raise InputError(f"put {EACH} in both the name and the query, or in neither.")
     treatments = vocabulary.treatment.labels
     stars = sorted(
-        (node.children[2].start_pos, vocabulary.variable(node.children[0]).labels)
+        (node.children[2].start_pos or 0, vocabulary.variable(node.children[0]).labels)
         for node in tree.find_data("relation")
         if isinstance(node.children[2], Token) and node.children[2].type == "STAR"
     )

@@ -40,7 +40,7 @@ class Treatment(Section):
 
 class Outcome(Section):
     column: str
-    levels: list[Label] | None = Field(None, min_length=2, max_length=MOST_LEVELS)
+    levels: list[Label] | None = Field(default=None, min_length=2, max_length=MOST_LEVELS)
     utility: dict[Label, Number] | None = None
     range: tuple[Number, Number] | None = None
     better: Literal["higher", "lower"] | None = None
@@ -71,7 +71,7 @@ class Source(Section):
     where: str | None = None
     sheet: str | None = None
     encoding: str | None = None
-    separator: str | None = Field(None, min_length=1, max_length=1)
+    separator: str | None = Field(default=None, min_length=1, max_length=1)
 
     @model_validator(mode="after")
     def _is_in_one_place(self) -> Self:
@@ -84,7 +84,7 @@ class Source(Section):
 
 class Action(Section):
     gain: str
-    cost: Number = Field(0.0, ge=0)
+    cost: Number = Field(default=0.0, ge=0)
 
     @model_validator(mode="before")
     @classmethod
@@ -95,8 +95,8 @@ class Action(Section):
 class Selection(Section):
     actions: dict[str, Action] = Field(min_length=1)
     rule: Literal["confident", "worst-case", "midpoint"] = "confident"
-    budget: Number | None = Field(None, ge=0)
-    max_units: int | None = Field(None, ge=0, lt=2**63, strict=True)
+    budget: Number | None = Field(default=None, ge=0)
+    max_units: int | None = Field(default=None, ge=0, lt=2**63, strict=True)
 
 
 class Graph(Section):
@@ -115,7 +115,7 @@ class Export(Section):
     kind: Literal["postgres", "duckdb", "delta", "csv", "xlsx"]
     path: str | None = None
     url_env: str | None = None
-    schema_name: str | None = Field(None, alias="schema")
+    schema_name: str | None = Field(default=None, alias="schema")
 
     @model_validator(mode="after")
     def _has_its_address(self) -> Self:
@@ -128,14 +128,14 @@ class Export(Section):
 
 
 class Study(Section):
-    name: str = Field("study", pattern=r"^[^./\\\x00][^/\\\x00]*$", max_length=200)
+    name: str = Field(default="study", pattern=r"^[^./\\\x00][^/\\\x00]*$", max_length=200)
     strata: Names = []
     rollups: list[Names] = []
     confidence: Confidence = 0.95
     missing: Literal["bound", "drop"] = "bound"
     method: Literal["sharp", "li-pearl"] = "sharp"
     assume: Names = []
-    max_conflict_share: Number = Field(0.2, ge=0, le=1)
+    max_conflict_share: Number = Field(default=0.2, ge=0, le=1)
     keep_case: Names = []
     report: bool = True
     params: dict[str, Parameter] = {}
@@ -151,7 +151,7 @@ class Study(Section):
     plans: dict[str, str] = {}
     effects: dict[str, str] = {}
     exports: dict[str, Export] = {}
-    folder: Path = Field(Path(), exclude=True)
+    folder: Path = Field(default=Path(), exclude=True)
     """What relative paths start from. The loader sets it; it is no key of the file."""
 
     @property

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from plans.asking import ADAPTIVE, FIGURE_4_4, bounds, identified, study_of, table, values
-from plans.worlds import World, plan_text
+from plans.worlds import World, grammar
 from poc_core.errors import InputError
 
 MEDIATED = "x -> m -> y; x -> y"
@@ -116,7 +116,7 @@ def test_another_order_is_found_where_the_written_one_fails():
 def test_a_stochastic_plan_sums_over_its_actions():
     model = world("z: ; x: z; y: x z")
     rule = ["z"], np.array([[0.9, 0.1], [0.25, 0.75]])
-    assert value_of(model, plan_text({"x": rule})) == pytest.approx(
+    assert value_of(model, grammar({"x": rule})) == pytest.approx(
         model.mean(model.under({"x": rule}))
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from plans.asking import ask, estimates, identified, study_of
-from plans.worlds import World, plan_text
+from plans.worlds import World, grammar
 from poc_core.errors import InputError
 
 NODES = ["a", "b", "c", "d", "e", "y"]
@@ -49,7 +49,7 @@ def test_accepted_plans_equal_the_truth():
         world = World.random(rng, NODES, rng.integers(1, 3))
         rules = random_plan(rng, world, rng.integers(1, 4))
         strata = [str(rng.choice(NODES[:3]))] if rng.random() < 0.3 else []
-        study = study_of(world.dag, {"p": plan_text(rules)}, strata=strata)
+        study = study_of(world.dag, {"p": grammar(rules)}, strata=strata)
         accepted += matches(world, study, world.under(rules))
     assert 100 < accepted < 350
 
@@ -135,7 +135,7 @@ def test_the_criterion_accepts_exactly_what_exhaustive_search_accepts():
         strata = ["a"] if rng.random() < 0.3 else []
         exists = any(admissible(world, inputs, order, {*strata}) for order in permutations(rules))
         try:
-            found = bool(identified(world.dag, {"p": plan_text(rules)}, strata=strata))
+            found = bool(identified(world.dag, {"p": grammar(rules)}, strata=strata))
         except InputError:
             found = False
         assert found == exists, (world.dag, inputs, strata)

@@ -98,7 +98,7 @@ class World:
             yield inputs, np.eye(levels)[np.reshape(choices, shape)]
 
 
-def plan_text(rules):
+def grammar(rules):
     return f"do({', '.join(f'{action} = {_rule_text(*rule)}' for action, rule in rules.items())})"
 
 

@@ -1,4 +1,4 @@
-"""What the study file's grammars share."""
+"""What the grammars of queries, graphs and plans share."""
 
 import re
 from functools import cache

@@ -1,0 +1,1 @@
+"""Example studies, which `poc init --example` copies."""

@@ -1,0 +1,128 @@
+from statistics import NormalDist
+
+import numpy as np
+import pytest
+from reference import analyze, bound
+
+from benchmarks import coverage
+from poc_core.simulate.world import random_world
+
+
+def test_every_design_covers():
+    designs = coverage.Grid(replicates=600, arms=(5, 100, 5000)).run()
+    assert len(designs) > 800
+    assert designs["coverage"].min() >= 0.94
+    assert designs["conflict"].mean() <= 0.002
+
+
+def recipe(forms, samples):
+    """The lower limit of the best of some forms, each with coefficients for each sample."""
+    z, limits = NormalDist().inv_cdf(1 - 0.025 / len(forms)), []
+    for form in forms:
+        used = [(np.array(c), n) for c, n in zip(form, samples, strict=True) if np.ptp(c)]
+        value = sum(c[0] for c in form if not np.ptp(c))
+        variance = step = 0
+        for c, n in used:
+            n = n + z**2 / (2 * len(used)) * np.isin(np.arange(len(c)), [c.argmin(), c.argmax()])
+            size = n.sum(axis=1)
+            mean = n @ c / size
+            value, variance = value + mean, variance + (n @ c**2 / size - mean**2) / size
+            step = np.maximum(step, np.ptp(c) / (2 * size))
+        limits.append(value - z * np.sqrt(variance) - step)
+    return np.max(limits, axis=0)
+
+
+Y, NO, NONE = np.array([1, 0]), np.array([0, 0]), np.zeros(4)
+SEEN = np.array([1, 0, 1, 0])
+PNS_LOWER = [(Y, -Y, NONE), (NO, -Y, SEEN), (Y, NO, -SEEN)]  # Tian and Pearl's terms
+PNS_UPPER = [(Y, NO, NONE), (NO, 1 - Y, NONE), (NO, NO, [1, 0, 0, 1]), (Y, -Y, [0, 1, 1, 0])]
+
+
+def drawn(arm, strata=300):
+    random = np.random.default_rng(arm)
+    trial, registry = coverage.samples(random_world(1, 2, 2, random), arm, 3 * arm, strata, random)
+    return trial, registry, (trial[:, 0], trial[:, 1], registry.reshape(-1, 4))
+
+
+@pytest.mark.parametrize("arm", [5, 50, 5000])
+def test_limits_are_no_wider_than_the_recipe(arm):
+    trial, registry, samples = drawn(arm)
+    found = bound(["PNS(x1, x2, y1)"], trial, registry, confidence=0.95)
+    upper = -recipe([[-np.array(c) for c in form] for form in PNS_UPPER], samples)
+    expected = np.minimum(recipe(PNS_LOWER, samples).clip(0), found.lower[0])
+    np.testing.assert_allclose(found.ci_lower[0], expected, atol=1e-9)
+    expected = np.maximum(upper.clip(max=1), found.upper[0])
+    np.testing.assert_allclose(found.ci_upper[0], expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("arm", [5, 50, 5000])
+def test_a_condition_inverts_the_same_test(arm):
+    trial, registry, samples = drawn(arm)
+    found = bound(["PN(x1, x2, y1)"], trial, registry, confidence=0.95)
+    grid = np.linspace(0, 1, 1001)
+    holds = [recipe([(NO, -Y, SEEN - t * np.eye(4)[0])], samples) >= 0 for t in grid]
+    # In tiny samples the test can change its mind twice, and either crossing is a limit.
+    first, last = ((grid[:, None] * h).max(axis=0) for h in (np.cumprod(holds, axis=0), holds))
+    assert not (found.ci_lower[0] < np.minimum(first, found.lower[0]) - 1e-9).any()
+    assert not (found.ci_lower[0] > last + 1e-3).any()
+    assert (first == last).mean() > 0.95
+
+
+def test_benefit_has_the_closed_forms_interval():
+    trial, registry, samples = drawn(200)
+    query = (
+        "BENEFIT(x1, x2, y1, complier = 100, always_taker = -60, never_taker = 0, defier = -140)"
+    )
+    base = 80 * Y, -140 * Y, NONE  # the payoff is this, plus 20 times PNS
+    forms = [[b + 20 * np.array(c) for b, c in zip(base, form, strict=True)] for form in PNS_LOWER]
+    found = bound([query], trial, registry, confidence=0.95)
+    np.testing.assert_allclose(found.ci_lower[0], recipe([base, *forms], samples), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "query", ["P(Y[x1] = y1, Y[x2] = y2)", "P(Y[x1] > Y[x2]) - P(Y[x1] = Y[x2])"]
+)
+def test_the_margin_shrinks_with_the_root_of_the_sample(query):
+    random = np.random.default_rng(0)
+    world, margins = random_world(1, 2, 3, random), []
+    for arm in (10_000, 1_000_000):
+        found = bound([query], *coverage.samples(world, arm, arm, 200, random), confidence=0.95)
+        margins.append((found.ci_upper - found.upper).mean())
+    assert margins[0] / margins[1] == pytest.approx(10, rel=0.15)
+
+
+@pytest.mark.parametrize("assume", [[], ["P(Y[x1] < Y[x2]) <= 0.3"], ["unconfounded"]])
+def test_other_strata_change_no_row(assume):
+    random = np.random.default_rng(1)
+    world = random_world(400, 3, 3, random, 0.2)
+    trial, registry = (world.draw(role, 6000, random) for role in ("trial", "registry"))
+    queries = [
+        text.format(every="Y[x1] = y1, Y[x3] = y2", m=3) for text in coverage.QUERIES.values()
+    ]
+    everyone = bound(queries, trial, registry, confidence=0.95, assume=assume)
+    assert "repaired" in everyone.status
+    for some in (random.permutation(400), random.choice(400, 37), [5]):
+        found = bound(queries, trial[some], registry[some], confidence=0.95, assume=assume)
+        for name in ("lower", "upper", "ci_lower", "ci_upper", "status"):
+            np.testing.assert_array_equal(getattr(found, name), getattr(everyone, name)[:, some])
+
+
+def test_outcomes_blanked_for_their_value_are_still_covered():
+    random = np.random.default_rng(2)
+    world = random_world(1, 2, 2, random)
+    tables = [
+        np.pad(t, ((0, 0), (0, 0), (0, 1)))
+        for t in coverage.samples(world, 2000, 4000, 300, random)
+    ]
+    for counts in tables:
+        counts[:, 0, 2] = random.binomial(counts[:, 0, 0], 0.5)
+        counts[:, 0, 0] -= counts[:, 0, 2]
+    queries = ["PNS(x1, x2, y1)", "PN(x1, x2, y1)", "P(Y[x1] = y1) - P(Y[x2] = y1)"]
+    true = bound(queries, world.effects, world.joint)
+    covered = {}
+    for missing in ("bound", "drop"):
+        rows = analyze(queries, *tables, 2, 2, missing=missing).bounds
+        low, high = (rows[end].to_numpy().reshape(-1, 3) for end in ("ci_lower", "ci_upper"))
+        covered[missing] = ((low <= true.lower.T) & (high >= true.upper.T)).mean(axis=0)
+    assert covered["bound"].min() >= 0.94
+    assert covered["drop"].min() < 0.1
