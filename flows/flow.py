@@ -1,8 +1,6 @@
 """The pipeline as a Prefect flow."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +11,11 @@ from poc_core.errors import ConflictError
 from poc_core.flows.cluster import on_dask
 from poc_core.flows.scheduled import study_at
 from poc_core.flows.summary import leave_summary
-from poc_core.flows.tasks import Tasks
+from poc_core.flows.tasks import as_tasks
 from poc_core.pipeline import run_pipeline
 from poc_core.results.folder import default_folder, load, scratch_folder
 from poc_core.results.result import Result
-from poc_core.runner import Runner, Threads
-
-watcher: ContextVar[Callable[[Runner], Runner]] = ContextVar("watcher", default=lambda same: same)
-"""Wraps the flow's runner to draw progress. No parameter, since Prefect stores those."""
+from poc_core.runner import Threads
 
 
 @flow(name="run-study", persist_result=False)
@@ -47,9 +42,8 @@ def run_study(
     loaded = study_at(study, params or {}, flow_run.scheduled_start_time, timezone)
     folder = Path(out or default_folder(loaded)).absolute()
     with on_dask(dask, scratch_folder(folder)) if dask else nullcontext(Threads()) as workers:
-        runner = watcher.get()(Tasks(workers, retry_delays))
         try:
-            result = run_pipeline(loaded, folder, runner, refresh=refresh)
+            result = run_pipeline(loaded, folder, as_tasks(workers, retry_delays), refresh=refresh)
         except ConflictError as error:
             if error.folder:
                 leave_summary(load(error.folder))

@@ -32,7 +32,8 @@ def run_flow(
 ) -> Result:
     study_at(study, params, datetime.now(UTC), None)  # a typo need not wait for a server
     with _users_server() if server.is_configured() else _own_server():
-        from poc_core.flows.flow import run_study, watcher
+        from poc_core.flows.flow import run_study
+        from poc_core.flows.tasks import watcher
 
         _silence()
         watcher.set(watch)

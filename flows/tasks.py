@@ -4,7 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -17,6 +17,14 @@ from poc_core.runner import Runner
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+watcher: ContextVar[Callable[[Runner], Runner]] = ContextVar("watcher", default=lambda same: same)
+"""Wraps the flow's runner to draw progress. No parameter, since Prefect stores those."""
+
+
+def as_tasks(inner: Runner, retry_delays: Sequence[float]) -> Runner:
+    # Read here and not in the flow, which `serve` pickles with every global that it names.
+    return watcher.get()(Tasks(inner, retry_delays))
 
 
 @dataclass(frozen=True)

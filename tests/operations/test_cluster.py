@@ -1,0 +1,70 @@
+"""The Dask runner, on two worker processes."""
+
+import os
+import signal
+from functools import partial
+
+import dask
+import pytest
+from services import free_port
+
+import poc_core as poc
+from operations.project import assert_same_tables
+from poc_core.errors import InputError, ServiceError
+from poc_core.flows.cluster import on_dask
+from poc_core.pipeline import run_pipeline
+from poc_core.results.folder import scratch_folder
+from poc_core.study.load import load_study
+
+
+def die_once(marks, stage, work, item):
+    """The worker does its part, files included, and is killed before it can say so."""
+    result = work(item)
+    try:
+        (marks / stage).touch(exist_ok=False)
+    except FileExistsError:
+        return result
+    return os.kill(os.getpid(), signal.SIGKILL)
+
+
+class Deadly:
+    def __init__(self, runner, marks):
+        self.runner, self.marks, self.call = runner, marks, runner.call
+
+    def map(self, stage, work, items):
+        return self.runner.map(stage, partial(die_once, self.marks, stage, work), items)
+
+
+def test_killed_workers_change_no_result(project, dask_cluster, tmp_path_factory):
+    project.add_day()
+    marks = tmp_path_factory.mktemp("marks")
+    with on_dask(dask_cluster.scheduler_address, scratch_folder(project.out)) as runner:
+        result = run_pipeline(load_study(project.study), project.out, Deadly(runner, marks))
+    assert {"count", "answer"} <= {mark.name for mark in marks.iterdir()}
+    assert_same_tables(result, poc.run(project.study, out=project.folder / "threads"))
+    assert not project.debris()
+
+
+def refuse_three(number):
+    if number == 3:
+        raise InputError("one mistake", "another")
+    return number
+
+
+def test_a_workers_error_arrives_as_it_was_raised(dask_cluster, tmp_path):
+    with on_dask(dask_cluster.scheduler_address, tmp_path) as runner:
+        results = runner.map("count", refuse_three, range(50))
+        assert [next(results) for _ in range(3)] == [0, 1, 2]
+        with pytest.raises(InputError) as caught:
+            next(results)
+    assert caught.value.problems == ("one mistake", "another")
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_scheduler_that_is_down_is_a_passing_fault(tmp_path):
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}),
+        on_dask(f"tcp://127.0.0.1:{free_port()}", tmp_path) as runner,
+        pytest.raises(ServiceError, match="No Dask scheduler"),
+    ):
+        list(runner.map("count", abs, [1]))

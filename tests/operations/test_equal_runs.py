@@ -1,0 +1,41 @@
+"""However the records arrive and wherever the work is done, the tables are the same."""
+
+import polars as pl
+
+import poc_core as poc
+from operations.project import assert_same_tables
+
+
+def read_files(result):
+    return [
+        entry["path"].rpartition("/")[2]
+        for entry in result.manifest["inputs"]
+        if not entry["reused"]
+    ]
+
+
+def test_incremental_full_and_dask_runs_agree(project, dask_cluster, in_prefect):
+    from poc_core.flows import run_study
+
+    while project.days < 29:
+        project.add_day()
+    assert len(read_files(poc.run(project.study))) == 30  # with the trial
+    new = project.add_day()
+    incremental = poc.run(project.study)
+    assert read_files(incremental) == [new.name]
+
+    full = poc.run(project.study, out=project.folder / "full")
+    on_dask = run_study(project.study, refresh=True, dask=dask_cluster.scheduler_address)
+    assert len(read_files(full)) == len(read_files(on_dask)) == 31
+    assert_same_tables(incremental, full)
+    assert_same_tables(on_dask, full)
+
+
+def test_a_database_gives_what_files_give(project, postgres):
+    project.add_day()
+    from_files = poc.run(project.study)
+    postgres.write("episodes", pl.read_parquet(project.folder / "registry"))
+    counted = "SELECT site, sex, arm, result, count(*) AS n FROM episodes GROUP BY 1, 2, 3, 4"
+    for keys in ('table = "episodes"', f'query = "{counted}"\ncount = "n"'):
+        project.write_study(registry=f'url_env = "{postgres.url_env}"\n{keys}')
+        assert_same_tables(poc.run(project.study), from_files)
