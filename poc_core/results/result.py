@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -10,6 +11,9 @@ from poc_core.errors import InputError, suggest
 from poc_core.results.manifest import Manifest
 from poc_core.schemas.columns import Column
 from poc_core.schemas.tables import TABLES
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class _Table:
@@ -71,3 +75,14 @@ class Result:
         if paths := self.paths(table):
             return pl.scan_parquet(paths, glob=False, hive_partitioning=False)
         return pl.LazyFrame(schema={column.name: column.dtype for column in self.columns(table)})
+
+    def plot(self, query: str) -> "Figure":
+        """The forest plot of a query, action, plan or effect, by its name."""
+        from poc_core.report.figures import plot  # the plotting library is slow to import
+
+        return plot(self, query)
+
+    def _repr_html_(self) -> str:
+        from poc_core.report import notebook_html
+
+        return notebook_html(self)

@@ -1,0 +1,79 @@
+"""The whole population's answers, as sentences and as a table."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from markupsafe import Markup
+
+from poc_core.report.formats import NUMBER, SHARE, Cell, Format, Table, clipped
+from poc_core.report.questions import assumptions
+from poc_core.report.run import LONGEST_NAME, Ends, Run
+from poc_core.report.topic import NO_ANSWER, Topic
+
+MOST_ROWS = 1000
+
+STATUSES = {"ok": "ok", "repaired": "repaired"} | {
+    status: f"no answer: {reason}" for status, reason in NO_ANSWER.items()
+}
+
+
+@dataclass(frozen=True)
+class Statement:
+    topic: Topic
+    sentence: Markup
+    caveats: list[str]
+    """Its interval, what it assumes, and what it lacks."""
+
+
+def statements(run: Run, topics: Iterable[Topic]) -> list[Statement]:
+    caveat = assumed(run)
+    return [_statement(run, topic, caveat) for topic in topics]
+
+
+def assumed(run: Run) -> str:
+    """What queries and actions assume, as a sentence. Empty if they assume nothing."""
+    clauses = Markup("; ").join(assumptions(run))
+    return clauses and Markup("Assumes: {}.").format(clauses)
+
+
+def _statement(run: Run, topic: Topic, assumption: str) -> Statement:
+    row, written = run.everyone[topic.name], topic.wording.format
+    ends, caveats = Ends.of(row), list[str]()
+    if ends and topic.wording.format.suffix and (ends.lower, ends.upper) == (0, 1):
+        caveats.append("In other words, these data cannot tell.")
+    elif ends and run.level:
+        interval = written.span(ends.ci_lower, ends.ci_upper) + written.unit
+        caveats.append(f"Allowing for chance ({run.level} interval): {interval}.")
+    if topic.table in ("plans", "effects"):
+        caveats.append("Assumes that the causal graph is right.")
+    elif assumption:
+        caveats.append(assumption)
+    if ends and row["unknown_share"]:
+        share = SHARE(row["unknown_share"])
+        caveats.append(f"Of the evidence that it needs, {share} is blank, unseen or set aside.")
+    sentence = topic.wording.sentence(ends, row["status"], is_exact=not run.level)
+    return Statement(topic, sentence, caveats)
+
+
+def end_cells(run: Run, row: Mapping[str, Any], written: Format) -> dict[str, Cell]:
+    """An answer's numbers in any table."""
+    headings = {"At least": "lower", "At most": "upper"}
+    if run.level:
+        headings |= {f"{run.level} interval from": "ci_lower", "to": "ci_upper"}
+    return {heading: written.cell(row[end]) for heading, end in headings.items()}
+
+
+def other_answers(run: Run, topics: Iterable[Topic]) -> Table:
+    """The questions that have no sentence, as plain numbers."""
+    featured = {topic.name for topic in topics}
+    rows = (row for name, row in run.everyone.items() if name not in featured)
+    return [
+        {
+            "Question": clipped(row["query"], LONGEST_NAME),
+            **end_cells(run, row, NUMBER.fitted(row["ci_lower"], row["ci_upper"])),
+            "Status": STATUSES[row["status"]],
+        }
+        for row in islice(rows, MOST_ROWS)
+    ]

@@ -1,0 +1,90 @@
+"""How numbers and lists are written."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+from markupsafe import Markup
+
+
+class Cell(NamedTuple):
+    """A number in a table: as it is read, and as it is sorted."""
+
+    text: str
+    value: float | None
+
+
+Table = list[dict[str, Cell | str]]
+"""Rows, each by heading."""
+
+
+@dataclass(frozen=True)
+class Format:
+    scale: int = 1
+    suffix: str = ""
+    unit: str = ""
+    """Said once, after a whole range."""
+    signed: bool = False
+    decimals: int = 0
+
+    def fitted(self, least: float | None, most: float | None) -> Self:
+        """With enough decimals for numbers in this range, and to tell its ends apart."""
+        if least is None or most is None or not (size := max(abs(least), abs(most)) * self.scale):
+            return self
+        digits = 2 if self.scale == 100 else 3
+        decimals = max(self.decimals, digits - 1 + _place(size))
+        if most > least:
+            decimals = max(decimals, min(_place((most - least) * self.scale), decimals + 3))
+        return replace(self, decimals=decimals)
+
+    def __call__(self, value: float) -> str:
+        value, decimals = value * self.scale + 0.0, self.decimals
+        # Rounding must not turn "rare" into "never", nor "nearly all" into "all".
+        gap = min(abs(value), abs(100 - value)) if self.suffix else abs(value)
+        if gap > 1e-11 and not round(gap, decimals):
+            decimals = _place(gap)
+        return self._written(value, f".{decimals if gap else 0}f")
+
+    def tick(self, value: float) -> str:
+        return self._written(round(value * self.scale, 12) + 0.0, ".10g")
+
+    def span(self, lower: float, upper: float) -> str:
+        return " to ".join(dict.fromkeys((self(lower), self(upper))))
+
+    def cell(self, value: float | None) -> Cell:
+        return Cell("" if value is None else self(value) + " pts" * bool(self.unit), value)
+
+    def _written(self, value: float, precision: str) -> str:
+        sign = "+" if self.signed and value else ""
+        return f"{value:{sign},{precision}}{self.suffix}".replace("-", "\N{MINUS SIGN}")
+
+
+def _place(size: float) -> int:
+    """The decimal place of the first digit."""
+    return -math.floor(math.log10(size))
+
+
+SHARE = Format(100, "%", decimals=1)
+POINTS = Format(100, unit=" percentage points", signed=True, decimals=1)
+NUMBER = Format()
+CHANGE = Format(signed=True)
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def label(text: object) -> Markup:
+    """A user's word in one of our sentences, isolated in case it runs right to left."""
+    return Markup("<bdi>{}</bdi>").format(text)
+
+
+def series(items: Sequence[str], word: str = "and") -> Markup:
+    """Such as "a, b and c"."""
+    head = Markup(", ").join(items[:-1])
+    return Markup(f" {word} ").join([head, items[-1]] if head else items)

@@ -1,0 +1,77 @@
+"""Puts the sections together. The templates escape whatever is not already markup."""
+
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from poc_core.report import provenance
+from poc_core.report.answers import assumed, other_answers, statements
+from poc_core.report.forest import forests
+from poc_core.report.formats import NUMBER, SHARE, counted, label, series
+from poc_core.report.plans import Plans
+from poc_core.report.quality import Quality
+from poc_core.report.questions import featured, questions
+from poc_core.report.run import Run
+from poc_core.report.selection import Selection
+from poc_core.report.subgroups import Subgroups
+from poc_core.results.result import Result
+
+
+def write_report(result: Result, path: Path) -> None:
+    """Write a run's report: one HTML file that needs no network."""
+    run = Run(result)
+    topics = featured(run, list(questions(run)))
+    planned = [topic for topic in topics if topic.table in ("plans", "effects")]
+    subgroups = Subgroups.of(run, topics) if topics else None
+    # Without strata, the plots that compare plans or effects already say it all.
+    plotted = [topic for topic in topics if run.study.strata or topic not in planned]
+    page = (
+        _templates()
+        .get_template("page.html")
+        .render(
+            run=run,
+            statements=statements(run, topics),
+            other_answers=other_answers(run, topics),
+            selection=(summary := run.manifest["selection"]) and Selection(run, summary),
+            plans=Plans(run, planned) if planned else None,
+            forests=forests(run, plotted, subgroups) if subgroups else [],
+            subgroups=subgroups,
+            subgroup_table=subgroups.table(run, topics) if subgroups and run.study.strata else [],
+            quality=Quality(run),
+            provenance=provenance,
+        )
+    )
+    path.write_text(page, encoding="utf-8", errors="replace")
+
+
+def notebook_html(result: Result) -> str:
+    """The answers alone, with no script, and no style that could leak into the notebook."""
+    run = Run(result)
+    return (
+        _templates()
+        .get_template("notebook.html")
+        .render(
+            run=run,
+            statements=statements(run, featured(run, list(questions(run)))),
+            selection=(summary := run.manifest["selection"]) and Selection(run, summary),
+        )
+    )
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+    )
+    templates.filters |= {
+        "counted": counted,
+        "label": label,
+        "number": NUMBER.tick,
+        "series": series,
+        "share": SHARE,
+    }
+    templates.globals["assumed"] = assumed
+    return templates

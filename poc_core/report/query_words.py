@@ -1,0 +1,172 @@
+"""From a query's algebra to English, in the study's own labels."""
+
+import math
+from dataclasses import dataclass, replace
+
+from markupsafe import Markup
+
+from poc_core.bounds.query import FACTUAL, Event, Levels, Query
+from poc_core.model import Variable
+from poc_core.report.formats import CHANGE, NUMBER, POINTS, SHARE, label, series
+from poc_core.report.topic import BLANK, Wording
+from poc_core.study.meaning import Vocabulary
+
+MOST_TERMS = 12
+
+_RELATIONS = {
+    ">": "a higher outcome {} than {}",
+    "<": "a lower outcome {} than {}",
+    ">=": "at least as high an outcome {} as {}",
+    "<=": "no higher an outcome {} than {}",
+    "=": "the same outcome {} as {}",
+    "!=": "a different outcome {} than {}",
+}
+
+
+def level(column: str, name: str) -> Markup:
+    """A label such as 1 or "yes" means nothing without its column."""
+    is_word = any(map(str.isalpha, name)) and name.casefold() not in ("yes", "no", "true", "false")
+    return label(name if is_word else f"{column} = {name}")
+
+
+@dataclass(frozen=True)
+class Words:
+    vocabulary: Vocabulary
+    has_utility: bool
+
+    def query(self, query: Query) -> Wording:
+        wording = self._share(query) or self._difference(query) or self._sum(query)
+        if any(event.comparisons for event in query.weights):
+            wording = replace(wording, note=self._order)
+        if query.condition is None:
+            return wording
+        among = Markup("among units that {}, ").format(self.clause(query.condition))
+        claim = wording.claim and among + wording.claim
+        return replace(wording, subject=among + wording.subject, claim=claim)
+
+    def gain(self, action: str, gain: Query, cost: float) -> Wording:
+        wording = self._sum(gain)
+        terms = wording.terms or [wording.subject]
+        terms += [Markup("{} for every unit, as the cost").format(CHANGE.tick(-cost))] * (cost > 0)
+        subject = Markup("the net gain per unit from {}").format(label(action))
+        claim = Markup("if {} went to everyone, the net gain per unit would be {}")
+        note = self.query(gain).note
+        return Wording(subject, CHANGE, claim.format(label(action), BLANK), terms, note)
+
+    def clause(self, event: Event) -> Markup:
+        """What follows "units that"."""
+        treatment, parts = self.vocabulary.treatment, []
+        if event.taken is not None:
+            parts.append(Markup("received {}").format(self._levels(treatment, event.taken)))
+        if event.seen is not None:
+            parts.append(Markup("had {}").format(self._outcome(event.seen)))
+        would = [
+            Markup("{} {}").format(self._outcome(levels, is_first=not at), self._under(arm))
+            for at, (arm, levels) in enumerate(event.targets)
+        ]
+        would += [
+            Markup(_RELATIONS[relation]).format(self._under(left), self._under(right))
+            for left, relation, right in event.comparisons
+        ]
+        if would:
+            parts.append(Markup("would have {}").format(series(would)))
+        return series(parts)
+
+    def _share(self, query: Query) -> Wording | None:
+        if list(query.weights.values()) != [1] or Event() in query.weights:
+            return None
+        clause = self.clause(next(iter(query.weights)))
+        units = "" if query.condition else " of units"
+        subject = Markup("the share{} that {}").format(units, clause)
+        return Wording(subject, SHARE, Markup("{}{} {}").format(BLANK, units, clause))
+
+    def _difference(self, query: Query) -> Wording | None:
+        if sorted(query.weights.values()) != [-1, 1] or Event() in query.weights:
+            return None
+        if self.vocabulary.outcome.range:
+            return None
+        less, more = sorted(query.weights, key=query.weights.__getitem__)
+        subject = Markup("the share of units that {}, minus the share that {}")
+        subject = subject.format(self.clause(more), self.clause(less))
+        first, second = _only_target(more), _only_target(less)
+        if not (first and second and first[1] == second[1]):
+            return Wording(subject, POINTS, Markup("{}, is {}").format(subject, BLANK))
+        claim = Markup("giving {} instead of {} changes the share of units with {} by {}")
+        arms = self._treatment(first[0]), self._treatment(second[0])
+        return Wording(subject, POINTS, claim.format(*arms, self._outcome(first[1]), BLANK))
+
+    def _sum(self, query: Query) -> Wording:
+        means, rest = self._means(query)
+        if not rest and sorted(means.values()) == [1]:
+            return Wording(self._mean(*means), NUMBER)
+        if not rest and sorted(means.values()) == [-1, 1]:
+            less, more = map(self._mean, sorted(means, key=means.__getitem__))
+            subject = Markup("{}, minus {}").format(more, less)
+            return Wording(subject, CHANGE, Markup("{}, is {}").format(subject, BLANK))
+        terms = [
+            Markup("{} times {}").format(CHANGE.tick(weight), self._mean(arm))
+            for arm, weight in means.items()
+        ]
+        for event, weight in list(rest.items())[: MOST_TERMS + 1]:
+            who = (
+                Markup("each unit that {}").format(self.clause(event)) if event != Event() else None
+            )
+            terms.append(Markup("{} for {}").format(CHANGE.tick(weight), who or "every unit"))
+        if len(terms) > MOST_TERMS:
+            terms[MOST_TERMS:] = [Markup("and further terms, as in the formula")]
+        return Wording(Markup("the average score per unit"), CHANGE, terms=terms)
+
+    def _means(self, query: Query) -> tuple[dict[int, float], dict[Event, float]]:
+        """The weight of each `E(Y[x])` that the query's terms spell out, and the other terms."""
+        means, rest = dict[int, float](), dict(query.weights)
+        utilities, is_numeric = self.vocabulary.utilities, bool(self.vocabulary.outcome.range)
+        worth = {i: float(u) for i, u in enumerate([] if utilities is None else utilities) if u}
+        if len(worth) < 2 and not is_numeric:  # then a mean is plainer as a share
+            return means, rest
+        named = {arm for event in rest for arm in event.treatments}
+        for arm in (*sorted(named), FACTUAL):
+            events = {_having(arm, frozenset([i])): utility for i, utility in worth.items()}
+            first, *others = (rest.get(event, 0) / utility for event, utility in events.items())
+            if first and (is_numeric or all(math.isclose(first, other) for other in others)):
+                means[arm] = float(f"{first:.12g}")
+                rest = {event: weight for event, weight in rest.items() if event not in events}
+        return means, rest
+
+    def _mean(self, arm: int) -> Markup:
+        what = "utility" if self.has_utility else label(self.vocabulary.outcome.name)
+        return Markup("the average {} {}").format(what, self._under(arm))
+
+    def _under(self, arm: int) -> Markup:
+        if arm == FACTUAL:
+            return Markup("under the treatment received")
+        return Markup("under {}").format(self._treatment(arm))
+
+    def _treatment(self, arm: int) -> Markup:
+        return self._levels(self.vocabulary.treatment, frozenset([arm]))
+
+    def _outcome(self, levels: Levels, *, is_first: bool = True) -> Markup:
+        outcome = self.vocabulary.outcome
+        others = frozenset(range(len(outcome.labels))) - levels
+        if len(others) == 1 < len(levels):
+            return Markup("any outcome but {}").format(self._levels(outcome, others))
+        return "the outcome " * is_first + self._levels(outcome, levels)
+
+    @staticmethod
+    def _levels(variable: Variable, levels: Levels) -> Markup:
+        return series([level(variable.name, variable.labels[i]) for i in sorted(levels)], "or")
+
+    @property
+    def _order(self) -> Markup:
+        labels = self.vocabulary.outcome.labels
+        shown = labels if len(labels) <= MOST_TERMS else (*labels[:3], "…", labels[-1])
+        return Markup("Outcomes, from low to high: {}.").format(
+            Markup(", ").join(map(label, shown))
+        )
+
+
+def _having(arm: int, levels: Levels) -> Event:
+    return Event(seen=levels) if arm == FACTUAL else Event(((arm, levels),))
+
+
+def _only_target(event: Event) -> tuple[int, Levels] | None:
+    return event.targets[0] if event.targets and event == Event(event.targets[:1]) else None

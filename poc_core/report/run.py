@@ -1,0 +1,99 @@
+"""A finished run, in the shape that every section reads it."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Self
+
+import polars as pl
+
+from poc_core.results.result import Result
+from poc_core.schemas.tables import TABLES
+from poc_core.study.design import UNCONFOUNDED
+from poc_core.study.load import load_study
+
+EVERYONE = "Whole population"
+LONGEST_NAME = 200
+
+
+@dataclass(frozen=True)
+class Ends:
+    """An answer that has numbers."""
+
+    lower: float
+    upper: float
+    ci_lower: float
+    ci_upper: float
+
+    @classmethod
+    def of(cls, row: Any) -> Self | None:
+        """From any mapping that has the four ends. None where the answer is withheld."""
+        if row["lower"] is None:
+            return None
+        return cls(*(row[field.name] for field in fields(cls)))
+
+
+class Run:
+    def __init__(self, result: Result) -> None:
+        self.result, self.manifest = result, result.manifest
+        self.study = load_study(result.manifest["study"])
+
+    @property
+    def level(self) -> str | None:
+        """The confidence, such as "95%". None for exact tables."""
+        return f"{100 * self.study.confidence:.10g}%" if self.study.confidence else None
+
+    @property
+    def has_both_sources(self) -> bool:
+        return bool(self.study.treatment and self.study.trial and self.study.registry)
+
+    @property
+    def is_unconfounded(self) -> bool:
+        return any(map(is_unconfounded, self.study.assume))
+
+    def scan(self, table: str, *, named: bool = False) -> pl.LazyFrame:
+        """A table without users' columns, whose names could clash with ours.
+
+        `named` puts the labels in one column, `subgroup`. An action is a `query` like any other.
+        """
+        own = (column.name for column in TABLES[table].own)
+        name = [self._name(is_rolled_up=table == "rollups")] if named else []
+        rows = self.result.scan(table).select("stratum_id", *name, *own)
+        return rows.rename({"action": "query"}) if table == "selection" else rows
+
+    def height(self, table: str) -> int:
+        return int(self.result.scan(table).select(pl.len()).collect().item())
+
+    @cached_property
+    def strata(self) -> pl.DataFrame:
+        return self.scan("strata", named=True).collect()
+
+    @cached_property
+    def everyone(self) -> dict[str, dict[str, Any]]:
+        """The whole population's row for each question."""
+        rows = self.scan("rollups").filter(by="").collect()
+        return {row["query"]: row for row in rows.iter_rows(named=True)}
+
+    def largest(self, most: int) -> pl.Series:
+        """The ids of the strata with the most units."""
+        return self.strata.top_k(most, by=["units", "stratum_id"])["stratum_id"]
+
+    def with_names(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Adds each stratum's `subgroup` and `units`, and sorts as the published tables do."""
+        known = self.strata.select("stratum_id", "subgroup", "units")
+        rows = rows.drop("units", strict=False)
+        return known.join(rows, on="stratum_id", maintain_order="left_right")
+
+    def _name(self, *, is_rolled_up: bool) -> pl.Expr:
+        parts = []
+        for at, column in enumerate(self.study.strata, start=1):
+            part = pl.lit(f"{column}: ") + pl.nth(at).fill_null("(blank)")
+            if is_rolled_up:  # here a null is either a blank or a column that was summed over
+                is_kept = ("," + pl.col("by") + ",").str.contains(f",{column},", literal=True)
+                part = pl.when(is_kept).then(part)
+            parts.append(part)
+        name = pl.concat_str(parts or [pl.lit(EVERYONE)], separator=", ", ignore_nulls=True)
+        return name.str.head(LONGEST_NAME).alias("subgroup")
+
+
+def is_unconfounded(assumption: str) -> bool:
+    return assumption.strip().casefold() == UNCONFOUNDED

@@ -1,0 +1,65 @@
+"""A question, in words."""
+
+from dataclasses import dataclass, field
+
+from markupsafe import Markup
+
+from poc_core.bounds.query import Query
+from poc_core.report.formats import Format
+from poc_core.report.run import Ends
+
+NO_ANSWER = {
+    "undefined": "no unit meets the condition",
+    "refuted": "the data contradict an assumption",
+    "conflict": "the trial and the registry disagree",
+}
+
+BLANK = Markup("<output></output>")
+"""Where a claim takes its numbers. No label can hold it, since labels are escaped."""
+
+
+@dataclass(frozen=True)
+class Wording:
+    subject: Markup
+    """What is measured, such as "the share of units that ..."."""
+    format: Format
+    claim: Markup | None = None
+    """A sentence around `BLANK`, where one reads better than "the subject is ..."."""
+    terms: list[Markup] = field(default_factory=list)
+    """The parts of a sum."""
+    note: Markup | None = None
+
+    @property
+    def title(self) -> Markup:
+        return _capitalized(self.subject)
+
+    def sentence(self, ends: Ends | None, status: str, *, is_exact: bool) -> Markup:
+        if ends is None:
+            return Markup("{} has no answer: {}.").format(self.title, NO_ANSWER[status])
+        claim = self.claim or Markup("{} is {}").format(self.subject, BLANK)
+        found = amount(ends, self.format, is_exact=is_exact)
+        found = found[0].upper() + found[1:] if claim.startswith(BLANK) else found
+        return _capitalized(claim.replace(BLANK, Markup("<strong>{}</strong>").format(found))) + "."
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    table: str
+    """Which holds its answer in each stratum."""
+    text: str
+    """As the study file has it."""
+    wording: Wording
+    query: Query | None
+    """The algebra of a query; None for an action, a plan or an effect."""
+
+
+def amount(ends: Ends, written: Format, *, is_exact: bool) -> str:
+    lower, upper = written(ends.lower), written(ends.upper)
+    if lower != upper:
+        return f"between {lower} and {upper}{written.unit}"
+    return f"{'' if is_exact and ends.lower == ends.upper else 'about '}{lower}{written.unit}"
+
+
+def _capitalized(text: Markup) -> Markup:
+    return text[:1].upper() + text[1:]
