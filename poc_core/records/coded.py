@@ -61,7 +61,11 @@ def encode(array: pa.Array) -> Coded:
     if pa.types.is_boolean(array.type):
         codes = array.cast(pa.int32())
         return _from_dictionary(pa.DictionaryArray.from_arrays(codes, [False, True], safe=False))
-    return _close_integers(array) or _from_dictionary(pc.dictionary_encode(array))
+    return (
+        _close_integers(array)
+        or _short_texts(array)
+        or _from_dictionary(pc.dictionary_encode(array))
+    )
 
 
 def encode_if_repetitive(array: pa.Array) -> Coded:
@@ -78,6 +82,8 @@ def constant(text: str | None, rows: int) -> Coded:
 
 def _from_dictionary(array: pa.DictionaryArray) -> Coded:
     codes, values = array.indices, array.dictionary
+    if values.type == pa.string_view():  # which few of Arrow's functions take
+        values = values.cast(pa.large_string())
     if codes.null_count:
         codes = codes.cast(pa.int32()).fill_null(len(values))
         values = pa.concat_arrays([values, pa.nulls(1, values.type)])
@@ -96,7 +102,25 @@ def _close_integers(array: pa.Array) -> Coded | None:
     from poc_core.records.kernels import number_integers
 
     codes, firsts = number_integers(numbers, low, high - low)
-    blank = array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
-    return _from_dictionary(
-        pa.DictionaryArray.from_arrays(pa.array(codes, mask=blank), numbers[firsts], safe=False)
-    )
+    return _with_nulls_of(array, codes, pa.array(numbers[firsts]))
+
+
+def _short_texts(array: pa.Array) -> Coded | None:
+    """A view of up to 12 bytes holds the whole text, so it can be hashed as two words."""
+    if array.type != pa.string_view() or len(array) < COMPILED_FROM:
+        return None
+    words = np.frombuffer(array.buffers()[1], np.uint64, 2 * len(array), 16 * array.offset)
+    if words.view(np.uint32)[::4].max() > 12:
+        return None
+    from poc_core.records.kernels import number_pairs
+
+    codes, firsts = number_pairs(words, 1 << 18)
+    views = pa.py_buffer(words.reshape(-1, 2)[firsts])
+    values = pa.Array.from_buffers(array.type, len(firsts), [None, views])
+    return _with_nulls_of(array, codes, values.cast(pa.large_string())) if len(codes) else None
+
+
+def _with_nulls_of(array: pa.Array, codes: Indices, values: pa.Array) -> Coded:
+    blank = np.asarray(array.is_null()) if array.null_count else None
+    coded = pa.DictionaryArray.from_arrays(pa.array(codes, mask=blank), values, safe=False)
+    return _from_dictionary(coded)

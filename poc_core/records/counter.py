@@ -43,6 +43,8 @@ class Counter:
         self.grid: Grid | None = None
         self.waiting: list[_Waiting] = []
         self.rows = 0
+        self.cells = 0
+        """At least this many combinations occur."""
 
     def add(self, columns: Sequence[Coded], rows: int, weights: Weights = None) -> None:
         """Count rows. A column's values have one type in every call, and none is null."""
@@ -53,6 +55,7 @@ class Counter:
 
     def merge(self, cube: Cube) -> None:
         if len(cube.n):
+            self.cells = max(self.cells, len(cube.n))
             self.add(cube.columns, len(cube.n), cube.n)
 
     def cube(self) -> Cube:
@@ -65,7 +68,8 @@ class Counter:
     def _repays_a_pass(self) -> bool:
         """Matching values hashes all known ones again, so batches wait until it is worth it."""
         rows = sum(batch.rows for batch in self.waiting)
-        return rows >= min(16 * sum(map(len, self.known)), _MOST_WAITING)
+        known = sum(map(len, self.known))
+        return rows >= min(16 * known, max(_MOST_WAITING, 4 * known))
 
     def _count_waiting(self) -> None:
         batches, self.waiting = self.waiting, []
@@ -99,15 +103,18 @@ class Counter:
         needed = [len(values) for values in self.known]
         old = self.grid
         if old is None:
-            self.grid = Grid(needed, self.rows)
+            self.grid = Grid(needed, self.rows, self.cells)
             return self.grid
         sizes = [
-            has if needs <= has else max(needs, has * 3 // 2)
+            has if needs <= has else max(needs, has * 5 // 4)
             for needs, has in zip(needed, old.sizes, strict=True)
         ]
-        if sizes == old.sizes and (old.dense is not None or not fits_densely(sizes, self.rows)):
+        self.cells = max(self.cells, old.listed)
+        stays = old.dense is not None or not fits_densely(sizes, self.rows, self.cells)
+        if sizes == old.sizes and stays:
             return old
         levels, n = old.cells()
-        self.grid = Grid(sizes, self.rows)
+        self.cells = max(self.cells, len(n))
+        self.grid = Grid(sizes, self.rows, self.cells)
         self.grid.add(lookups(levels, old.sizes), len(n), n)
         return self.grid

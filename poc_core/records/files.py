@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Any
 
 import pyarrow as pa
@@ -98,7 +97,8 @@ def suffix_of(path: str) -> str:
 
 
 def _last_suffix(path: str) -> str:
-    return PurePosixPath(path.rpartition("/")[2]).suffix.lower()
+    stem, dot, suffix = path.rpartition("/")[2].rpartition(".")
+    return dot + suffix.lower() if stem else ""
 
 
 def codec(encoding: str | None) -> str:

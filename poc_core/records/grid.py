@@ -71,35 +71,42 @@ def add_up(key: Ints, digits: Sequence[Lookup]) -> None:
             add_looked_up(key[strip], table, codes[strip])
 
 
-def fits_densely(sizes: Sequence[int], rows: int) -> bool:
-    return prod(sizes) <= min(_MOST_DENSE, 16 * rows)
+def fits_densely(sizes: Sequence[int], rows: int, cells: int) -> bool:
+    """Whether a slot for every combination is cheap, or no dearer than listing those that occur."""
+    return prod(sizes) <= max(min(_MOST_DENSE, 16 * rows), 8 * cells)
 
 
 class Grid:
     """An array with a slot for every combination if that is small; else sorted runs of keys."""
 
-    def __init__(self, sizes: Sequence[int], rows: int) -> None:
+    def __init__(self, sizes: Sequence[int], rows: int, cells: int) -> None:
         self.packing = Packing(sizes)
         self.sizes = self.packing.sizes
-        self.dense = np.zeros(prod(self.sizes), np.int64) if fits_densely(sizes, rows) else None
+        dense = fits_densely(sizes, rows, cells)
+        self.dense = np.zeros(prod(self.sizes), dtype=np.int64) if dense else None
         nothing = np.empty((len(self.packing.words), 0), dtype=np.int64)
         self.runs: list[tuple[Ints, Ints]] = [(nothing, nothing[0])]
         self.singles: list[Ints] = []
         self.backlog = 0
 
+    @property
+    def listed(self) -> int:
+        """How many combinations the sorted runs are known to hold."""
+        return len(self.runs[0][1])
+
     def add(self, columns: Sequence[Lookup], rows: int, weights: Weights) -> None:
         keys = self.packing.pack(columns, rows)
         if self.dense is not None:
-            np.add.at(self.dense, keys[0], 1 if weights is None else weights.astype(np.int64))
+            np.add.at(self.dense, keys[0], 1 if weights is None else np.asarray(weights, np.int64))
             return
         if weights is not None and not weights.all():
             keys, weights = keys.compress(weights > 0, axis=1), weights[weights > 0]
         if weights is None or weights.dtype == np.bool_:
             self.singles.append(keys)
         else:
-            self.runs.append((keys, weights.astype(np.int64)))
+            self.runs.append((keys, weights))
         self.backlog += rows
-        if self.backlog > max(_LEAST_BACKLOG, len(self.runs[0][1])):
+        if self.backlog > max(_LEAST_BACKLOG, self.listed):
             self._merge()
 
     def cells(self) -> tuple[list[Indices], Ints]:
@@ -116,10 +123,12 @@ class Grid:
             self.runs.append(_count_singles(np.concatenate(self.singles, axis=1)))
         keys, n = (np.concatenate(pieces, axis=-1) for pieces in zip(*self.runs, strict=True))
         self.runs, self.singles, self.backlog = [], [], 0
-        order = sorting_order(keys)
-        keys, n = keys.take(order, axis=1), n.take(order)
-        starts = np.flatnonzero(opens_run(keys))
-        self.runs = [(keys.take(starts, axis=1), np.add.reduceat(n, starts))]
+        if len(keys) > 1 or (keys[0, 1:] <= keys[0, :-1]).any():
+            order = sorting_order(keys)
+            keys, n = keys.take(order, axis=1), n.take(order)
+            closes = np.roll(opens_run(keys), -1)
+            keys, n = keys.compress(closes, axis=1), np.diff(n.cumsum(out=n)[closes], prepend=0)
+        self.runs = [(keys, n)]
 
 
 def _count_singles(keys: Ints) -> tuple[Ints, Ints]:

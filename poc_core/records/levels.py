@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from poc_core.model import Floats, Ints, Variable
 from poc_core.records.values import is_blank
-from poc_core.study.labels import match_key, match_keys, tidy
+from poc_core.study.labels import match_keys, tidy
 
 _MOST_LISTED = 100
 _DECIMAL = r"^-?([0-9]+\.[0-9]+|\.[0-9]+)$"
@@ -31,8 +31,7 @@ class Levels:
 
 def level_keys(texts: pl.Series, declared: Sequence[str], *, keep_case: bool) -> pl.Series:
     """Each text's match key; null for a blank. 0.50 is the declared level 0.5, if there is one."""
-    key = match_key(pl.first(), keep_case=keep_case)
-    keys = texts.to_frame().select(key).to_series()
+    keys = match_keys(texts, keep_case=keep_case)
     known = keys.is_in(declared)
     if known.all():
         return keys
@@ -48,7 +47,8 @@ def level_keys(texts: pl.Series, declared: Sequence[str], *, keep_case: bool) ->
 def declared_levels(variable: Variable, texts: pl.Series, *, keep_case: bool) -> Levels:
     keys = pl.Series(variable.keys)
     found = level_keys(texts, variable.keys, keep_case=keep_case)
-    return Levels(keys, pl.Series(variable.labels), codes_in(keys, found))
+    codes = pc.index_in(found.to_arrow(), keys.to_arrow()).fill_null(len(keys))
+    return Levels(keys, pl.Series(variable.labels), np.asarray(codes, dtype=np.int64))
 
 
 def found_levels(texts: pl.Series, units: Floats, *, keep_case: bool, na: bool) -> Levels:
@@ -57,24 +57,23 @@ def found_levels(texts: pl.Series, units: Floats, *, keep_case: bool, na: bool) 
     With `na`, NA and the like are blanks; without it, only the empty text is.
     """
     keys = match_keys(texts, keep_case=keep_case)
-    spellings = pl.DataFrame({"key": keys, "label": texts, "units": units})
-    spellings = spellings.filter(~(is_blank(keys) if na else keys == ""), pl.col("units") > 0)
-    number = pl.col("key").cast(pl.Float64, strict=False).fill_nan(None)
-    labels = (
-        spellings.lazy()
-        .group_by("key", tidy(pl.col("label")))
-        .sum()
-        .sort(number, "key", -pl.col("units"), "label", nulls_last=True)
-        .filter(pl.col("key").ne_missing(pl.col("key").shift()))
-        .collect()
+    key = pl.col("key")
+    spellings = (
+        pl.DataFrame({"key": keys, "label": texts, "units": units})
+        .with_row_index("row")
+        .filter(~(is_blank(keys) if na else keys == ""), pl.col("units") > 0)
+        .sort(key.cast(pl.Float64, strict=False).fill_nan(None), key, nulls_last=True)
+        .with_columns(code=key.rle_id())
     )
-    return Levels(labels["key"], labels["label"], codes_in(labels["key"], keys))
-
-
-def codes_in(keys: pl.Series, found: pl.Series) -> Ints:
-    """Where each of `found` is among the distinct `keys`; `len(keys)` if it is not."""
-    places = pc.index_in(found.to_arrow(), keys.to_arrow()).fill_null(len(keys))
-    return np.asarray(places, dtype=np.int64)
+    shown = spellings.select("code", "key", tidy(pl.col("label")), "units")
+    if shown.height and shown["code"][-1] + 1 < shown.height:
+        by_use = (
+            shown.group_by("code", "key", "label").sum().sort("code", -pl.col("units"), "label")
+        )
+        shown = by_use.filter(pl.col("code").is_first_distinct())
+    codes = np.full(len(texts), shown.height, dtype=np.int64)
+    codes[spellings["row"].to_numpy()] = spellings["code"].to_numpy()
+    return Levels(shown["key"], shown["label"], codes)
 
 
 def merged_spellings(levels: Levels, texts: pl.Series, codes: Ints) -> dict[str, list[str]]:

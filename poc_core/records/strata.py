@@ -131,7 +131,7 @@ def _sorted(recipe: Recipe, cube: Cube, matched: Mapping[str, Matched]) -> _Sort
             numbers, table = np.unique(column.values.to_numpy(), return_inverse=True)
             tables.append(table)
             sizes.append(len(numbers))
-    grid = Grid(sizes, len(cube.n))
+    grid = Grid(sizes, len(cube.n), len(cube.n))
     grid.add(
         [(t, c.indices) for t, c in zip(tables, cube.columns, strict=True)], len(cube.n), cube.n
     )

@@ -81,8 +81,8 @@ def _with_count(role: Role, source: Mapping[str, Any], needed: Sequence[str]) ->
         cells = _tally({role: source}, others, ()).counts.sources[role]
     except InputError:  # a column has too many values for that
         return source
-    combinations = prod(len(variable.labels) for variable in cells.variables.values())
-    is_table = cells.n.max() == 1 and 3 * len(cells.n) > combinations
+    sizes = [len(variable.labels) for variable in cells.variables.values()]
+    is_table = cells.n.max() == 1 and max(sizes) < len(cells.n) and prod(sizes) < 3 * len(cells.n)
     return {**source, "count": count} if is_table else source
 
 

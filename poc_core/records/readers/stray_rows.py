@@ -24,23 +24,30 @@ def sift(
     is_last: bool,
 ) -> Batch:
     """Drop blank rows and point out doubtful ones. Whole rows are read only where one may be."""
-    blanks = [_blank(column) for column in columns.values()]
-    suspect = _suspects(blanks, len(numbers), is_last=is_last)
-    if not suspect.any():
+    blanks = [blank for blank in map(_blank, columns.values()) if blank is not None]
+    if not blanks or (len(blanks) < len(columns) and not is_last):
         return Batch(columns, numbers)
-    at = np.flatnonzero(suspect)
+    void = np.all(blanks, axis=0) & (len(blanks) == len(columns))
+    filled = np.flatnonzero(~void)
+    in_foot = np.zeros(len(void), dtype=np.bool_)
+    in_foot[filled[-_FOOTER_ROWS] if len(filled) > _FOOTER_ROWS else 0 :] = is_last
+    at = np.flatnonzero(void | (in_foot & np.any(blanks, axis=0)))
+    if not len(at):
+        return Batch(columns, numbers)
     rows = _outline(column.take(at) for column in whole_rows())
-    kept = np.ones(len(numbers), dtype=np.bool_)
-    kept[at[(rows["filled"] == 0).to_numpy()]] = False
-    doubts = _doubts(rows, at, kept, is_last=is_last)
+    kept = np.ones(len(void), dtype=np.bool_)
+    kept[at] = (rows["filled"] > 0).to_numpy()
+    rows = rows.with_columns(
+        position=np.cumsum(kept)[at] - 1,
+        in_foot=in_foot[at],
+        after_gap=~kept[np.maximum(at - 1, 0)],
+        under_header=void[at] & (at == 0) & (numbers[0] == 1),
+    )
+    doubts = dict(rows.select("position", _cause()).drop_nulls().iter_rows())
     if kept.all():
         return Batch(columns, numbers, doubts)
-    place = np.cumsum(kept) - 1
-    return Batch(
-        {name: column.filter(kept) for name, column in columns.items()},
-        np.asarray(numbers)[kept],
-        {int(place[row]): cause for row, cause in doubts.items()},
-    )
+    columns = {name: column.filter(kept) for name, column in columns.items()}
+    return Batch(columns, np.asarray(numbers)[kept], doubts)
 
 
 def _blank(column: pa.Array) -> Flags | None:
@@ -54,41 +61,30 @@ def _blank(column: pa.Array) -> Flags | None:
     return flags.take(column.indices.to_numpy()) if coded else flags
 
 
-def _suspects(blanks: Sequence[Flags | None], rows: int, *, is_last: bool) -> Flags:
-    """Rows whose needed columns are all blank; at the foot of the file, rows with any blank."""
-    found = [blank for blank in blanks if blank is not None]
-    suspect = np.full(rows, len(found) == len(blanks))
-    for blank in found:
-        suspect &= blank
-    if is_last and found:
-        foot = np.flatnonzero(~suspect)[-_FOOTER_ROWS:]
-        suspect[foot] = np.any([blank[foot] for blank in found], axis=0)
-    return suspect
-
-
 def _outline(columns: Iterable[pa.Array]) -> pl.DataFrame:
     cells = pl.DataFrame({str(place): column for place, column in enumerate(columns)})
     text = pl.all().cast(pl.String).str.strip_chars().replace("", None)
     return cells.select(text).select(
         filled=pl.sum_horizontal(pl.all().is_not_null()),
         opening=pl.coalesce(pl.all()),
-        alone=pl.first().is_not_null() & (cells.width > 2),
+        indented=pl.first().is_null(),
+        digits=pl.any_horizontal(pl.all().str.contains(r"\d")).fill_null(False),
+        wide=cells.width > 2,
     )
 
 
-def _doubts(rows: pl.DataFrame, at: Ints, kept: Flags, *, is_last: bool) -> dict[int, str]:
+def _cause() -> pl.Expr:
     opening = pl.col("opening")
-    in_footer = np.cumsum(kept[::-1])[::-1][at] <= (_FOOTER_ROWS if is_last else -1)
-    after_gap = ~kept[np.maximum(at - 1, 0)]
     # A patient whose first column says "Total knee" is a record, so the word must stand alone.
     total = opening.str.contains(TOTAL + r"\W*(n\W*)?\d*\W*$")
-    prose = opening.str.contains(r":|\S\s+\S+\s+\S") | pl.lit(pl.Series(after_gap))
-    note = (pl.col("filled") == 1) & pl.col("alone") & prose & pl.lit(pl.Series(in_footer))
-    cause = (
+    alone = (pl.col("filled") == 1) & pl.col("wide") & ~pl.col("indented")
+    prose = opening.str.contains(r": |\S\s+\S+\s+\S") | pl.col("after_gap")
+    units = (opening.str.contains(r"^[-(\[]") | pl.col("indented")) & ~pl.col("digits")
+    return (
         pl.when(total)
         .then(pl.lit("looks like a totals row"))
-        .when(note)
+        .when(alone & prose & pl.col("in_foot"))
         .then(pl.lit("looks like a footnote, with only its first cell filled"))
+        .when(units & pl.col("under_header") & (pl.col("filled") > 0))
+        .then(pl.lit("looks like a second row of the header, such as one of units"))
     )
-    doubts = rows.select(row=pl.Series(at), cause=cause).drop_nulls()
-    return dict(doubts.iter_rows())

@@ -8,7 +8,7 @@ import polars as pl
 
 from poc_core.errors import InputError, listed, suggest
 from poc_core.records.files import File, damaged
-from poc_core.records.readers.merged_cells import fill_merged
+from poc_core.records.readers.sheet_xml import as_shown
 from poc_core.records.readers.stray_rows import sift
 from poc_core.records.readers.table import (
     MOST_TITLE_ROWS,
@@ -44,7 +44,7 @@ def open_table(file: File, share: Share, source: Source, lacking: Lacking) -> Ta
     sheet = _the_one(sheets, lacking)
 
     def read(columns: Columns) -> Iterator[Batch]:
-        cells = fill_merged(data, sheet.name, sheet.cells)[sheet.header_row :]
+        cells = as_shown(data, sheet.name, sheet.cells)[sheet.header_row :]
         arrays = [column.rechunk().to_arrow() for column in cells]
         named = {name: arrays[sheet.header.index(name)] for name in columns}
         yield sift(named, range(1, cells.height + 1), lambda: arrays, is_last=True)

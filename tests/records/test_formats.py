@@ -1,0 +1,117 @@
+"""Every format gives the same counts, and every layout of folders."""
+
+import json
+
+import openpyxl
+import polars as pl
+import pyreadstat
+import pytest
+from records.helpers import EXPECTED, FRAME, ROWS, TEXT, cells, count, refusal, save
+
+ASCII = FRAME.with_columns(pl.col("site").replace("Süd", "South"))
+
+WRITERS = {
+    "parquet": pl.DataFrame.write_parquet,
+    "feather": pl.DataFrame.write_ipc,
+    "arrows": pl.DataFrame.write_ipc_stream,
+    "jsonl": pl.DataFrame.write_ndjson,
+    "json": pl.DataFrame.write_json,
+    "xlsx": pl.DataFrame.write_excel,
+    "dta": pyreadstat.write_dta,
+    "sav": pyreadstat.write_sav,
+    "xpt": pyreadstat.write_xport,
+}
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_each_format_whole_and_cut_short(suffix, tmp_path):
+    path = tmp_path / f"trial.{suffix}"
+    WRITERS[suffix](ASCII.with_columns(age=0.0), str(path))
+    keys = {"source": {"where": "age = 0"}}
+    assert cells(count(path, lake=tmp_path / "out/lake", **keys)) == cells(count(ASCII))
+    path.write_bytes(path.read_bytes()[:-37])
+    assert "cut short" in refusal(path, **keys)
+
+
+def test_json_lines_may_differ_in_names_and_types(tmp_path):
+    records = [{"site": 1, "arm": "drug"}, {"Site": "1", "arm": "drug", "result": "ill", "x": [1]}]
+    path = save(tmp_path, "\ufeff" + "\r\n\r\n".join(map(json.dumps, records)), "a.jsonl")
+    assert cells(count(path)) == {("1", "drug", "ill"): 1, ("1", "drug", None): 1}
+
+
+@pytest.mark.parametrize("write", [pyreadstat.write_dta, pyreadstat.write_sav])
+def test_levels_name_value_labels_or_their_codes(write, tmp_path):
+    path = tmp_path / f"trial.{write.__name__[-3:]}"
+    frame = pl.DataFrame({"site": [1, 1, 2], "arm": [1, 2, 1], "result": [0, 1, 9]})
+    captions = {
+        "site": {1: "North", 2: "South"},
+        "arm": {1: "Drug", 2: "Placebo"},
+        "result": {0: "ill", 1: "cured", 9: "lost"},
+    }
+    write(frame, str(path), variable_value_labels=captions)
+    by_label = count(path, source={"na": {"result": "lost"}, "where": "site = 'south' OR arm = 2"})
+    assert cells(by_label) == {("North", "placebo", "cured"): 1, ("South", "drug", None): 1}
+    by_code = count(
+        path, source={"na": {"result": 9}}, treatment={"column": "arm", "levels": [1, 2]}
+    )
+    assert cells(by_code)["North", "2", "cured"] == 1
+
+
+def workbook(path, merge=None, **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append([None, None, *row])
+    if merge:
+        sheet.merge_cells(merge)
+    book.save(path)
+    return path
+
+
+def test_a_workbook_with_a_cover_titles_gaps_and_merged_cells(tmp_path):
+    rows = [[], ["The trial"], FRAME.columns, *ROWS[:3], [], *ROWS[3:]]
+    path = workbook(tmp_path / "a.xlsx", "C4:C6", cover=[["arm", "notes"]], data=rows)
+    assert cells(count(path)) == EXPECTED
+
+
+def test_what_is_ambiguous_in_a_workbook(tmp_path):
+    rows = [FRAME.columns, *ROWS]
+    path = workbook(tmp_path / "a.xlsx", first=rows, second=[[], *rows, ["a", "drug", "#REF!"]])
+    assert "the sheets 'first', 'second' all have the study's columns" in refusal(path)
+    assert cells(count(path, source={"sheet": "First"})) == EXPECTED
+    assert "Did you mean 'first'?" in refusal(path, source={"sheet": "frist"})
+    message = refusal(path, source={"sheet": "second"})
+    assert "sheet 'second', row 9: in column 'result', '#REF!'" in message
+
+
+def test_folders_supply_columns_as_text(tmp_path):
+    for folder in ("01234", "1234", "a%2Fb", "__HIVE_DEFAULT_PARTITION__"):
+        save(tmp_path, "arm,result\ndrug,ill\n", f"site={folder}/part.csv")
+    assert count(tmp_path).labels["site"].to_list() == ["01234", "1234", "a/b", None]
+    assert count(str(tmp_path / "site=*4")).labels["site"].to_list() == ["01234", "1234"]
+
+
+@pytest.mark.parametrize("paths", [["."], ["**/*.csv", "b/*"], ["*.csv", "b", "b/../a.csv"]])
+def test_each_file_of_records_is_read_once_and_no_other(paths, tmp_path):
+    save(tmp_path, FRAME[:2].write_csv(), "a.csv")
+    save(tmp_path, b"", "b/_SUCCESS")
+    FRAME[2:].select("result", "site", "arm").write_parquet(tmp_path / "b/000000_0")
+    for other in (".a.csv", "~$a.csv", "out/x/latest.json", "out/x/a.csv", "out/lake/counts/a.csv"):
+        save(tmp_path, TEXT, other)
+    (tmp_path / "out/lake/records").mkdir()
+    assert cells(count([str(tmp_path / path) for path in paths])) == EXPECTED
+
+
+def test_a_file_of_unknown_format_in_a_folder_is_mentioned(tmp_path):
+    save(tmp_path, TEXT)
+    save(tmp_path, TEXT, "more.csv.bak")
+    assert "more.csv.bak" in count(tmp_path).notes[0]
+
+
+def test_places_with_no_records(tmp_path):
+    assert "holds no file of records" in refusal(str(tmp_path / "*.csv"))
+    assert "say where the records are" in refusal(None)
+    assert "not a int" in refusal(5)
+    save(tmp_path, "{}", "_delta_log/0.json")
+    assert "Delta" in refusal(tmp_path)

@@ -1,0 +1,67 @@
+"""Sources on S3-compatible storage and in PostgreSQL, against real servers."""
+
+import io
+import traceback
+from datetime import date
+
+import pytest
+from records.helpers import EXPECTED, FRAME, TEXT, cells, count, refusal
+from services import free_port
+from services.postgres import postgres, postgres_server  # noqa: F401
+from services.s3 import SECRET, bucket, s3_endpoint  # noqa: F401
+
+from poc_core.errors import ServiceError
+
+# ruff: noqa: F811 (fixtures are imported by name)
+
+
+def test_objects_are_found_read_and_cached_by_their_etag(bucket, tmp_path):
+    FRAME[:3].drop("site").write_parquet(packed := io.BytesIO())
+    bucket.put("trial/site=North/a.parquet", packed.getvalue())
+    bucket.put("trial/b.csv", FRAME[3:].write_csv())
+    bucket.put("trial/_SUCCESS", "")
+    bucket.put("trial-old/c.csv", TEXT)
+    for address in ("trial", "trial/", "trial/**/*.*"):
+        assert cells(count(bucket.address(address), lake=tmp_path / "lake")) == EXPECTED
+    assert cells(count(bucket.address("trial-old/c.csv"))) == EXPECTED
+
+    bucket.put("trial/b.csv", FRAME[3:].write_csv().replace("Süd", "West"))
+    tally = count(bucket.address("trial"), lake=tmp_path / "lake")
+    assert [entry["reused"] for entry in tally.inputs] == [False, True]
+    assert tally.labels["site"].to_list() == ["North", "West"]
+
+
+def test_a_missing_object_is_a_mistake_and_a_silent_server_a_passing_fault(bucket, monkeypatch):
+    assert "holds no file of records" in refusal(bucket.address("absent.csv"))
+    assert SECRET not in refusal(f"s3://key:{SECRET}@{bucket.name}/a.csv")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    with pytest.raises(ServiceError) as caught:
+        count(bucket.address("a.csv"))
+    assert SECRET not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_table_with_types_that_arrow_lacks(postgres):
+    postgres.write("plain", FRAME)
+    postgres.execute(
+        "CREATE SCHEMA claims",
+        "CREATE TYPE arm AS ENUM ('drug', 'placebo')",
+        """CREATE TABLE claims."Episodes" AS SELECT site AS "Site", arm::arm, result,
+           gen_random_uuid() AS id, 1.50::numeric AS dose FROM plain""",
+    )
+    source = {"url_env": postgres.url_env, "table": "claims.Episodes", "id": "id"}
+    assert cells(count(None, source=source | {"where": "dose = 1.5"})) == EXPECTED
+    assert "no table or view" in refusal(None, source=source | {"table": "plain; DROP TABLE plain"})
+
+
+def test_counting_in_the_database_with_parameters(postgres):
+    postgres.write("plain", FRAME)
+    query = """SELECT site, arm, result, count(*) AS n FROM plain
+               WHERE site NOT IN ($site, '$none') AND $day > '2025-01-01' GROUP BY 1, 2, 3;"""
+    source = {"url_env": postgres.url_env, "query": query, "count": "n"}
+    params = {"site": "North'); DROP TABLE plain; --", "day": date(2026, 1, 1)}
+    assert cells(count(None, source=source, params=params)) == EXPECTED
+    tally = count(None, source=source, params=params | {"site": "North"})
+    assert tally.labels["site"].to_list() == ["Süd"]
+    assert postgres.url not in str(tally.inputs)
+    assert "absent" in refusal(None, source=source | {"query": "SELECT absent FROM plain"})

@@ -1,0 +1,192 @@
+"""`derive` and `where`: the same answer whatever the format, and only row by row."""
+
+import random
+from datetime import date
+
+import duckdb
+import polars as pl
+import pytest
+from records.helpers import cells, count, refusal, save
+
+from poc_core.errors import InputError
+from poc_core.records.sql import compile_sql
+
+PEOPLE = pl.DataFrame(
+    {
+        "row": range(6),
+        "age": [9, 49, 64, 65, 100, None],
+        "limit": [10.5, 7, 100, 9, 20, 1],
+        "sex": ["F", "M", "F", None, "M", "F"],
+        "smoker": [True, False, None, True, False, True],
+        "Visit day": [date(2025, month, 13) for month in (1, 2, 3, 10, 11, 12)],
+        "born": [date(2025, 2, 1)] * 6,
+    }
+).with_columns(arm=pl.lit("drug"), result=pl.lit("ill"))
+
+
+def derived(source, expression, **keys):
+    tally = count(source, strata=["row", "value"], derive={"value": expression}, **keys)
+    return tally.labels["value"].to_list()
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "CASE WHEN age < 65 THEN 'young' WHEN age >= 65 THEN 'old' END",
+        "age < '65'",
+        'age < "limit"',
+        'age + "limit" > 60',
+        "age BETWEEN 10 AND 65 AND NOT smoker",
+        "age IN (9, 100) OR sex IS NULL",
+        "CAST(FLOOR(age / 49) AS INT)",
+        "CAST(COALESCE(age, 0) % 7 AS INT)",
+        "CASE sex WHEN 'F' THEN 'woman' ELSE lower(sex) END",
+        "sex || '-' || CAST(age AS VARCHAR)",
+        "sex LIKE 'F%' AND smoker = true",
+        "GREATEST(age, 50) > 60",
+        "NULLIF(sex, 'M')",
+        "\"Visit day\" < '2025-10-13'",
+        '"Visit day" > born',
+        "\"Visit day\" >= DATE '2025-01-01' + INTERVAL '2 months'",
+        "\"Visit day\" - born > INTERVAL '30 days' AND false",
+        'EXTRACT(month FROM "Visit day") -- a comment',
+        "'all'",
+    ],
+)
+def test_text_and_typed_files_both_agree_with_duckdb(expression, tmp_path):
+    people = PEOPLE.cast({"born": pl.Datetime}) if "- born" in expression else PEOPLE
+    with duckdb.connect() as database:
+        database.register("people", people)
+        rows = database.sql(f"SELECT ({expression}\n)::VARCHAR FROM people ORDER BY row").fetchall()
+    expected = [value for (value,) in rows]
+    assert derived(PEOPLE, expression) == expected
+    assert derived(save(tmp_path, PEOPLE.write_csv()), expression) == expected
+
+
+def test_labels_and_names_in_an_expression_match_as_they_do_elsewhere():
+    people = PEOPLE.with_columns(sex=pl.Series([" f", "M", "F", "NA", "", "f"]))
+    assert derived(people, "SEX = 'F'") == ["true", "false", "true", None, None, "true"]
+    assert derived(people, "sex = 'NA'")[3] == "true"
+    assert derived(people, "upper(sex)")[3] == "NA"
+
+
+def test_the_order_is_rename_na_derive_where():
+    source = {
+        "rename": {"limit": "age"},
+        "na": {"age": [100]},
+        "derive": {"age": "age * 2"},
+        "where": "band != 'mid'",
+    }
+    derive = {
+        "unused": "absent + 1",
+        "tens": "FLOOR(age / 10)",
+        "band": "CASE WHEN tens = 1 THEN 'mid' WHEN tens >= 0 THEN 'end' END",
+    }
+    tally = count(PEOPLE, strata=["tens"], source=source, derive=derive)
+    assert tally.labels["tens"].to_list() == ["0", "2", "4"]
+    assert tally.sources["trial"]["filtered"] == 3
+    assert "left out 1 row(s) because a value that it tests is blank" in tally.notes[0]
+
+
+def test_a_source_that_has_the_derived_column_and_not_its_inputs_keeps_its_own():
+    tally = count(PEOPLE, strata=["smoker"], derive={"smoker": "cigarettes > 0"})
+    assert tally.labels["smoker"].to_list() == ["false", "true", None]
+
+
+def test_a_parameter_is_a_value_and_never_sql():
+    params = {"who": "F' OR 'a' = 'a", "day": date(2025, 3, 13), "most": 64}
+    assert "true" not in derived(PEOPLE, "sex = $who OR sex LIKE $who", params=params)
+    found = derived(PEOPLE, '"Visit day" <= $day AND age < $most', params=params)
+    assert found.count("true") == 2
+
+
+def test_rows_that_are_left_out_are_not_checked():
+    frame = pl.DataFrame({"arm": ["drug", "other"], "result": "ill", "n": ["2", "many"]})
+    tally = count(frame, strata=[], source={"count": "n", "where": "arm != 'other'"})
+    assert cells(tally) == {("drug", "ill"): 2}
+
+
+@pytest.mark.parametrize(
+    "days",
+    [
+        ["2025-02-01", "2025-02-13"],
+        ["2025-02-01T10:00:00Z", "2025/02/13"],
+        ["01/02/2025", "13/02/2025"],
+        ["2/1/2025", "2/13/2025 9:30 AM"],
+        ["1.2.2025", "13 Feb 2025"],
+        ["01FEB2025", "February 13, 2025"],
+    ],
+)
+def test_dates_as_people_write_them(days):
+    people = PEOPLE[:2].with_columns(day=pl.Series(days))
+    assert derived(people, "strftime(day, '%d %b')") == ["01 Feb", "13 Feb"]
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        ("age > median(age)", "aggregates"),
+        ("ntile(4) OVER (ORDER BY age)", "windows"),
+        ("age IN (SELECT 1)", "subqueries"),
+        ("born < CURRENT_DATE", "clock"),
+        ("random() < 0.5", "random"),
+        ("age <", "not an SQL expression"),
+        ("age) FROM self; --", "not an SQL expression"),
+        ("agee > 1", "Did you mean 'age'?"),
+        ("age > $limit", "no parameter 'limit'"),
+        ("sex > 1", "in column 'sex', 'F' is not a number"),
+        ("born < '01/02/2025'", "is not a date"),
+        ("born + 30 < DATE '2025-01-01'", "INTERVAL"),
+        ("DATE '2025-01-01' - born > 30", "INTERVAL"),
+        ("day < '2025-01-01'", "'01/02/2025' is ambiguous"),
+        ("round(age, 1, 2, 3)", "derive.value: Polars cannot compute this"),
+        ("-" * 1 + "(-" * 200 + "1" + ")" * 200, "nest"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_refusals(expression, message):
+    people = PEOPLE.with_columns(day=pl.lit("01/02/2025"))
+    assert message in refusal(people, strata=["value"], derive={"value": expression})
+
+
+def test_any_expression_gives_counts_or_our_own_error():
+    chance = random.Random(0)
+    atoms = [
+        "age",
+        "sex",
+        "smoker",
+        "born",
+        "1",
+        "2.5",
+        "'F'",
+        "'2025-01-01'",
+        "NULL",
+        "true",
+        "$p",
+        "INTERVAL'1day'",
+    ]
+    forms = [
+        *(
+            f"({{}} {operator} {{}})"
+            for operator in ["+", "-", "/", "%", "||", "=", "<", "AND", "LIKE"]
+        ),
+        *(f"{name}({{}}, {{}})" for name in ["coalesce", "nullif", "least", "round", "left"]),
+        *["CASE WHEN {} THEN {} END", "CAST({} AS DATE)", "year({})", "({} IN ({}, 1))", "if()"],
+    ]
+
+    def expression(depth):
+        if not depth or chance.random() < 0.2:
+            return chance.choice(atoms)
+        return chance.choice(forms).format(expression(depth - 1), expression(depth - 1))
+
+    computed = 0
+    for text in [expression(2) for _ in range(300)]:
+        try:
+            compile_sql(text[: chance.randrange(len(text))], {})
+        except InputError as error:
+            assert error.problems  # noqa: PT017
+        try:
+            computed += len(derived(PEOPLE, text, params={"p": 1})) == PEOPLE.height
+        except InputError:
+            continue
+    assert computed > 50
