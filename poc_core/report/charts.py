@@ -39,9 +39,10 @@ class Axis:
         if high - low <= 1e-9 * abs(high):
             low, high = min(low, 0), max(high, 0) if low else 1
         ticks = MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high)
+        ticks = np.where(np.isclose(np.divide(ticks, high - low), 0), 0, ticks).tolist()
         margin = 0.04 * (ticks[-1] - ticks[0])
-        labelled = tuple((float(tick), written.tick(tick)) for tick in ticks)
-        return cls(float(ticks[0] - margin), float(ticks[-1] + margin), labelled)
+        labelled = tuple((tick, written.tick(tick)) for tick in ticks)
+        return cls(ticks[0] - margin, ticks[-1] + margin, labelled)
 
     def percent(self, value: float) -> float:
         return round(100 * (value - self.start) / (self.stop - self.start), 2)
@@ -70,7 +71,7 @@ class Chart:
         onto_page = BboxTransform(data, Bbox.from_bounds(0, 0, *self.size))
         text = io.StringIO()
         unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        renderer = RendererSVG(*self.size, text, metadata=unsigned)
+        renderer = RendererSVG(*self.size, text, metadata=unsigned)  # type: ignore[no-untyped-call]
         for mark in self.layers:
             mark.set_transform(onto_page)
             mark.draw(renderer)

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from poc_core.errors import InputError, suggest
 from poc_core.model import Floats
 from poc_core.report.charts import BLUE, GREY, INK, PALE, RED, Listing
-from poc_core.report.forest import forests
+from poc_core.report.forest import ALONE, ANSWER, forests
 from poc_core.report.formats import clipped
 from poc_core.report.questions import questions
 from poc_core.report.run import Run
@@ -65,7 +65,7 @@ def _figure(listing: Listing, title: str) -> Figure:
         each.tick_params(length=0)
         each.spines[:].set_visible(False)
     axes.set_xlabel(listing.unit)
-    keys = {"Range": Line2D([], [], c=BLUE, lw=7), "Trial alone": Line2D([], [], c=GREY, ls="--")}
+    keys = {ANSWER: Line2D([], [], c=BLUE, lw=7), ALONE: Line2D([], [], c=GREY, ls="--")}
     handles = [keys.get(heading, Line2D([], [], c=INK, lw=1.2)) for heading in listing.headings]
     figure.legend(handles, listing.headings, loc="outside lower center", ncols=3, frameon=False)
     return figure

@@ -1,18 +1,32 @@
 """Forest plots: bounds thick, intervals thin, and no dot, since no point in between is likelier."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 
 from poc_core.report.answers import STATUSES
-from poc_core.report.charts import BLUE, GREY, INK, Axis, Listing, Row, across, strokes, upright
+from poc_core.report.charts import (
+    BLUE,
+    GREY,
+    INK,
+    Axis,
+    Listing,
+    Row,
+    Segment,
+    across,
+    strokes,
+    upright,
+)
 from poc_core.report.formats import Format, counted
 from poc_core.report.run import EVERYONE, Ends, Run
 from poc_core.report.subgroups import Subgroups
 from poc_core.report.topic import Topic
-from poc_core.report.trial_alone import TrialAlone, key
+from poc_core.report.trial_alone import Key, key, trial_alone
+
+ANSWER, ALONE = "Answer", "Trial alone"
 
 
 @dataclass(frozen=True)
@@ -25,6 +39,7 @@ class Line:
     alone: Ends | None = None
     """The trial's own answer."""
     aside: str = ""
+    is_main: bool = False
 
 
 @dataclass(frozen=True)
@@ -32,80 +47,99 @@ class Forest:
     topic: Topic
     listing: Listing
     remark: str | None
-    """What the registry added."""
+    """What the registry added, for the whole population."""
+
+    @property
+    def shows_trial(self) -> bool:
+        return ALONE in self.listing.headings
 
 
 def forests(run: Run, topics: Sequence[Topic], subgroups: Subgroups) -> list[Forest]:
     plotted = {topic.name: subgroups.plotted(run, topic.name) for topic in topics}
     wanted = [rows for each in topics if each.query for rows in plotted[each.name].values()]
-    alone = TrialAlone.of(run, topics, wanted)
-    found = []
-    for topic in topics:
-        lines = _lines(run, topic, plotted[topic.name], alone)
-        listing = draw(run, lines, topic.wording.format, has_total=True)
-        found.append(Forest(topic, listing, _added(topic, lines[0], alone)))
-    return found
+    alone = trial_alone(run, topics, wanted)
+    return [_forest(run, topic, plotted[topic.name], alone) for topic in topics]
 
 
-def _lines(
-    run: Run, topic: Topic, plotted: Mapping[str, pl.DataFrame], alone: TrialAlone
-) -> list[Line]:
+def side_by_side(run: Run, topics: Sequence[Topic], asides: Mapping[str, str]) -> Listing:
+    """The whole population's answers to questions of one kind, on one scale."""
+    rows = (run.everyone[topic.name] for topic in topics)
+    lines = [
+        Line(row["query"], row["status"], Ends.of(row), aside=asides.get(row["query"], ""))
+        for row in rows
+    ]
+    finest = max((topic.wording.format for topic in topics), key=lambda each: each.decimals)
+    return _listing(run, lines, finest)
+
+
+def families(run: Run, topics: Sequence[Topic]) -> list[tuple[str, Listing]]:
+    """For each text that stands for several queries, those queries side by side."""
+    found = defaultdict[tuple[str, Format], list[Topic]](list)
+    for topic in (topic for topic in topics if topic.table == "bounds"):
+        found[topic.text, replace(topic.wording.format, decimals=0)].append(topic)
+    return [(text, side_by_side(run, kin, {})) for (text, _), kin in found.items() if len(kin) > 1]
+
+
+def _forest(
+    run: Run, topic: Topic, plotted: Mapping[str, pl.DataFrame], alone: Mapping[Key, Ends | None]
+) -> Forest:
     def line(row: dict[str, Any]) -> Line:
         aside = [counted(row["units"], "unit")] if "units" in row else []
         aside += ["repaired"] * (row["status"] == "repaired" and "by" not in row)
-        trial = alone.answers.get(key(row))
+        trial = alone.get(key(row))
         return Line(row["subgroup"], row["status"], Ends.of(row), trial, ", ".join(aside))
 
-    everyone = {"subgroup": EVERYONE, "units": int(run.strata["units"].sum())}
-    lines = [line(run.everyone[topic.name] | everyone)]
+    everyone = line(run.everyone[topic.name] | {"subgroup": EVERYONE, "units": run.units})
+    lines, written = [replace(everyone, is_main=True)], topic.wording.format
     for heading, rows in plotted.items():
         lines += [Line(heading), *map(line, rows.iter_rows(named=True))]
-    return lines
+    return Forest(topic, _listing(run, lines, written), _added(everyone, written))
 
 
-def _added(topic: Topic, everyone: Line, alone: TrialAlone) -> str | None:
-    both, trial, written = everyone.ends, everyone.alone, topic.wording.format
-    if alone.is_partial and topic.query:
-        return "This run is large, so the trial alone is shown for the plotted subgroups only."
-    if not (both and trial):
+def _added(everyone: Line, written: Format) -> str | None:
+    if not (everyone.ends and everyone.alone):
         return None
-    before, after = (written.span(ends.lower, ends.upper) + written.unit for ends in (trial, both))
+    before, after = (_span(ends, written) for ends in (everyone.alone, everyone.ends))
     if before == after:
-        return "The registry adds nothing here: the trial alone gives the same range."
-    return f"The trial alone gives {before}. With the registry, that becomes {after}."
+        return "For the whole population, the trial alone gives the same answer."
+    return f"The trial alone gives {before}{written.unit}; with the registry, {after}."
 
 
-def draw(run: Run, lines: Sequence[Line], written: Format, *, has_total: bool = False) -> Listing:
-    """`has_total` says that the first line stands for all the others."""
-    both = [(at, line.ends) for at, line in enumerate(lines) if line.ends]
-    alone = [(at + 0.3, line.alone) for at, line in enumerate(lines) if line.alone]
+def _listing(run: Run, lines: Sequence[Line], written: Format) -> Listing:
+    both = [(float(at), line.ends) for at, line in enumerate(lines) if line.ends]
+    alone = [(at + 0.32, line.alone) for at, line in enumerate(lines) if line.alone]
     reach = [end for _, ends in both for end in (ends.ci_lower, ends.ci_upper)]
     reach += [end for _, ends in alone for end in (ends.lower, ends.upper)]
-    marks = [strokes([across(e.ci_lower, e.ci_upper, at) for at, e in both], INK, 1.2)]
-    for answers, colour, width, cap in ((both, BLUE, 9, 0.19), (alone, GREY, 2, 0.08)):
-        bars = [across(ends.lower, ends.upper, at) for at, ends in answers]
-        # The caps keep a range of no width in sight.
-        caps = [upright(end, at, cap) for at, ends in answers for end in (ends.lower, ends.upper)]
-        marks += [strokes(bars, colour, width, dashed=colour == GREY), strokes(caps, colour, 2)]
-    headings = [
-        "Range",
-        *[f"{run.level} interval"] * bool(run.level),
-        *["Trial alone"] * bool(alone),
+    marks = [
+        strokes([across(ends.ci_lower, ends.ci_upper, at) for at, ends in both], INK, 1.2),
+        strokes(_bars(both), BLUE, 9),
+        strokes(_caps(both, 0.2), BLUE, 3),
+        strokes(_bars(alone), GREY, 2, dashed=True),
+        strokes(_caps(alone, 0.08), GREY, 2),
     ]
+    headings = [ANSWER] + [f"{run.level} interval"] * bool(run.level) + [ALONE] * bool(alone)
     rows = [
-        Row(line.label, _cells(line, written, headings), line.aside, has_total and not at)
-        for at, line in enumerate(lines)
+        Row(line.label, _cells(line, written, headings), line.aside, line.is_main) for line in lines
     ]
     return Listing.of(headings, rows, Axis.around(reach, written), marks, written.unit)
 
 
+def _bars(answers: Sequence[tuple[float, Ends]]) -> list[Segment]:
+    return [across(ends.lower, ends.upper, at) for at, ends in answers]
+
+
+def _caps(answers: Sequence[tuple[float, Ends]], reach: float) -> list[Segment]:
+    """These keep a range of no width in sight."""
+    return [upright(end, at, reach) for at, ends in answers for end in (ends.lower, ends.upper)]
+
+
 def _cells(line: Line, written: Format, headings: Sequence[str]) -> tuple[str, ...]:
-    ends, alone = line.ends, line.alone
-    if ends is None:
+    if line.ends is None:
         return (STATUSES[line.status],) if line.status else ()
-    known = {
-        "Range": written.span(ends.lower, ends.upper),
-        "Trial alone": written.span(alone.lower, alone.upper) if alone else "",
-    }
-    interval = written.span(ends.ci_lower, ends.ci_upper)
+    known = {ANSWER: _span(line.ends, written), ALONE: _span(line.alone, written)}
+    interval = written.span(line.ends.ci_lower, line.ends.ci_upper)
     return tuple(known.get(heading, interval) for heading in headings)
+
+
+def _span(ends: Ends | None, written: Format) -> str:
+    return written.span(ends.lower, ends.upper) if ends else ""

@@ -43,11 +43,11 @@ class Format:
         # Rounding must not turn "rare" into "never", nor "nearly all" into "all".
         gap = min(abs(value), abs(100 - value)) if self.suffix else abs(value)
         if gap > 1e-11 and not round(gap, decimals):
-            decimals = _place(gap)
+            decimals = _place(round(gap, 11))
         return self._written(value, f".{decimals if gap else 0}f")
 
     def tick(self, value: float) -> str:
-        return self._written(round(value * self.scale, 12) + 0.0, ".10g")
+        return self._written(value * self.scale + 0.0, ".13g")
 
     def span(self, lower: float, upper: float) -> str:
         return " to ".join(dict.fromkeys((self(lower), self(upper))))

@@ -7,7 +7,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from poc_core.report import provenance
 from poc_core.report.answers import assumed, other_answers, statements
-from poc_core.report.forest import forests
+from poc_core.report.forest import families, forests
 from poc_core.report.formats import NUMBER, SHARE, counted, label, series
 from poc_core.report.plans import Plans
 from poc_core.report.quality import Quality
@@ -36,6 +36,7 @@ def write_report(result: Result, path: Path) -> None:
             selection=(summary := run.manifest["selection"]) and Selection(run, summary),
             plans=Plans(run, planned) if planned else None,
             forests=forests(run, plotted, subgroups) if subgroups else [],
+            families=families(run, topics),
             subgroups=subgroups,
             subgroup_table=subgroups.table(run, topics) if subgroups and run.study.strata else [],
             quality=Quality(run),

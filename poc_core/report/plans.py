@@ -9,7 +9,7 @@ import polars as pl
 
 from poc_core.report.answers import end_cells
 from poc_core.report.charts import Listing
-from poc_core.report.forest import Line, draw
+from poc_core.report.forest import side_by_side
 from poc_core.report.formats import SHARE, Table
 from poc_core.report.graph import Drawing, draw_graph
 from poc_core.report.plan_words import EFFECTS
@@ -37,15 +37,9 @@ class Plans:
     def compared(self, table: str) -> Listing | None:
         """The whole population's plans, or its effects, on one scale."""
         topics = [topic for topic in self.topics if topic.table == table]
-        if not topics:
-            return None
-        lines = []
-        for topic in topics:
-            row, kind = self.run.everyone[topic.name], self.questions[topic.name]["kind"]
-            aside = EFFECTS[kind][0] if kind in EFFECTS else "learned" * (kind == "best")
-            lines.append(Line(topic.name, row["status"], Ends.of(row), aside=aside))
-        finest = max((topic.wording.format for topic in topics), key=lambda each: each.decimals)
-        return draw(self.run, lines, finest)
+        kinds = {"best": "learned", **{kind: name for kind, (name, _) in EFFECTS.items()}}
+        asides = {name: kinds.get(each["kind"], "") for name, each in self.questions.items()}
+        return side_by_side(self.run, topics, asides) if topics else None
 
     def adjustments(self) -> Table:
         return [

@@ -34,8 +34,8 @@ STATUSES = {
         "The records disagree with each other or with an assumption, by no more than chance "
         "explains. The nearest tables that agree were used."
     ),
-    "refuted": "The data contradict an assumption, so these get no answer.",
-    "conflict": "The trial and the registry cannot describe the same units, so these get no answer.",
+    "refuted": "The data contradict an assumption, so there is no answer.",
+    "conflict": "The trial and the registry disagree beyond chance, so there is no answer.",
 }
 
 

@@ -35,7 +35,9 @@ class Words:
     has_utility: bool
 
     def query(self, query: Query) -> Wording:
-        wording = self._share(query) or self._difference(query) or self._sum(query)
+        is_mean = self.vocabulary.outcome.range and self._means(query)[0]
+        wording = None if is_mean else self._share(query) or self._difference(query)
+        wording = wording or self._sum(query)
         if any(event.comparisons for event in query.weights):
             wording = replace(wording, note=self._order)
         if query.condition is None:
@@ -46,7 +48,7 @@ class Words:
 
     def gain(self, action: str, gain: Query, cost: float) -> Wording:
         wording = self._sum(gain)
-        terms = wording.terms or [wording.subject]
+        terms = wording.terms or [wording.subject] * bool(gain.weights)
         terms += [Markup("{} for every unit, as the cost").format(CHANGE.tick(-cost))] * (cost > 0)
         subject = Markup("the net gain per unit from {}").format(label(action))
         claim = Markup("if {} went to everyone, the net gain per unit would be {}")
@@ -60,9 +62,11 @@ class Words:
             parts.append(Markup("received {}").format(self._levels(treatment, event.taken)))
         if event.seen is not None:
             parts.append(Markup("had {}").format(self._outcome(event.seen)))
+        # "Any outcome but" goes last, or it would seem to reach over what follows.
+        targets = sorted(event.targets, key=lambda target: len(target[1]))
         would = [
             Markup("{} {}").format(self._outcome(levels, is_first=not at), self._under(arm))
-            for at, (arm, levels) in enumerate(event.targets)
+            for at, (arm, levels) in enumerate(targets)
         ]
         would += [
             Markup(_RELATIONS[relation]).format(self._under(left), self._under(right))
@@ -82,8 +86,6 @@ class Words:
 
     def _difference(self, query: Query) -> Wording | None:
         if sorted(query.weights.values()) != [-1, 1] or Event() in query.weights:
-            return None
-        if self.vocabulary.outcome.range:
             return None
         less, more = sorted(query.weights, key=query.weights.__getitem__)
         subject = Markup("the share of units that {}, minus the share that {}")

@@ -47,7 +47,8 @@ def questions(run: Run) -> Iterator[Asked]:
         for name, action in study.selection.actions.items() if study.selection else ():
             for each in parse_queries(name, action.gain, words.vocabulary):
                 wording = partial(words.gain, each.name, each.query, action.cost)
-                yield Asked(each.name, "selection", action.gain, wording, None, each.name != name)
+                net = each.query.plus(Query({Event(): -action.cost}))
+                yield Asked(each.name, "selection", action.gain, wording, net, each.name != name)
     for name, question in run.manifest["identification"].get("questions", {}).items():
         yield Asked(name, question["table"], question["text"], partial(plan_wording, run, name))
 

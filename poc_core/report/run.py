@@ -8,7 +8,8 @@ import polars as pl
 
 from poc_core.results.result import Result
 from poc_core.schemas.tables import TABLES
-from poc_core.study.design import UNCONFOUNDED
+from poc_core.stages.blocks import weighing_source
+from poc_core.study.design import UNCONFOUNDED, Design
 from poc_core.study.load import load_study
 
 EVERYONE = "Whole population"
@@ -47,6 +48,10 @@ class Run:
         return bool(self.study.treatment and self.study.trial and self.study.registry)
 
     @property
+    def weighed_by(self) -> str:
+        return weighing_source(Design(self.study))
+
+    @property
     def is_unconfounded(self) -> bool:
         return any(map(is_unconfounded, self.study.assume))
 
@@ -68,6 +73,10 @@ class Run:
         return self.scan("strata", named=True).collect()
 
     @cached_property
+    def units(self) -> int:
+        return int(self.strata["units"].sum())
+
+    @cached_property
     def everyone(self) -> dict[str, dict[str, Any]]:
         """The whole population's row for each question."""
         rows = self.scan("rollups").filter(by="").collect()
@@ -86,7 +95,7 @@ class Run:
     def _name(self, *, is_rolled_up: bool) -> pl.Expr:
         parts = []
         for at, column in enumerate(self.study.strata, start=1):
-            part = pl.lit(f"{column}: ") + pl.nth(at).fill_null("(blank)")
+            part = pl.lit(f"{column}:\N{NO-BREAK SPACE}") + pl.nth(at).fill_null("(blank)")
             if is_rolled_up:  # here a null is either a blank or a column that was summed over
                 is_kept = ("," + pl.col("by") + ",").str.contains(f",{column},", literal=True)
                 part = pl.when(is_kept).then(part)

@@ -20,14 +20,14 @@ MOST_POINTS = 300
 DECISIONS = {
     "Selected": "Their best action scores above zero.",
     "Beyond the limit": "Their best action scores above zero, but the budget or the cap ran out.",
-    "Promising": "An action seems to gain, but it could be chance. More data should settle it.",
+    "Promising": "An action seems to gain, but that could be chance. More data should settle it.",
+    "Lacking records": "Records that an action needs are missing. Getting them could settle it.",
     "Undecided": (
-        "An action might gain, but its range itself includes zero. More of the same data narrows "
-        "only the interval, so it is unlikely to settle this unless records are few."
+        "An action might gain, but its range itself includes zero. More of the same data is "
+        "unlikely to settle it, unless records are few."
     ),
-    "Lacking records": "The trial has no outcome here for some treatment. Trying it could settle this.",
-    "Unpromising": "No action seems to gain, though chance leaves room. More data could confirm it.",
-    "Rejected": "Every action loses, even allowing for chance.",
+    "Unpromising": "No action seems to gain, but that could be chance. More data could settle it.",
+    "Rejected": "No action gains, even at best.",
     "No answer": "The sources disagree, or the data contradict an assumption.",
 }
 
@@ -52,7 +52,7 @@ class Selection:
 
     @cached_property
     def rows(self) -> pl.DataFrame:
-        return self.run.scan("selection").drop("status", "unknown_share").collect()
+        return self.run.scan("selection").drop("status").collect()
 
     @cached_property
     def chosen(self) -> pl.DataFrame:
@@ -61,16 +61,16 @@ class Selection:
     @cached_property
     def passed_over(self) -> pl.DataFrame:
         """Each stratum without an action: its most hopeful action's row, and the `decision`."""
-        verdict, evidence, study = pl.col("verdict"), pl.col("evidence"), self.run.study
+        could_gain, evidence = pl.col("ci_upper") > 0, pl.col("evidence")
         lacking = ["none", "partial"]
-        if study.trial and not self.run.is_unconfounded:
+        if self.run.study.trial and not self.run.is_unconfounded:
             lacking.append("registry")
         cases = {
             "No answer": pl.col("lower").is_null(),
             "Promising": (pl.col("lower") > 0) & (evidence != "none"),
-            "Lacking records": evidence.is_in(lacking) & (verdict != "loses"),
+            "Lacking records": could_gain & evidence.is_in(lacking) & (pl.col("unknown_share") > 0),
             "Undecided": pl.col("upper") > 0,
-            "Unpromising": verdict != "loses",
+            "Unpromising": could_gain,
             "Rejected": pl.lit(True),
         }
         case = pl.coalesce(pl.when(holds).then(at) for at, holds in enumerate(cases.values()))
@@ -87,7 +87,8 @@ class Selection:
 
     @property
     def rule(self) -> str:
-        return RULES[self.summary["rule"]]
+        is_exact = self.summary["rule"] == "confident" and not self.run.level
+        return RULES["worst-case" if is_exact else self.summary["rule"]]
 
     def gain(self, gain: Gain) -> tuple[str, str]:
         """A total, and its interval."""
@@ -110,12 +111,11 @@ class Selection:
         }
         for (decision,), rows in self.passed_over.group_by("decision"):
             units[decision] = rows["units"]
-        everyone = int(self.run.strata["units"].sum())
         return [
             {
                 "Decision": decision,
                 "Units": NUMBER.cell(int(units[decision].sum())),
-                "Share": SHARE.cell(int(units[decision].sum()) / everyone),
+                "Share": SHARE.cell(int(units[decision].sum()) / self.run.units),
                 "Subgroups": NUMBER.cell(len(units[decision])),
                 "Why": why,
             }

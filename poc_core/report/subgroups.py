@@ -63,9 +63,9 @@ class Subgroups:
             highest = _top(rows, _HIGHEST)
             lowest = _top(rows.join(highest, on="stratum_id", how="anti"), _LOWEST)
             parts |= {
-                f"The largest of {total:,} subgroups": rows.filter(is_large),
-                "Most surely high": highest,
-                "Most surely low": lowest,
+                f"The largest of {total:,} subgroups": rows.filter(is_large).sort(-pl.col("units")),
+                "The highest": highest,
+                "The lowest": lowest,
             }
         elif run.study.strata:
             parts["Subgroups"] = rows
@@ -81,13 +81,15 @@ class Subgroups:
                 **end_cells(run, row, formats[row["query"]]),
                 "Status": STATUSES[row["status"]],
             }
-            for rows in (self.groups, self.strata)
+            for rows in (self.strata, self.groups)
             for row in rows.iter_rows(named=True)
         ]
 
 
 # By the interval rather than the bounds, which would pick the smallest strata for their noise.
-_HIGHEST, _LOWEST = pl.col("ci_lower"), -pl.col("ci_upper")
+# The bounds only break ties, as where every interval starts at 0.
+_TIE = 1e-9 * (pl.col("lower") + pl.col("upper"))
+_HIGHEST, _LOWEST = pl.col("ci_lower") + _TIE, -pl.col("ci_upper") - _TIE
 
 
 def _top(rows: pl.DataFrame, by: pl.Expr) -> pl.DataFrame:

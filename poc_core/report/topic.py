@@ -51,7 +51,7 @@ class Topic:
     """As the study file has it."""
     wording: Wording
     query: Query | None
-    """The algebra of a query; None for an action, a plan or an effect."""
+    """The algebra of a query, or of an action's net gain. None for a plan or an effect."""
 
 
 def amount(ends: Ends, written: Format, *, is_exact: bool) -> str:

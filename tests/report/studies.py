@@ -1,0 +1,60 @@
+"""Small simulated studies, and a way to read their reports without a browser."""
+
+import re
+from html import unescape
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import poc_core as poc
+from poc_core.report import write_report
+
+DATA = Path(__file__).parents[2] / "data"
+TREATMENTS, OUTCOMES = ["drug", "placebo"], ["worse", "same", "cured"]
+PNS = "PNS(drug, placebo, cured)"
+
+
+def study(**keys):
+    return {
+        "strata": ["site"],
+        "treatment": {"column": "x", "levels": TREATMENTS},
+        "outcome": {"column": "y", "levels": OUTCOMES},
+        "trial": {"count": "n"},
+        "registry": {"count": "n"},
+        "queries": {"q": PNS},
+    } | keys
+
+
+def counts(sites=("a", "b"), treatments=TREATMENTS, outcomes=OUTCOMES, seed=0, least=40):
+    """Cells of about equal size, so that any two such tables describe one population."""
+    rows = pl.DataFrame(
+        list(product(sites, treatments, outcomes)), ["site", "x", "y"], orient="row"
+    )
+    return rows.with_columns(n=np.random.default_rng(seed).integers(least, 70, len(rows)))
+
+
+def table(**sites):
+    """From each site's six counts: the drug's three outcomes, then the placebo's."""
+    return counts(sites).with_columns(n=np.concatenate(list(sites.values())))
+
+
+def analyzed(keys, trial=None, registry=None, sites=("a", "b"), **more):
+    given = {"trial": (trial, 0), "registry": (registry, 1)}
+    frames = {
+        role: counts(sites, seed=seed) if frame is None else frame
+        for role, (frame, seed) in given.items()
+        if keys.get(role) is not None
+    }
+    return poc.analyze(keys, **frames, **more)
+
+
+def page_of(result, folder):
+    write_report(result, folder / "report.html")
+    return (folder / "report.html").read_text(encoding="utf-8")
+
+
+def text_of(html):
+    visible = re.sub(r"<(style|script)>.*?</\1>|</?(bdi|strong)>", "", html, flags=re.DOTALL)
+    return " ".join(unescape(re.sub("<[^>]+>", " ", visible)).split())

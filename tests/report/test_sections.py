@@ -1,0 +1,111 @@
+"""What the report works out for itself, against independent arithmetic."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from poc_core.report import subgroups, trial_alone
+from poc_core.report.forest import forests
+from poc_core.report.questions import featured, questions
+from poc_core.report.run import Run
+from poc_core.report.selection import Selection
+from report.studies import analyzed, counts, page_of, study, table, text_of
+
+SITES = [f"s{number}" for number in range(3000)]
+
+
+@pytest.fixture(scope="module")
+def many():
+    return analyzed(study(queries={"q": "P(Y[drug] = *) - P(Y[placebo] = cured)"}), sites=SITES)
+
+
+def first_plot(result):
+    run = Run(result)
+    topics = featured(run, list(questions(run)))
+    return forests(run, topics, subgroups.Subgroups.of(run, topics))[0].listing.rows
+
+
+def test_the_trial_alone_keeps_the_weights_of_the_run():
+    trial = table(a=[10, 10, 80, 40, 40, 20], b=[250, 250, 500, 250, 250, 500])
+    registry = table(a=[45, 45, 360, 180, 180, 90], b=[12, 13, 25, 12, 13, 25])
+    everyone, _, a, b = first_plot(analyzed(study(confidence=False), trial, registry))
+    # Fréchet's bounds, weighted 9 to 1 as in the registry, and not 1 to 10 as in the trial.
+    assert (a.cells[-1], b.cells[-1]) == ("60.0% to 80.0%", "0% to 50.0%")
+    assert everyone.cells[-1] == "54.0% to 77.0%"
+
+
+def test_the_largest_and_the_extremes_are_found_across_slices(many, monkeypatch):
+    monkeypatch.setattr(subgroups, "_ROWS_AT_ONCE", 1000)
+    shown = [row.label.split()[-1] for row in first_plot(many)[1:] if row.cells]
+    answers = many.bounds.filter(query="q[worse]")
+    units = dict(many.strata["site", "units"].rows())
+    assert [units[site] for site in shown[:4]] == sorted(units.values(), reverse=True)[:4]
+    assert shown[4:7] == answers.sort("ci_lower", descending=True)["site"][:3].to_list()
+    assert shown[7:] == answers.sort("ci_upper")["site"][:3].to_list()
+
+
+def test_a_large_run_says_what_it_left_out(many, monkeypatch, tmp_path):
+    whole = first_plot(many)
+    monkeypatch.setattr(trial_alone, "MOST_WORK", 100)
+    everyone, *strata = first_plot(many)
+    assert everyone.cells[-1] == ""
+    assert strata == whole[1:]
+    text = text_of(page_of(many, tmp_path))
+    assert "the trial alone is shown for those subgroups only" in text
+    assert "Of 3,000 subgroups, this table has the 666 largest" in text
+    assert "of 9,000 rows" in text
+
+
+def test_each_kind_of_decision():
+    trial = table(
+        gains=[100, 100, 800, 400, 400, 200],
+        later=[100, 200, 700, 400, 400, 200],
+        lucky=[2, 2, 6, 4, 4, 2],
+        open=[250, 250, 500, 250, 250, 500],
+        unlucky=[4, 4, 2, 2, 2, 6],
+        loses=[450, 450, 100, 50, 50, 900],
+        untried=[0, 0, 0, 40, 40, 20],
+    )
+    action = "100 * PNS(drug, placebo, cured) - 30"
+    keys = study(registry=None, selection={"actions": {"give": action}, "max_units": 2500})
+    result = analyzed(keys, trial)
+    selection = Selection(Run(result), result.manifest["selection"])
+    assert {row["Decision"]: row["Units"].value for row in selection.decisions()} == {
+        "Selected": 2500,
+        "Beyond the limit": 1500,
+        "Promising": 20,
+        "Lacking records": 100,
+        "Undecided": 2000,
+        "Unpromising": 20,
+        "Rejected": 2000,
+    }
+    outline = selection.band().marks[0].get_xy()
+    # 2,000 units gain 30 to 50 each; then come 500, and 1,500 more, that gain 20 to 40.
+    expected = [(0, 0), (2000, 60e3), (2500, 70e3), (4000, 100e3), (4000, 180e3), (2500, 120e3)]
+    np.testing.assert_allclose(outline[:6], expected)
+
+
+def test_the_band_is_labelled_and_the_corrected_total_given(runs, tmp_path):
+    total = runs("offers").manifest["selection"]["total"]
+    text = text_of(page_of(runs("offers"), tmp_path))
+    assert "winner's curse" in text
+    assert f"corrected total, between {total['lower']:+,.0f} and {total['upper']:+,.0f}." in text
+
+
+def test_the_shares_of_the_total_effect(runs, tmp_path):
+    text = text_of(page_of(runs("aspirin"), tmp_path))
+    assert f"NDE / TE {0.32 / 0.46:.1%}" in text
+    assert f"NIE / TE {0.035 / 0.46:.1%}" in text
+
+
+def test_no_share_is_given_of_an_effect_that_may_be_zero(tmp_path):
+    keys = study(
+        strata=[],
+        outcome={"column": "y", "levels": [0, 1]},
+        queries={},
+        trial=None,
+        graph={"dag": "dag { x -> site -> y; x -> y }"},
+        effects={"total": "TE(drug, placebo)", "direct": "NDE(drug, placebo)"},
+    )
+    result = analyzed(keys, registry=counts(outcomes=[0, 1]).with_columns(n=pl.lit(50)))
+    assert "NDE / TE not meaningful" in text_of(page_of(result, tmp_path))
