@@ -3,6 +3,7 @@
 find the parts -> read batches -> rename, na, derive, where -> count -> cache -> match labels
 """
 
+from poc_core.records.strata import id_terms
 from poc_core.records.tally import Tally, count_records
 from poc_core.records.units import UnitPart, Units, read_units, unit_parts
 
@@ -11,6 +12,7 @@ __all__ = [
     "UnitPart",
     "Units",
     "count_records",
+    "id_terms",
     "read_units",
     "unit_parts",
 ]

@@ -36,9 +36,12 @@ class Packing:
         """(words, rows) keys, which sort as the rows do."""
         keys = np.zeros((len(self.words), rows), dtype=np.int64)
         for key, word in zip(keys, self.words, strict=True):
-            digits = [(columns[c][0] * stride, columns[c][1]) for c, stride in self._strides(word)]
-            add_up(key, digits)
+            add_up(key, self.digits(columns, word))
         return keys
+
+    def digits(self, columns: Sequence[Lookup], word: Sequence[int]) -> list[Lookup]:
+        """What each of a word's columns adds to it."""
+        return [(columns[c][0] * stride, columns[c][1]) for c, stride in self._strides(word)]
 
     def unpack(self, keys: Ints) -> list[Indices]:
         columns = []
@@ -65,10 +68,8 @@ def add_up(key: Ints, digits: Sequence[Lookup]) -> None:
         return
     from poc_core.records.kernels import add_looked_up
 
-    for start in range(0, len(key), _STRIP):
-        strip = slice(start, start + _STRIP)
-        for table, codes in digits:
-            add_looked_up(key[strip], table, codes[strip])
+    for table, codes in digits:
+        add_looked_up(key, table, codes)
 
 
 def fits_densely(sizes: Sequence[int], rows: int, cells: int) -> bool:
@@ -83,7 +84,8 @@ class Grid:
         self.packing = Packing(sizes)
         self.sizes = self.packing.sizes
         dense = fits_densely(sizes, rows, cells)
-        self.dense = np.zeros(prod(self.sizes), dtype=np.int64) if dense else None
+        self.dense: Indices | None = np.zeros(prod(self.sizes), dtype=np.int32) if dense else None
+        self.units = 0
         nothing = np.empty((len(self.packing.words), 0), dtype=np.int64)
         self.runs: list[tuple[Ints, Ints]] = [(nothing, nothing[0])]
         self.singles: list[Ints] = []
@@ -95,17 +97,27 @@ class Grid:
         return len(self.runs[0][1])
 
     def add(self, columns: Sequence[Lookup], rows: int, weights: Weights) -> None:
-        keys = self.packing.pack(columns, rows)
-        if self.dense is not None:
-            np.add.at(self.dense, keys[0], 1 if weights is None else np.asarray(weights, np.int64))
+        if self.dense is None:
+            self._list(self.packing.pack(columns, rows), weights)
             return
+        self.units += rows if weights is None else int(weights.sum())
+        if self.units >= 2**31:  # until then, narrow slots keep more of the array in the cache
+            self.dense = self.dense.astype(np.int64, copy=False)
+        digits, slot = self.packing.digits(columns, self.packing.words[0]), self.dense.dtype
+        for start in range(0, rows, _STRIP):
+            strip = slice(start, start + _STRIP)
+            keys = np.zeros(min(_STRIP, rows - start), dtype=np.int64)
+            add_up(keys, [(table, codes[strip]) for table, codes in digits])
+            np.add.at(self.dense, keys, np.asarray(1 if weights is None else weights[strip], slot))
+
+    def _list(self, keys: Ints, weights: Weights) -> None:
         if weights is not None and not weights.all():
             keys, weights = keys.compress(weights > 0, axis=1), weights[weights > 0]
         if weights is None or weights.dtype == np.bool_:
             self.singles.append(keys)
         else:
             self.runs.append((keys, weights))
-        self.backlog += rows
+        self.backlog += keys.shape[1]
         if self.backlog > max(_LEAST_BACKLOG, self.listed):
             self._merge()
 
@@ -113,7 +125,7 @@ class Grid:
         """The levels and the count of each combination that occurs, in order."""
         if self.dense is not None:
             slots = np.flatnonzero(self.dense != 0)
-            return self.packing.unpack(slots[np.newaxis]), self.dense.take(slots)
+            return self.packing.unpack(slots[np.newaxis]), self.dense.take(slots).astype(np.int64)
         self._merge()
         keys, n = self.runs[0]
         return self.packing.unpack(keys), n

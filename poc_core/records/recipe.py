@@ -63,6 +63,10 @@ def recipe_for(study: Study, role: Role, columns: Sequence[str]) -> Recipe:
             where = Formula("where", place, compile_sql(source.where, study.params, "boolean"))
     if source.id and source.count:
         problems.add(f"{role}: a row of a count table is not one unit. Give `id` or `count`.")
+    if source.count and key_of(source.count) in keys_of([*study.strata, *columns]):
+        problems.add(
+            f"{role}.count: {source.count!r} is counted itself. Name the column of counts."
+        )
     if len(set(keys_of(source.rename))) < len(source.rename):
         problems.add(f"{role}.rename: it names one column twice: {listed(source.rename)}.")
     problems.raise_any()

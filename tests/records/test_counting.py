@@ -4,6 +4,7 @@ import pickle
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from records.helpers import EXPECTED, FRAME, STUDY, cells, count, refusal
@@ -11,7 +12,7 @@ from records.helpers import EXPECTED, FRAME, STUDY, cells, count, refusal
 from poc_core.errors import ServiceError
 from poc_core.hashing import hash_text
 from poc_core.records import grid, parts, read_units, repeats, unit_parts
-from poc_core.records.readers import delimited
+from poc_core.records.readers import text_blocks
 from poc_core.study.load import load_study
 
 
@@ -77,6 +78,12 @@ def test_the_files_their_order_and_the_runner_change_no_array(seed, tmp_path, mo
     assert order == sorted(set(order))
 
 
+def test_counts_beyond_32_bits_are_exact():
+    frame = pl.DataFrame({"arm": "drug", "result": "ill", "n": [2**31 - 1, 1, 2**40]})
+    frame = frame.cast({"n": pl.Int128})
+    assert cells(count(frame, strata=[], source={"count": "n"})) == {("drug", "ill"): 2**40 + 2**31}
+
+
 def test_more_combinations_than_a_word_holds():
     covariates = {f"z{place}": 9 for place in range(25)}
     frame = simulated(400, site=2, **covariates)
@@ -88,7 +95,7 @@ def test_more_combinations_than_a_word_holds():
 def test_a_big_file_is_shared_out_with_no_row_lost_or_doubled(suffix, tmp_path, monkeypatch):
     monkeypatch.setattr(parts, "SPLIT_FROM_BYTES", 1)
     monkeypatch.setattr(parts, "SHARE_BYTES", 400_000)
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 150_000)
+    monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 150_000)
     frame = simulated(40_000, site=5)
     awkward = pl.Series(['two\nlines, "quoted"', "1,drug,ill\n2,drug,ill", "plain", "\n"] * 10_000)
     stored, path = frame.select(awkward.alias("note"), pl.all()), tmp_path / f"a.{suffix}"
@@ -124,6 +131,11 @@ def test_a_fault_in_a_later_share_has_its_row_in_the_file(tmp_path, monkeypatch)
 )
 def test_frames(given):
     assert cells(count(given)) == EXPECTED
+
+
+def test_bands_that_pandas_has_cut():
+    frame = FRAME.to_pandas().assign(site=pd.cut([1, 1, 1, 7, 7, 99], [0, 5, 10]))
+    assert count(frame).labels["site"].to_list() == ["(0, 5]", "(5, 10]", None]
 
 
 def test_a_numeric_outcome_has_a_cell_for_each_value():

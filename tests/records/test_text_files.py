@@ -21,6 +21,7 @@ ORDINARY = {
     "blank rows": TEXT.replace("\n", "\n\n", 2) + ",,\n   \n\n",
     "case and spaces": TEXT.replace("arm", " ARM").replace(",drug", ", Drug "),
     "all quoted": "\n".join('"' + line.replace(",", '","') + '"' for line in TEXT.splitlines()),
+    "spaces before quotes": TEXT.replace(",", ", ").replace("drug", '"drug"'),
     "trailing separator": TEXT.replace("\n", ",\n"),
     "spelled blank": TEXT.replace(",\n", ",N/A\n"),
 }
@@ -37,6 +38,7 @@ AMBIGUOUS = {
     "short row": (TEXT + "North,drug\n", "row 8 has 2 field(s), and the header has 3"),
     "long row": (TEXT + "\nNorth,East,drug,ill\n", "row 9 has 4 field(s)"),
     "open quote": (WIDE + 'P3,a,drug,ill,"5\nP4,a,drug,ill,6\n', "row 4 opens a quote"),
+    "stray quote": (WIDE + '"P3,a,drug,ill,5\n"P4",a,drug,ill,6\n', "row 4 opens a quote"),
     "totals row": (WIDE + "Total,,,,110\n", "row 4: this row looks like a totals row"),
     "footnote": (WIDE + "Source: the registry,,,,\n", "row 4: this row looks like a footnote"),
     "units row": (WIDE.replace("\n", "\n,,,,years\n", 1), "row 2: this row looks like a second"),

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,6 +75,7 @@ def _batches(frame: Any, names: list[str]) -> Iterator[pa.RecordBatch]:
             yield from _batches(piece.rechunk(), names)
     elif isinstance(frame, pl.DataFrame):
         chosen = pl.DataFrame([frame.get_column(name) for name in names])
+        chosen = chosen.cast({pl.Int128: pl.String})  # which Arrow lacks
         yield from _in_few_batches(chosen.to_arrow(compat_level=pl.CompatLevel.newest()))
     elif _is_pandas(frame):
         header = _header(frame)
@@ -90,7 +92,13 @@ def _in_few_batches(table: pa.Table) -> list[pa.RecordBatch]:
 
 
 def _from_pandas(column: Any) -> pa.Array:
-    try:
-        return pa.array(column, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):  # an object column of mixed types
+    """Intervals, periods and objects of mixed types are taken as they print."""
+    with suppress(pa.ArrowInvalid, pa.ArrowTypeError):
+        array = pa.array(column, from_pandas=True)
+        if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
+            return array
+    if column.dtype != "category":
         return pa.array(column.astype("string"), from_pandas=True)
+    codes = column.cat.codes.to_numpy()
+    names = list(map(str, column.cat.categories))
+    return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), names)
