@@ -59,9 +59,9 @@ def _statement(run: Run, topic: Topic, assumption: str) -> Statement:
 
 def end_cells(run: Run, row: Mapping[str, Any], written: Format) -> dict[str, Cell]:
     """An answer's numbers in any table."""
-    headings = {"At least": "lower", "At most": "upper"}
+    headings = {"Range from": "lower", "Range to": "upper"}
     if run.level:
-        headings |= {f"{run.level} interval from": "ci_lower", "to": "ci_upper"}
+        headings |= {"Interval from": "ci_lower", "Interval to": "ci_upper"}
     return {heading: written.cell(row[end]) for heading, end in headings.items()}
 
 

@@ -115,7 +115,7 @@ def test_tables_sort_by_value_and_filter(visit, runs):
     with visit(runs("offers")) as page:
         table = page.locator("#passed-over")
         for descending in (False, True):
-            table.get_by_role("button", name="At least").click()
+            table.get_by_role("button", name="Range from").click()
             values = [float(row[4][1]) for row in cells(page, "passed-over")]
             assert values == sorted(values, reverse=descending)
         table.get_by_role("searchbox").fill("rejected")
