@@ -7,8 +7,9 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,7 +19,8 @@ from poc_core.extras import require
 from poc_core.runner import Runner, cores
 
 if TYPE_CHECKING:
-    from distributed import Client, Future
+    from distributed import Future
+    from prefect_dask.task_runners import DaskTaskRunner
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -27,55 +29,46 @@ _PATIENCE = 30
 """Seconds to wait for running tasks, when their stage has failed."""
 
 
+_LOCAL = {
+    "n_workers": cores(),
+    "threads_per_worker": 1,
+    "dashboard_address": "127.0.0.1:0",  # the default is open to the network
+    "scheduler_kwargs": {"dashboard": False},
+    "silence_logs": logging.CRITICAL,
+    # Ctrl-C reaches the whole terminal. It is for us to stop the workers, with no tracebacks.
+    "preload": ["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
+}
+
+
 @contextmanager
 def on_dask(address: str, scratch: Path) -> Iterator[Runner]:
     """A runner on the scheduler at `address`, or on a cluster of its own for "local"."""
-    task_runner = require("prefect_dask", "dask").DaskTaskRunner
-    cluster = (
-        task_runner(cluster_kwargs=_local()) if address == "local" else task_runner(address=address)
-    )
-    with cluster:
-        yield Dask(lambda: _client(cluster), scratch)
+    options = {"cluster_kwargs": _LOCAL} if address == "local" else {"address": address}
+    cluster = partial(require("prefect_dask", "dask").DaskTaskRunner, **options)
+    with ExitStack() as connection:
+        yield Dask(cluster, connection, scratch)
 
 
-def _local() -> dict[str, Any]:
-    return {
-        "n_workers": cores(),
-        "threads_per_worker": 1,
-        "dashboard_address": "127.0.0.1:0",  # the default is open to the network
-        "scheduler_kwargs": {"dashboard": False},
-        "silence_logs": logging.CRITICAL,
-    }
-
-
-def _client(cluster: Any) -> Any:
-    """Connects when first asked, which is inside a task, so that it is tried again."""
-    try:
-        return cluster.client
-    except OSError:
-        raise ServiceError(f"No Dask scheduler answers at {cluster.address}.") from None
-    except ValueError as error:
-        raise InputError(f"--dask takes `local`, or an address tcp://HOST:PORT: {error}") from None
-
-
-@dataclass(frozen=True)
+@dataclass
 class Dask:
     """Workers run plain functions, so they need no Prefect server and get none of its keys."""
 
-    client: Callable[[], "Client"]
+    cluster: Callable[[], "DaskTaskRunner"]
+    connection: ExitStack
     scratch: Path
+    client: Any = None
 
     def call(self, stage: str, work: Callable[[], R]) -> R:
         return work()
 
     def map(self, stage: str, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-        client = self.client()
+        self._connect()
         self.scratch.mkdir(exist_ok=True)
         spool = Path(tempfile.mkdtemp(dir=self.scratch))
         shared = _put(spool / "work", work)
         paths = [_put(spool / str(number), item) for number, item in enumerate(items)]
         ours = version("poc-core")
-        futures = client.map(_do, paths, key=stage, pure=False, work=shared, wanted=ours)
+        futures = self.client.map(_do, paths, key=stage, pure=False, work=shared, wanted=ours)
         try:
             for future in futures:
                 answer = _answer(stage, future)
@@ -87,6 +80,19 @@ class Dask:
             with suppress(Exception):
                 require("distributed", "dask").wait(futures, timeout=_PATIENCE)
             shutil.rmtree(spool, ignore_errors=True)
+
+    def _connect(self) -> None:
+        """Connect within a stage, so that a new try can outlast a scheduler's restart."""
+        if self.client and self.client.status == "running":
+            return
+        self.connection.close()
+        cluster = self.connection.enter_context(self.cluster())
+        try:
+            self.client = cluster.client
+        except OSError:
+            raise ServiceError(f"No Dask scheduler answers at {cluster.address}.") from None
+        except ValueError as error:
+            raise InputError(f"--dask takes `local`, or tcp://HOST:PORT: {error}") from None
 
 
 def _do(item: Path, *, work: Path, wanted: str) -> Path:

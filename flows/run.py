@@ -49,9 +49,15 @@ def _users_server() -> Iterator[None]:
         raise ServiceError(f"The Prefect server in PREFECT_API_URL does not answer. {fix}")
     try:
         yield
-    except httpx.HTTPError as error:  # its text holds the address, and so perhaps a password
-        reason = type(error).__name__
-        raise ServiceError(f"The Prefect server failed in mid-run ({reason}).") from None
+    except httpx.HTTPStatusError as error:  # its text has the address, and so perhaps a password
+        answer = f"{error.response.status_code} {error.response.reason_phrase}"
+        raise ServiceError(
+            f"The Prefect server in PREFECT_API_URL answers {answer}. Check that address, and "
+            "PREFECT_API_KEY or PREFECT_API_AUTH_STRING."
+        ) from None
+    except httpx.TransportError:
+        lost = "The Prefect server was lost in mid-run; latest.json shows what was published."
+        raise ServiceError(f"{lost} {fix}") from None
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import pytest
 from services.dask import dask_cluster  # noqa: F401
 from services.postgres import postgres, postgres_server  # noqa: F401
 from services.prefect import prefect_server  # noqa: F401
+from services.s3 import bucket, s3_endpoint  # noqa: F401
 
 import poc_core.flows  # noqa: F401  (it turns Prefect's telemetry off)
 from operations.project import Project

@@ -61,6 +61,13 @@ def test_a_workers_error_arrives_as_it_was_raised(dask_cluster, tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+def test_a_new_try_connects_anew(dask_cluster, tmp_path):
+    with on_dask(dask_cluster.scheduler_address, tmp_path) as runner:
+        assert list(runner.map("count", abs, [-1])) == [1]
+        runner.client.close()  # as Dask does, when its scheduler stays away
+        assert list(runner.map("count", abs, [-2])) == [2]
+
+
 def test_a_scheduler_that_is_down_is_a_passing_fault(tmp_path):
     with (
         dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}),

@@ -1,9 +1,24 @@
 """However the records arrive and wherever the work is done, the tables are the same."""
 
+from collections import defaultdict
+
 import polars as pl
+from services.s3 import SECRET
 
 import poc_core as poc
 from operations.project import assert_same_tables
+from poc_core.pipeline import run_pipeline
+from poc_core.runner import Threads
+from poc_core.study.load import load_study
+
+
+class Watched(Threads):
+    def __init__(self):
+        self.items = defaultdict(list)
+
+    def map(self, stage, work, items):
+        self.items[stage] += items
+        return super().map(stage, work, items)
 
 
 def read_files(result):
@@ -21,7 +36,9 @@ def test_incremental_full_and_dask_runs_agree(project, dask_cluster, in_prefect)
         project.add_day()
     assert len(read_files(poc.run(project.study))) == 30  # with the trial
     new = project.add_day()
-    incremental = poc.run(project.study)
+    runner = Watched()
+    incremental = run_pipeline(load_study(project.study), None, runner)
+    assert len(runner.items["count"]) == 1
     assert read_files(incremental) == [new.name]
 
     full = poc.run(project.study, out=project.folder / "full")
@@ -39,3 +56,19 @@ def test_a_database_gives_what_files_give(project, postgres):
     for keys in ('table = "episodes"', f'query = "{counted}"\ncount = "n"'):
         project.write_study(registry=f'url_env = "{postgres.url_env}"\n{keys}')
         assert_same_tables(poc.run(project.study), from_files)
+
+
+def test_object_storage_gives_what_files_give(project, bucket):
+    def upload(path):
+        bucket.put(f"registry/{path.name}", path.read_bytes())
+
+    upload(project.folder / "registry" / "day-01.parquet")
+    project.write_study(registry=f'path = "{bucket.address("registry/")}"')
+    poc.run(project.study)
+    upload(project.add_day())
+    from_bucket = poc.run(project.study)
+    assert read_files(from_bucket) == ["day-02.parquet"]
+    assert SECRET not in (project.out / "latest.json").read_text()
+
+    project.write_study()
+    assert_same_tables(from_bucket, poc.run(project.study))
