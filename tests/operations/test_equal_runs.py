@@ -1,24 +1,13 @@
 """However the records arrive and wherever the work is done, the tables are the same."""
 
-from collections import defaultdict
+from unittest.mock import patch
 
 import polars as pl
 from services.s3 import SECRET
 
 import poc_core as poc
 from operations.project import assert_same_tables
-from poc_core.pipeline import run_pipeline
-from poc_core.runner import Threads
-from poc_core.study.load import load_study
-
-
-class Watched(Threads):
-    def __init__(self):
-        self.items = defaultdict(list)
-
-    def map(self, stage, work, items):
-        self.items[stage] += items
-        return super().map(stage, work, items)
+from poc_core.records import scanning
 
 
 def read_files(result):
@@ -36,9 +25,9 @@ def test_incremental_full_and_dask_runs_agree(project, dask_cluster, in_prefect)
         project.add_day()
     assert len(read_files(poc.run(project.study))) == 30  # with the trial
     new = project.add_day()
-    runner = Watched()
-    incremental = run_pipeline(load_study(project.study), None, runner)
-    assert len(runner.items["count"]) == 1
+    with patch.object(scanning, "read_part", wraps=scanning.read_part) as reads:
+        incremental = poc.run(project.study)
+    assert reads.call_count == 1
     assert read_files(incremental) == [new.name]
 
     full = poc.run(project.study, out=project.folder / "full")
