@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from poc_core.records.values import is_text
+
 Indices = NDArray[np.integer[Any]]
 
 COMPILED_FROM = 50_000
@@ -107,8 +109,9 @@ def _close_integers(array: pa.Array) -> Coded | None:
 
 def _short_texts(array: pa.Array) -> Coded | None:
     """A view of up to 12 bytes holds the whole text, so it can be hashed as two words."""
-    if array.type != pa.string_view() or len(array) < COMPILED_FROM:
+    if not is_text(array.type) or len(array) < COMPILED_FROM:
         return None
+    array = array.cast(pa.string_view())
     words = np.frombuffer(array.buffers()[1], np.uint64, 2 * len(array), 16 * array.offset)
     if words.view(np.uint32)[::4].max() > 12:
         return None

@@ -114,9 +114,10 @@ class Fields:
         inputs = list(map(self._used, field.inputs, field.formula.expression.uses))
         codes, arguments, size = _jointly(inputs, self.batch.rows)
         try:
-            return Coded(codes, field.formula.expression.evaluate(arguments, size).to_arrow())
+            result = field.formula.expression.evaluate(arguments, size)
         except InputError as error:
             raise InputError(f"{field.formula.place}: {error}") from None
+        return Coded(codes, result.to_arrow(compat_level=pl.CompatLevel.newest()))
 
     def _used(self, field: Field, use: Use) -> Coded:
         """A field as the kind of value that one place in a formula needs."""

@@ -40,7 +40,10 @@ class Units:
 def unit_parts(
     study: Study, *, lake: Path | None = None, frames: Mapping[Role, object] = NO_FRAMES
 ) -> list[UnitPart]:
-    """The population's parts, in the order of its files and rows. It must have an `id`."""
+    """The population's parts, in the order of its files and rows. It must have an `id`.
+
+    Nothing is read from the `lake` or written to it; it is only kept out of the source's files.
+    """
     recipe, problems = recipe_for(study, "population", ()), Problems()
     with problems.at("population"):
         parts, _ = parts_of(study, "population", frames, lake)

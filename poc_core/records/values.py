@@ -31,7 +31,7 @@ _PLAIN_DATES = {
 _FLAGS = dict.fromkeys(("1", "yes", "y", "t"), True) | dict.fromkeys(("0", "no", "n", "f"), False)
 
 
-def _is_text(kind: pa.DataType) -> bool:
+def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
@@ -55,7 +55,7 @@ def understood(array: pa.Array, name: str) -> pa.Array:
 
 def as_text(values: pa.Array, separator: str | None = None) -> pa.Array:
     """Each value as a label, with a blank as the empty text."""
-    if not _is_text(values.type) and not pa.types.is_integer(values.type):
+    if not is_text(values.type) and not pa.types.is_integer(values.type):
         values = _spelled(pl.Series(values)).to_arrow()
     elif separator == ";":
         values = pl.Series(values).str.replace(r"^\s*(-?\d+),(\d+)\s*$", "$1.$2").to_arrow()
@@ -151,15 +151,15 @@ def _with_decimal_mark(text: pl.Series, mark: str, other: str) -> pl.Series:
 def as_dates(values: pl.Series) -> pl.Series:
     """Moments with no time zone: a date is its midnight, and a time with a zone is put in UTC."""
     if values.dtype in (pl.Date, pl.Datetime):
-        return _naive(values.cast(pl.Datetime("us")) if values.dtype == pl.Date else values)
+        return _naive(values)
     text = pl.Series(as_text(values.to_arrow())).str.strip_chars()
     text = text.str.replace(r"(\d)T(\d)", "$1 $2")
-    dates = _by_day_or_month(text)
+    dates, blank = _no_dates(len(text)), is_blank(text)
     for shape, layout in _PLAIN_DATES.items():
-        if (dates.is_not_null() | is_blank(text)).all():
-            break
         dates = dates.fill_null(_dated(text, shape, layout))
-    return dates
+        if (dates.is_not_null() | blank).all():
+            return dates
+    return dates.fill_null(_by_day_or_month(text))
 
 
 def _by_day_or_month(text: pl.Series) -> pl.Series:
@@ -171,11 +171,11 @@ def _by_day_or_month(text: pl.Series) -> pl.Series:
     months = (by_month.is_not_null() & by_day.is_null()).any()
     if days != months:
         return by_day if days else by_month
-    return by_day.zip_with(by_day.eq_missing(by_month), by_day.clear(len(text)))
+    return by_day.zip_with(by_day.eq_missing(by_month), _no_dates(len(text)))
 
 
 def _dated(text: pl.Series, shape: str, layout: str) -> pl.Series:
-    dates = pl.Series(dtype=pl.Datetime("us")).clear(len(text))
+    dates = _no_dates(len(text))
     unread = text.set(~text.str.contains(shape), None)
     for clock in _CLOCKS:
         if unread.is_null().all():
@@ -183,6 +183,10 @@ def _dated(text: pl.Series, shape: str, layout: str) -> pl.Series:
         dates = dates.fill_null(_naive(unread.str.to_datetime(layout + clock, strict=False)))
         unread = unread.set(dates.is_not_null(), None)
     return dates
+
+
+def _no_dates(count: int) -> pl.Series:
+    return pl.Series(dtype=pl.Datetime("us")).clear(count)
 
 
 def _naive(moments: pl.Series) -> pl.Series:

@@ -59,6 +59,9 @@ def test_a_key_of_any_type_counts_the_same_at_size(column, tmp_path):
     frame.write_parquet(tmp_path / "a.parquet")
     expected = plainly(frame)
     assert cells(count(frame)) == cells(count(tmp_path / "a.parquet")) == expected
+    assert cells(count(frame.to_arrow(compat_level=pl.CompatLevel.oldest())[7:])) == plainly(
+        frame[7:]
+    )
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -8,6 +8,8 @@ import pyreadstat
 import pytest
 from records.helpers import EXPECTED, FRAME, ROWS, TEXT, cells, count, refusal, save
 
+from poc_core.records.readers import statistical
+
 ASCII = FRAME.with_columns(pl.col("site").replace("Süd", "South"))
 
 WRITERS = {
@@ -31,6 +33,14 @@ def test_each_format_whole_and_cut_short(suffix, tmp_path):
     assert cells(count(path, lake=tmp_path / "out/lake", **keys)) == cells(count(ASCII))
     path.write_bytes(path.read_bytes()[:-37])
     assert "cut short" in refusal(path, **keys)
+
+
+@pytest.mark.parametrize("rows", [3, 4])
+@pytest.mark.parametrize("suffix", ["dta", "sav", "xpt"])
+def test_statistical_files_are_read_in_batches(suffix, rows, tmp_path, monkeypatch):
+    monkeypatch.setattr(statistical, "_ROWS", rows)
+    WRITERS[suffix](ASCII, str(path := tmp_path / f"trial.{suffix}"))
+    assert cells(count(path)) == cells(count(ASCII))
 
 
 def test_json_lines_may_differ_in_names_and_types(tmp_path):

@@ -64,6 +64,10 @@ def test_a_record_whose_needed_columns_are_all_blank_is_still_a_unit(tmp_path):
     assert cells(count(save(tmp_path, WIDE + "P3,,,,70\n,,,,\n")))[None, None, None] == 1
 
 
+def test_a_label_may_be_called_total(tmp_path):
+    assert cells(count(save(tmp_path, TEXT + "Total,drug,\n")))["Total", "drug", None] == 1
+
+
 def test_a_totals_row_can_be_left_out(tmp_path):
     path = save(tmp_path, WIDE + "Total,,,,110\n")
     summary = count(path, source={"where": "patient != 'Total'"}).sources["trial"]

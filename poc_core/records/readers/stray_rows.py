@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from poc_core.model import Flags, Ints
 from poc_core.records.readers.table import Batch
 
-TOTAL = r"(?i)^((grand|sub)[ -]?)?(totals?|totaal|totale|gesamt|summe|sum|mean|average)\b"
+TOTAL = r"(?i)^((grand|sub)[ -]?)?(totals?|totaal|totale|gesamt|summe|sum)\b"
 
 _FOOTER_ROWS = 10
 _NONE = pa.scalar(0, pa.int32())
@@ -31,7 +31,8 @@ def sift(
     filled = np.flatnonzero(~void)
     in_foot = np.zeros(len(void), dtype=np.bool_)
     in_foot[filled[-_FOOTER_ROWS] if len(filled) > _FOOTER_ROWS else 0 :] = is_last
-    at = np.flatnonzero(void | (in_foot & np.any(blanks, axis=0)))
+    sparse = np.sum(blanks, axis=0) >= (2 if len(columns) > 2 else 1)  # one blank is ordinary
+    at = np.flatnonzero(void | (in_foot & sparse))
     if not len(at):
         return Batch(columns, numbers)
     rows = _outline(column.take(at) for column in whole_rows())
@@ -76,7 +77,7 @@ def _outline(columns: Iterable[pa.Array]) -> pl.DataFrame:
 def _cause() -> pl.Expr:
     opening = pl.col("opening")
     # A patient whose first column says "Total knee" is a record, so the word must stand alone.
-    total = opening.str.contains(TOTAL + r"\W*(n\W*)?\d*\W*$")
+    total = opening.str.contains(rf"({TOTAL}|(?i)^mean|^average)\W*(n\W*)?\d*\W*$")
     alone = (pl.col("filled") == 1) & pl.col("wide") & ~pl.col("indented")
     prose = opening.str.contains(r": |\S\s+\S+\s+\S") | pl.col("after_gap")
     units = (opening.str.contains(r"^[-(\[]") | pl.col("indented")) & ~pl.col("digits")
