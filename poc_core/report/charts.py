@@ -12,17 +12,12 @@ from typing import Self
 import numpy as np
 from markupsafe import Markup
 from matplotlib.backends.backend_svg import RendererSVG
-from matplotlib.patches import Patch, PathPatch
-from matplotlib.path import Path
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox, BboxTransform
 
 from poc_core.report.formats import Format
-
-INK, BLUE, PALE, GREY, GRID, RED = "#1b2430", "#1f5fa8", "#c9dcf2", "#7c8594", "#e2e6ec", "#b3261e"
-
-Point = tuple[float, float]
-Segment = tuple[Point, Point]
+from poc_core.report.marks import GREY, GRID, strokes
 
 
 @dataclass(frozen=True)
@@ -41,7 +36,7 @@ class Axis:
         ticks = MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high)
         ticks = np.where(np.isclose(np.divide(ticks, high - low), 0), 0, ticks).tolist()
         margin = 0.04 * (ticks[-1] - ticks[0])
-        labelled = tuple((tick, written.tick(tick)) for tick in ticks)
+        labelled = tuple((tick, written.short(tick)) for tick in ticks)
         return cls(ticks[0] - margin, ticks[-1] + margin, labelled)
 
     def percent(self, value: float) -> float:
@@ -79,25 +74,6 @@ class Chart:
         paths = re.findall("<path .*?/>", text.getvalue(), re.DOTALL)
         frame = '<svg viewBox="0 0 {} {}" preserveAspectRatio="none" aria-hidden="true">{}</svg>'
         return Markup(frame.format(*self.size, " ".join("".join(paths).split())))
-
-
-def strokes(
-    segments: Sequence[Segment], colour: str, width: float, *, dashed: bool = False
-) -> Patch:
-    """Any number of straight lines, as one mark."""
-    codes = np.tile([Path.MOVETO, Path.LINETO], len(segments))
-    path = Path(np.reshape(segments, (-1, 2)), codes)
-    path.should_simplify = False
-    style = "--" if dashed else "-"
-    return PathPatch(path, fill=False, ec=colour, lw=width, ls=style, capstyle="butt")
-
-
-def across(start: float, stop: float, height: float) -> Segment:
-    return (start, height), (stop, height)
-
-
-def upright(at: float, middle: float, reach: float) -> Segment:
-    return (at, middle - reach), (at, middle + reach)
 
 
 @dataclass(frozen=True)

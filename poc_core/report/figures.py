@@ -11,9 +11,10 @@ from matplotlib.lines import Line2D
 
 from poc_core.errors import InputError, suggest
 from poc_core.model import Floats
-from poc_core.report.charts import BLUE, GREY, INK, PALE, RED, Listing
+from poc_core.report.charts import Listing
 from poc_core.report.forest import ALONE, ANSWER, forests
 from poc_core.report.formats import clipped
+from poc_core.report.marks import BLUE, GREY, INK, PALE, RED
 from poc_core.report.questions import questions
 from poc_core.report.run import Run
 from poc_core.report.subgroups import Subgroups

@@ -8,19 +8,9 @@ from typing import Any
 import polars as pl
 
 from poc_core.report.answers import STATUSES
-from poc_core.report.charts import (
-    BLUE,
-    GREY,
-    INK,
-    Axis,
-    Listing,
-    Row,
-    Segment,
-    across,
-    strokes,
-    upright,
-)
+from poc_core.report.charts import Axis, Listing, Row
 from poc_core.report.formats import Format, counted
+from poc_core.report.marks import BLUE, GREY, INK, Segment, across, strokes, upright
 from poc_core.report.run import EVERYONE, Ends, Run
 from poc_core.report.subgroups import Subgroups
 from poc_core.report.topic import Topic

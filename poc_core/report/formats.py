@@ -46,8 +46,16 @@ class Format:
             decimals = _place(round(gap, 11))
         return self._written(value, f".{decimals if gap else 0}f")
 
-    def tick(self, value: float) -> str:
+    def plain(self, value: float) -> str:
+        """Unrounded, for a number that is round already, such as a weight or a count."""
         return self._written(value * self.scale + 0.0, ".13g")
+
+    def short(self, value: float) -> str:
+        """For an axis, which has no room for many zeros."""
+        for size, letters in ((1e9, "bn"), (1e6, "M")):
+            if abs(value) >= size:
+                return self.plain(value / size) + letters
+        return self.plain(value)
 
     def span(self, lower: float, upper: float) -> str:
         return " to ".join(dict.fromkeys((self(lower), self(upper))))

@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.patches import Circle, FancyArrowPatch, Patch, RegularPolygon
 
 from poc_core.model import Floats
-from poc_core.report.charts import BLUE, GREY, INK, Axis, Chart
+from poc_core.report.charts import Axis, Chart
+from poc_core.report.marks import BLUE, GREY, INK
 
 MOST_NODES, MOST_ARROWS = 30, 80
 """A larger graph is listed, since nobody could read its drawing."""

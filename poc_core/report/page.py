@@ -70,7 +70,7 @@ def _templates() -> Environment:
     templates.filters |= {
         "counted": counted,
         "label": label,
-        "number": NUMBER.tick,
+        "number": NUMBER.plain,
         "series": series,
         "share": SHARE,
     }

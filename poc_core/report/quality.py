@@ -7,19 +7,9 @@ import polars as pl
 
 from poc_core.bounds.tables import TOLERANCE
 from poc_core.inference.conflict import effect_limits
-from poc_core.report.charts import (
-    BLUE,
-    PALE,
-    RED,
-    Axis,
-    Listing,
-    Row,
-    Segment,
-    across,
-    strokes,
-    upright,
-)
+from poc_core.report.charts import Axis, Listing, Row
 from poc_core.report.formats import NUMBER, SHARE, Cell, Format, Table, clipped
+from poc_core.report.marks import BLUE, PALE, RED, Segment, across, strokes, upright
 from poc_core.report.run import LONGEST_NAME, Run
 from poc_core.stages.blocks import Block
 from poc_core.stages.recount import study_of, tally_of

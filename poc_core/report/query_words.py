@@ -49,7 +49,7 @@ class Words:
     def gain(self, action: str, gain: Query, cost: float) -> Wording:
         wording = self._sum(gain)
         terms = wording.terms or [wording.subject] * bool(gain.weights)
-        terms += [Markup("{} for every unit, as the cost").format(CHANGE.tick(-cost))] * (cost > 0)
+        terms += [Markup("{} for every unit, as the cost").format(CHANGE.plain(-cost))] * (cost > 0)
         subject = Markup("the net gain per unit from {}").format(label(action))
         claim = Markup("if {} went to everyone, the net gain per unit would be {}")
         note = self.query(gain).note
@@ -106,14 +106,14 @@ class Words:
             subject = Markup("{}, minus {}").format(more, less)
             return Wording(subject, CHANGE, Markup("{}, is {}").format(subject, BLANK))
         terms = [
-            Markup("{} times {}").format(CHANGE.tick(weight), self._mean(arm))
+            Markup("{} times {}").format(CHANGE.plain(weight), self._mean(arm))
             for arm, weight in means.items()
         ]
         for event, weight in list(rest.items())[: MOST_TERMS + 1]:
             who = (
                 Markup("each unit that {}").format(self.clause(event)) if event != Event() else None
             )
-            terms.append(Markup("{} for {}").format(CHANGE.tick(weight), who or "every unit"))
+            terms.append(Markup("{} for {}").format(CHANGE.plain(weight), who or "every unit"))
         if len(terms) > MOST_TERMS:
             terms[MOST_TERMS:] = [Markup("and further terms, as in the formula")]
         return Wording(Markup("the average score per unit"), CHANGE, terms=terms)

@@ -8,8 +8,9 @@ import polars as pl
 from matplotlib.patches import Polygon
 
 from poc_core.report.answers import end_cells
-from poc_core.report.charts import BLUE, GREY, INK, PALE, Axis, Chart, across, strokes
+from poc_core.report.charts import Axis, Chart
 from poc_core.report.formats import CHANGE, NUMBER, SHARE, Format, Table
+from poc_core.report.marks import BLUE, GREY, INK, PALE, across, strokes
 from poc_core.report.run import Ends, Run
 from poc_core.report.topic import amount
 from poc_core.results.manifest import Gain, SelectionSummary
