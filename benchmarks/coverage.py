@@ -24,7 +24,7 @@ QUERIES = {
     "with a factual event": "P(Y[x2] = y2, Y = y2)",
     "factual condition": "PN(x1, x2, y1)",
     "condition on Y[x]": "P(Y[x1] = y1 | Y[x2] != y1)",
-    "benefit": "BENEFIT(x1, x2, y1, complier = 100, always_taker = -60, never_taker = 0, defier = -140)",
+    "benefit": "BENEFIT(x1, x2, y1, complier=100, always_taker=-60, never_taker=0, defier=-140)",
     "weighted sum": "10 * P(Y[x1] > Y[x2]) - 25 * P(Y[x1] < Y[x{m}]) - 2",
     "conditional sum": "P(Y[x1] > Y[x2] | X = x1) - 2 * P(Y[x1] < Y[x{m}] | X = x1)",
 }

@@ -1,5 +1,7 @@
 """The `poc` command. Each command imports what it needs, so that `--help` is instant."""
 
+import atexit
+import gc
 import json
 import os
 import signal
@@ -122,6 +124,9 @@ def init(
     treatment: Annotated[str | None, Option(metavar="COLUMN")] = None,
     outcome: Annotated[str | None, Option(metavar="COLUMN")] = None,
     strata: Annotated[list[str] | None, Option(metavar="COLUMN", help="One or more.")] = None,
+    count: Annotated[str | None, Option(metavar="COLUMN", help="In count tables.")] = None,
+    sheet: Annotated[str | None, Option(metavar="NAME", help="In a workbook.")] = None,
+    encoding: Annotated[str | None, Option(metavar="NAME", help="[default: utf-8]")] = None,
 ) -> None:
     """Write a study that runs as it is: an example, or one for your files. Never overwrites."""
     from poc_core import scaffold
@@ -136,6 +141,9 @@ def init(
             treatment=treatment,
             outcome=outcome,
             strata=strata or [],
+            count=count,
+            sheet=sheet,
+            encoding=encoding,
         )
     else:
         raise InputError(
@@ -264,8 +272,15 @@ def _exit_codes() -> Iterator[None]:
         sys.exit(getattr(error, "exit_code", 1))
 
 
-def main() -> None:
+def _tune_process() -> None:
     # Our stages already use every core, and BLAS's idle threads would spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make a million objects that never die. Searching them takes much of a short run.
+    gc.set_threshold(200_000, 20, 20)
+    atexit.register(gc.freeze)
+
+
+def main() -> None:
+    _tune_process()
     with _exit_codes():
         app(list(_spread_strata(sys.argv[1:])), prog_name="poc")

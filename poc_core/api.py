@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 
+from poc_core.analysis import in_memory
 from poc_core.model import Role
-from poc_core.pipeline import in_memory, run_pipeline
+from poc_core.pipeline import run_pipeline
 from poc_core.results.folder import load
 from poc_core.results.result import Result
 from poc_core.runner import Threads

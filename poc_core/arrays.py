@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -31,7 +32,7 @@ class Bounds:
     ci_upper: Floats
     status_codes: Statuses
 
-    @property
+    @cached_property
     def status(self) -> NDArray[np.str_]:
         return np.array([status.name for status in Status])[self.status_codes]
 

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
+from poc_core.analysis import in_memory
 from poc_core.errors import Problems
 from poc_core.exports import check_exports
-from poc_core.pipeline import in_memory
 from poc_core.records import count_records
 from poc_core.results.result import Result
 from poc_core.runner import Runner
+from poc_core.stages.plans import check_labels
 from poc_core.study.design import Design, columns_to_count, compile_study
 from poc_core.study.spec import Study
 
@@ -23,9 +24,7 @@ def inspect(study: Study, runner: Runner) -> Result:
         if columns := columns_to_count(study, design.plans):
             tally = count_records(study, columns, runner=runner)
             if design.plans and design.plans.questions:
-                design.plans.check_levels(
-                    study, tally.counts.sources[design.plans.source].variables
-                )
+                check_labels(design.plans, study, tally.counts, tally.labels)
     problems.raise_any()
     plans = design.plans and replace(design.plans, questions={})
     return in_memory(replace(design, queries=[], actions=[], plans=plans), runner, {}, tally)

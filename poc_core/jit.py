@@ -18,3 +18,8 @@ def kernel(function: F) -> F:
     with suppress(RuntimeError):  # no writable folder: every process compiles for itself
         compiled.enable_caching()
     return cast(F, compiled)
+
+
+def inlined(function: F) -> F:
+    """A part of other kernels, compiled into them: a call would count references to each array."""
+    return cast(F, numba.njit(function, inline="always"))

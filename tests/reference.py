@@ -25,7 +25,7 @@ def table(text):
 
 
 def bound(queries, trial, registry=None, **options):
-    shape = (registry if trial is None else trial).shape[1:]
+    shape = (trial if registry is None else registry).shape[1:]
     return poc.bound(queries, trial, registry, **{"confidence": False, **names(*shape), **options})
 
 

@@ -97,12 +97,14 @@ class ClosedForm:
             terms = _lower_terms(f, c, every) if self.weight > 0 else _upper_terms(r, c, every)
             self.unlisted = r if self.weight < 0 and len(r) > _MOST_LISTED else None
         self.forms = self._as_forms(np.array(terms))
-        spread = linear.ranges(self.forms, len(space.groups)) > 1e-12 * (span[1] - span[0])
+        spread = linear.ranges(self.forms[:, 0], len(space.groups)) > 1e-12 * (span[1] - span[0])
         varies = spread.any(axis=1)
         sets = 0 if self.unlisted is None else 2.0 ** len(self.unlisted) - len(self.unlisted) - 1
-        self.rivals = max(1.0, varies.sum() + sets)
+        # Fieller's test is a little bold at the usual level when it has one form to try.
+        least = 1.5 if condition else 1.0
+        self.rivals = max(least, varies.sum() + sets)
         # Without a registry, and with no use for one, the forms that read it never win.
-        trial_only = max(1.0, (varies & ~spread[:, -1]).sum())
+        trial_only = max(least, (varies & ~spread[:, -1]).sum())
         self.rivals_without_registry = self.rivals if space.is_factual else float(trial_only)
 
     def _as_forms(self, terms: Floats) -> Floats:
@@ -117,8 +119,7 @@ class ClosedForm:
         if self.unlisted is None:
             return bound
         own = self._as_forms(_best_sets(self.unlisted, tables))
-        values = linear.own_values(own, tables.shares)
-        value = values[0] if len(values) == 1 else linear.crossing(values[0], values[1], self.span)
+        value = linear.own_scores(own, tables.shares, self.span)
         return bound.improved(np.arange(len(tables)), value, own)
 
 

@@ -32,7 +32,7 @@ class Bound:
     best: Ints
     """(strata,) the form that gives `value`."""
     rivals: Floats | float
-    """How many forms that vary the closed form chose among; 0 if there is no closed form."""
+    """How many forms, fixed before any data were seen, share the interval's error rate."""
     freedom: Ints | None = None
     """(strata,) if a stratum's own form is the best of all forms: their degrees of freedom."""
 
@@ -65,10 +65,9 @@ def at_knots(numerator: Floats, denominator: Floats | None, span: Range) -> Floa
 
 
 def ranges(forms: Floats, m: int) -> Floats:
-    """(forms, m + 1) how far each form's coefficients spread in each sample, at any knot."""
+    """(forms, m + 1) how far each form's coefficients spread in each sample."""
     starts = np.arange(m + 1) * (forms.shape[-1] // (2 * m + 1))
-    spread = np.maximum.reduceat(forms, starts, -1) - np.minimum.reduceat(forms, starts, -1)
-    return np.asarray(spread.max(axis=1))
+    return np.maximum.reduceat(forms, starts, -1) - np.minimum.reduceat(forms, starts, -1)
 
 
 def crossing(start: Floats, end: Floats, span: Range) -> Floats:
@@ -90,7 +89,13 @@ def scores(forms: Floats, shares: Floats, span: Range) -> Floats:
 
 def own_values(forms: Floats, shares: Floats) -> Floats:
     """(knots, strata) the values of (strata, knots, cells), a form for each stratum."""
-    return np.asarray((forms * flat(shares).T[:, None]).sum(axis=-1).T)
+    return np.asarray(np.einsum("skc,sc->ks", forms, flat(shares).T.copy()))
+
+
+def own_scores(forms: Floats, shares: Floats, span: Range) -> Floats:
+    """(strata,) the bound that each stratum's own form gives."""
+    start, *end = own_values(forms, shares)
+    return crossing(start, end[0], span) if end else start
 
 
 @kernel

@@ -116,7 +116,7 @@ class Program:
                 forms.append(self._at_knots(known, denominator, t))
         return np.concatenate(forms)
 
-    def _frequent(self, kind: Kind, tries: int = 96, most: int = 6) -> Floats:
+    def _frequent(self, kind: Kind, tries: int = 256, most: int = 10) -> Floats:
         constraints, solver = self.population.constraints(kind), self._solver(kind)
         random = np.random.default_rng(3)
         shares = random.uniform(0.5, 1, (tries, self.space.size))

@@ -132,4 +132,6 @@ class Question:
 
 def _unsolved(program: Program, strata: int, with_forms: bool) -> Bound:
     forms = program.shared_forms if with_forms else np.empty((0, 0, 0))
-    return Bound(np.full(strata, -np.inf), forms, len(forms), np.zeros(strata, np.int64), 0.0)
+    return Bound(
+        np.full(strata, -np.inf), forms, len(forms), np.zeros(strata, np.int64), len(forms)
+    )

@@ -23,6 +23,9 @@ from poc_core.model import Cells, Flags, Floats, Ints
 Groups = tuple[tuple[int, ...], ...]
 """A partition of the treatments."""
 
+Samples = tuple[Floats, Floats, Floats]
+"""`counts`, `sizes` and `interior` with the strata first, for loops over one stratum at a time."""
+
 TOLERANCE = 1e-12
 """Shares that are closer than this differ by rounding alone."""
 
@@ -76,10 +79,9 @@ class Tables:
         return self._blank(self.shares) > TOLERANCE
 
     @cached_property
-    def by_stratum(self) -> tuple[Floats, Floats]:
-        """`counts` and `interior` with the strata first, for loops over one stratum at a time."""
+    def by_stratum(self) -> Samples:
         interior = np.empty((0, len(self))) if self.interior is None else self.interior
-        return np.ascontiguousarray(flat(self.counts).T), np.ascontiguousarray(interior.T)
+        return flat(self.counts).T.copy(), self.sizes.T.copy(), interior.T.copy()
 
     def per_sample(self, rows: Floats) -> Floats:
         return np.concatenate([rows[: self.m], rows[self.m :].sum(axis=0, keepdims=True)])

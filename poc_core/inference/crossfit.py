@@ -15,7 +15,7 @@ from poc_core.bounds.question import SIGNS, Question
 from poc_core.bounds.tables import Tables
 from poc_core.inference import margins
 from poc_core.inference.estimate import spans
-from poc_core.inference.intervals import sample_of, tiny_for
+from poc_core.inference.intervals import tiny_for
 from poc_core.inference.terms import Answer, Terms
 from poc_core.model import Estimate, Floats
 
@@ -35,12 +35,12 @@ class Halves:
 
     def judged(self, end: int, span: Range, *, abroad: bool = True) -> Floats:
         """(halves, 3, knots, strata) value, variance and step, in the other half or at home."""
-        chosen = (bounds[end] for bounds in self.bounds)
+        chosen = [bounds[end] for bounds in self.bounds]
         judges = reversed(self.views) if abroad else self.views
-        return np.array([
-            margins.moments(bound.forms, bound.best, sample_of(view), tiny_for(span))[:3]
-            for bound, view in zip(chosen, judges, strict=True)
-        ])  # fmt: skip
+        folds = np.empty((2, 3, 2 * chosen[0].forms.shape[1] - 1, len(self.views[0])))
+        for bound, view, out in zip(chosen, judges, folds, strict=True):
+            margins.moments(bound.forms, bound.best, view.by_stratum, tiny_for(span), out)
+        return folds
 
 
 def answer(
@@ -52,10 +52,10 @@ def answer(
         reported = SIGNS[end] * (estimate.lower, estimate.upper)[end]
         plain = _plain(bound, view, reported, span) if question.query.condition else reported[None]
         if halves is None:
-            none = np.empty((len(plain), 0, len(view)))
-            terms.append(Terms(plain, none, none, none))
+            found = np.empty((0, 3, *plain.shape))
         else:
-            terms.append(Terms(plain, *_candidates(bound, view, halves.judged(end, span), span)))
+            found = _candidates(bound, view, halves.judged(end, span), span)
+        terms.append(Terms(plain, *found.transpose(1, 2, 0, 3)))
     return Answer(estimate, question.range, *terms)
 
 
@@ -68,16 +68,14 @@ def _plain(bound: Bound, view: Tables, reported: Floats, span: Range) -> Floats:
 
 
 def _candidates(bound: Bound, view: Tables, folds: Floats, span: Range) -> Floats:
-    """(3, knots, candidates, strata) the cross-fit, then each shared form."""
-    found = np.empty((3, folds.shape[2], 1 + bound.shared, len(view)))
+    """(candidates, 3, knots, strata) the cross-fit, then each shared form."""
+    found = np.empty((1 + bound.shared, *folds.shape[1:]))
     # The folds are not independent, so their variances are averaged, and not halved again.
-    found[:2, :, 0] = (folds[0, :2] + folds[1, :2]) / 2
-    found[2, :, 0] = np.maximum(folds[0, 2], folds[1, 2]) / 2
-    for form in range(bound.shared):
-        tried = np.full(len(view), form)
-        *moments, blind = margins.moments(bound.forms, tried, sample_of(view), tiny_for(span))
-        found[:, :, 1 + form] = moments
+    found[0, :2] = (folds[0, :2] + folds[1, :2]) / 2
+    found[0, 2] = np.maximum(folds[0, 2], folds[1, 2]) / 2
+    first = np.zeros(len(view), dtype=np.int64)
+    for form, out in zip(bound.forms, found[1:], strict=False):
+        blind = margins.moments(form[None], first, view.by_stratum, tiny_for(span), out)
         # Which samples are empty says nothing of their outcomes, so this switch adds no bias.
-        strata = np.flatnonzero(blind)
-        found[:, :, 1 + form, strata] = found[:, :, 0, strata]
+        np.copyto(out, found[0], where=blind)
     return found

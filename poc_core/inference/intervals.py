@@ -23,10 +23,6 @@ def scheffe(alpha: float, freedom: Ints) -> Floats:
     return np.sqrt(chdtri(np.arange(1, freedom.max() + 1), alpha))[freedom - 1]  # type: ignore[no-any-return]
 
 
-def sample_of(tables: Tables) -> tuple[Floats, Floats, int]:
-    return (*tables.by_stratum, tables.m)
-
-
 def tiny_for(span: Range) -> float:
     return 1e-11 * max(map(abs, span))
 
@@ -34,37 +30,43 @@ def tiny_for(span: Range) -> float:
 def limit(bound: Bound, tables: Tables, span: Range, alpha: float) -> Floats:
     """The lower confidence limit in each stratum, from the counts as recorded."""
     z_shared, z_own = _critical_values(bound, alpha)
-    is_ratio, width = bound.forms.shape[1] == 2, span[1] - span[0]
-    hopes = linear.scores(bound.forms[: bound.shared], tables.observed, span)
-    hopes = (hopes - span[0]) / width if is_ratio else hopes
-    limits = np.full(len(tables), 0.0 if is_ratio else span[0])
+    is_ratio, shared = bound.forms.shape[1] == 2, bound.forms[: bound.shared]
+    raise_limits = margins.raise_ratio_limits if is_ratio else margins.raise_limits
+    start, width = (span[0], span[1] - span[0]) if is_ratio else (0.0, 1.0)
+    limits = np.full(len(tables), span[0] - start)
 
-    def attempt(tried: Ints, hope: Floats, z: Floats) -> None:
-        margins.raise_limits(limits, bound.forms, tried, hope, z, sample_of(tables), tiny_for(span))
+    def attempt(forms: Floats, tried: Ints, hope: Floats, z: Floats) -> None:
+        along = (hope - start) / width if is_ratio else hope
+        raise_limits(limits, forms, tried, along, z, tables.by_stratum, tiny_for(span))
 
+    hopes = linear.scores(shared, tables.observed, span)
     best, first = linear.winners(hopes)
-    attempt(first, best, z_shared)
+    attempt(shared, first, best, z_shared)
     if len(bound.forms) > bound.shared:
-        attempt(bound.best, np.where(bound.best < bound.shared, -np.inf, np.inf), z_own)
+        own = linear.own_scores(bound.forms[bound.best], tables.observed, span)
+        attempt(bound.forms, bound.best, np.where(bound.best < bound.shared, -np.inf, own), z_own)
+        best = np.maximum(best, own)
     hopes[first, np.arange(len(first))] = -np.inf
     for form, hope in enumerate(hopes):
-        attempt(np.full(len(hope), form), hope, z_shared)
-    return span[0] + width * limits if is_ratio else limits
+        attempt(shared, np.full(len(hope), form), hope, z_shared)
+    limits = start + width * limits
+    # Repair can move a bound past its limit. Half the margin stays, or it would pass for certain.
+    return np.minimum(limits, bound.value - (best - limits) / 2, out=limits)
 
 
 def is_surely_positive(forms: Floats, tables: Tables, z: Floats) -> Flags:
     """Whether each stratum's own form, (strata, 1, cells), exceeds 0 by more than its margin."""
     limits, every = np.zeros(len(tables)), np.arange(len(tables))
-    margins.raise_limits(limits, forms, every, limits + np.inf, z, sample_of(tables), 1e-11)
+    margins.raise_limits(limits, forms, every, limits + np.inf, z, tables.by_stratum, 1e-11)
     return limits > 1e-9
 
 
 def _critical_values(bound: Bound, alpha: float) -> tuple[Floats, Floats]:
     """For the shared forms, and for each stratum's own."""
-    own = None if bound.freedom is None else scheffe(alpha, bound.freedom)
     least, most = np.min(bound.rivals), np.max(bound.rivals)
-    if own is not None and not most:
-        return own, own
     rivals = np.broadcast_to(bound.rivals, bound.value.shape)  # takes at most two values
     shared = np.where(rivals == least, bonferroni(alpha, least), bonferroni(alpha, most))
-    return shared, shared if own is None else own
+    if bound.freedom is None:
+        return shared, shared
+    own = scheffe(alpha, bound.freedom)
+    return np.minimum(shared, own), own

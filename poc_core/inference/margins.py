@@ -1,140 +1,158 @@
 """The sampling error of forms: the loops over strata.
 
-`forms` is (forms, knots, cells), `counts` is (strata, cells) and `interior` is (strata, rows), or
-(strata, 0) unless the outcome is numeric. Coefficients within `tiny` of each other are equal.
+`forms` is (forms, knots, cells). Coefficients within `tiny` of each other count as equal.
 """
 
 import math
 
 import numpy as np
 
-from poc_core.jit import kernel
+from poc_core.bounds.tables import Samples
+from poc_core.jit import inlined, kernel
 from poc_core.model import Flags, Floats, Ints
 
-_SIZE, _LOW, _RANGE, _SUM, _SQUARES = range(5)
+Centred = tuple[Floats, Floats, Floats]
+"""For each form: each cell's coefficient above the least of its sample, (forms, cells); and each
+sample's least coefficient and their range, (forms, samples)."""
 
 
-@kernel
-def _tally(form: Floats, counts: Floats, interior: Floats, out: Floats) -> None:
-    """For each sample: its size, its least coefficient, their range, and sums above the least."""
-    m = len(out) - 1
-    columns = len(form) // (2 * m + 1)
-    for sample in range(m + 1):
-        start = np.uint64(sample * columns)
-        stop = np.uint64(len(form) if sample == m else (sample + 1) * columns)
-        low = high = form[start]
+@inlined
+def _cells(sample: int, samples: int, cells: int) -> tuple[np.uint64, np.uint64]:
+    """Where a sample's cells start and stop. Unsigned, so that indexing needs no check."""
+    columns = np.uint32(cells) // np.uint32(2 * samples - 1)
+    stop = cells if sample == samples - 1 else (sample + 1) * columns
+    return np.uint64(sample * columns), np.uint64(stop)
+
+
+@inlined
+def _centre(forms: Floats, form: int, along: float, tiny: float, out: Centred, at: int) -> None:
+    """The form at a point from its first knot, 0, to its last, 1."""
+    above, least, spread = out
+    for sample in range(least.shape[1]):
+        start, stop = _cells(sample, least.shape[1], forms.shape[2])
+        low, high = np.inf, -np.inf
         for cell in range(start, stop):
-            low, high = min(low, form[cell]), max(high, form[cell])
-        size = total = squares = 0.0
+            first = forms[form, 0, cell]
+            above[at, cell] = value = first + along * (forms[form, -1, cell] - first)
+            low, high = min(low, value), max(high, value)
         for cell in range(start, stop):
-            above = form[cell] - low
-            size += counts[cell]
-            total += counts[cell] * above
-            squares += counts[cell] * above * above
-        out[sample, _SIZE], out[sample, _LOW], out[sample, _RANGE] = size, low, high - low
-        out[sample, _SUM], out[sample, _SQUARES] = total, squares
-    for row in range(len(interior)):
-        rise = form[row * columns + 1] - form[row * columns]
-        out[min(row, m), _SQUARES] -= interior[row] * rise * rise
+            above[at, cell] -= low
+        least[at, sample], spread[at, sample] = low, high - low if high - low > tiny else 0.0
 
 
 @kernel
-def _least_plausible(tally: Floats, z: float, tiny: float) -> float:
-    """A form's value less its margin, with pseudo-records at both extremes of each sample."""
-    active = 0
-    for sample in range(len(tally)):
-        active += tally[sample, _RANGE] > tiny and tally[sample, _SIZE] > 0
-    extra = z * z / (2 * max(active, 1))
-    value = variance = half_step = 0.0
-    for sample in range(len(tally)):
-        spread = tally[sample, _RANGE]
-        value += tally[sample, _LOW]
-        if spread > tiny and tally[sample, _SIZE] > 0:
-            each = 1 / (tally[sample, _SIZE] + 2 * extra)
-            mean = (tally[sample, _SUM] + extra * spread) * each
-            square = (tally[sample, _SQUARES] + extra * spread * spread) * each
-            value += mean
-            variance += (square - mean * mean) * each
-            half_step = max(half_step, spread * each / 2)
-    return value - z * math.sqrt(max(variance, 0.0)) - half_step
-
-
-@kernel
-def _between(knots: Floats, along: float, out: Floats) -> Floats:
-    for cell in range(len(out)):
-        out[cell] = knots[0, cell] + along * (knots[-1, cell] - knots[0, cell])
+def _centred(forms: Floats, along: float, samples: int, tiny: float) -> Centred:
+    shape = len(forms), samples
+    out = np.empty((len(forms), forms.shape[2])), np.empty(shape), np.empty(shape)
+    for form in range(len(forms)):
+        _centre(forms, form, along, tiny, out, form)
     return out
+
+
+@inlined
+def _sums(above: Floats, form: int, data: Samples, s: int, sample: int) -> tuple[float, float]:
+    """The sums over a sample's records of the centred coefficient, and of its square."""
+    counts, sizes, interior = data
+    start, stop = _cells(sample, sizes.shape[1], counts.shape[1])
+    total = squares = 0.0
+    for cell in range(start, stop):
+        part = counts[s, cell] * above[form, cell]
+        total += part
+        squares += part * above[form, cell]
+    if interior.shape[1]:  # a numeric outcome's rows are its bottom, its top and its blanks
+        for row in range(int(start) // 3, int(stop) // 3):
+            squares -= interior[s, row] * (above[form, 3 * row + 1] - above[form, 3 * row]) ** 2
+    return total, squares
+
+
+@inlined
+def _least_plausible(centred: Centred, form: int, data: Samples, s: int, z: float) -> float:
+    """A form's value less its margin, with pseudo-records at both extremes of each sample."""
+    (above, least, spreads), sizes = centred, data[1]
+    active = 0
+    for sample in range(sizes.shape[1]):
+        active += spreads[form, sample] * sizes[s, sample] > 0
+    extra = z * z / (2 * max(active, 1))
+    value = variance = step = 0.0
+    for sample in range(sizes.shape[1]):
+        spread = spreads[form, sample]
+        value += least[form, sample]
+        if spread * sizes[s, sample] > 0:
+            total, squares = _sums(above, form, data, s, sample)
+            each = 1 / (sizes[s, sample] + 2 * extra)
+            mean = (total + extra * spread) * each
+            value += mean
+            variance += ((squares + extra * spread * spread) * each - mean * mean) * each
+            step = max(step, spread * each)
+    return value - z * math.sqrt(max(variance, 0.0)) - step / 2
 
 
 @kernel
 def raise_limits(
-    limits: Floats,
-    forms: Floats,
-    tried: Ints,
-    hopes: Floats,
-    z: Floats,
-    table: tuple[Floats, Floats, int],
-    tiny: float,
+    limits: Floats, forms: Floats, tried: Ints, hopes: Floats, z: Floats, data: Samples, tiny: float
 ) -> None:
     """Raise each stratum's confidence limit to that of its form `tried[s]`, if that is higher.
 
-    A limit is below the form's own value, `hopes[s]`, which spares most of the work. For a ratio,
-    limits and hopes run from 0 to 1 between the knots, and the limit is Fieller's: the point at
-    which `numerator - t * denominator` is no longer surely positive.
+    A limit is below the form's own value, `hopes[s]`, which spares most of the work.
     """
-    counts, interior, m = table
-    tally, blend = np.empty((m + 1, 5)), np.empty(forms.shape[2])
+    centred = _centred(forms, 0.0, data[1].shape[1], tiny)
     for s in range(len(limits)):
-        if hopes[s] <= limits[s]:
-            continue
-        if forms.shape[1] == 1:
-            _tally(forms[tried[s], 0], counts[s], interior[s], tally)
-            limits[s] = max(limits[s], _least_plausible(tally, z[s], tiny))
-            continue
+        if hopes[s] > limits[s]:
+            limits[s] = max(limits[s], _least_plausible(centred, tried[s], data, s, z[s]))
+
+
+@kernel
+def raise_ratio_limits(
+    limits: Floats, forms: Floats, tried: Ints, hopes: Floats, z: Floats, data: Samples, tiny: float
+) -> None:
+    """The same for a ratio, whose limits and hopes run from 0 to 1 between the knots.
+
+    The limit is Fieller's: where `numerator - t * denominator` stops being surely positive.
+    """
+    centred = _centred(forms[:1], 0.0, data[1].shape[1], tiny)
+    for s in range(len(limits)):
         low, high, at_low, at_high, side = limits[s], min(hopes[s], 1.0), 0.0, 0.0, 0
         for step in range(60):  # both ends, then false position with the Illinois rule
+            if high - low < 1e-9:
+                break
             if step < 2:
                 along = low if step else high
             else:
                 along = low + (high - low) * at_low / (at_low - at_high)
-            _tally(_between(forms[tried[s]], along, blend), counts[s], interior[s], tally)
-            at = _least_plausible(tally, z[s], tiny)
-            if at >= -tiny:
+            _centre(forms, tried[s], along, tiny, centred, 0)
+            at = _least_plausible(centred, 0, data, s, z[s]) + tiny
+            if at >= 0:
                 low, at_low, at_high, side = along, at, at_high / (2 if side > 0 else 1), 1
             else:
                 high, at_high, at_low, side = along, at, at_low / (2 if side < 0 else 1), -1
-            if high - low < 1e-9 or 0 <= at + tiny < 100 * tiny:
+            if 0 <= at < 100 * tiny:
                 break
         limits[s] = low
 
 
 @kernel
-def moments(
-    forms: Floats, tried: Ints, table: tuple[Floats, Floats, int], tiny: float
-) -> tuple[Floats, Floats, Floats, Flags]:
+def moments(forms: Floats, tried: Ints, data: Samples, tiny: float, out: Floats) -> Flags:
     """Each stratum's form `tried[s]`: its value, unbiased variance and most that a record moves it.
 
-    Each is (knots, strata), with a ratio's midpoint as a third knot. The flags are the strata in
-    which the form reads a sample that has no records.
+    `out` is (3, knots, strata), with a ratio's midpoint as a third knot. Gives the strata in which
+    the form reads a sample that has no records.
     """
-    counts, interior, m = table
-    knots, strata = 2 * forms.shape[1] - 1, len(tried)
-    value, variance = np.zeros((knots, strata)), np.zeros((knots, strata))
-    step, blind = np.zeros((knots, strata)), np.zeros(strata, np.bool_)
-    tally, blend = np.empty((m + 1, 5)), np.empty(forms.shape[2])
-    for knot in range(knots):
-        for s in range(strata):
-            form = forms[tried[s], 0] if knot == 0 else _between(forms[tried[s]], knot / 2, blend)
-            _tally(form, counts[s], interior[s], tally)
-            for sample in range(m + 1):
-                size, spread = tally[sample, _SIZE], tally[sample, _RANGE]
-                value[knot, s] += tally[sample, _LOW]
-                if spread > tiny and size > 0:
-                    mean = tally[sample, _SUM] / size
-                    scatter = tally[sample, _SQUARES] / size - mean * mean
-                    value[knot, s] += mean
-                    variance[knot, s] += scatter / (size - 1) if size > 1.5 else spread**2 / 4
-                    step[knot, s] = max(step[knot, s], spread / size)
-                elif spread > tiny:
+    sizes, blind = data[1], np.zeros(len(tried), np.bool_)
+    for knot in range(out.shape[1]):
+        above, least, spreads = _centred(forms, knot / 2, sizes.shape[1], tiny)
+        for s, form in enumerate(tried):
+            value = variance = step = 0.0
+            for sample in range(sizes.shape[1]):
+                size, spread = sizes[s, sample], spreads[form, sample]
+                value += least[form, sample]
+                if spread * size > 0:
+                    total, squares = _sums(above, form, data, s, sample)
+                    each = 1 / size
+                    scatter = (squares - total * total * each) * each
+                    value += total * each
+                    variance += scatter / (size - 1) if size > 1.5 else spread * spread / 4
+                    step = max(step, spread * each)
+                elif spread > 0:
                     blind[s] = True
-    return value, variance, step, blind
+            out[0, knot, s], out[1, knot, s], out[2, knot, s] = value, variance, step
+    return blind

@@ -71,7 +71,7 @@ def _end_sums(
     is_ratio = len(terms.plain) > 1
     worst = np.linspace(0, span[0] - span[1], 3) if is_ratio else np.array(span[:1])
     plain = _totals(np.where(withheld, worst[:, None], terms.plain) * units, group, groups)
-    value, variance, step = map(np.ascontiguousarray, (terms.value, terms.variance, terms.step))
+    value, variance, step = terms.value, terms.variance, terms.step
     return plain, _accumulate(value, variance, step, worst, withheld, units, group, groups)
 
 

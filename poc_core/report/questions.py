@@ -9,8 +9,9 @@ from markupsafe import Markup
 from poc_core.bounds.query import Event, Query
 from poc_core.report.plan_words import plan_wording
 from poc_core.report.query_words import Words
-from poc_core.report.run import Run, is_unconfounded
+from poc_core.report.run import Run
 from poc_core.report.topic import Topic, Wording
+from poc_core.study.design import is_unconfounded, net_gain
 from poc_core.study.meaning import Vocabulary
 from poc_core.study.queries import parse_assumptions, parse_queries
 
@@ -47,7 +48,7 @@ def questions(run: Run) -> Iterator[Asked]:
         for name, action in study.selection.actions.items() if study.selection else ():
             for each in parse_queries(name, action.gain, words.vocabulary):
                 wording = partial(words.gain, each.name, each.query, action.cost)
-                net = each.query.plus(Query({Event(): -action.cost}))
+                net = net_gain(each, action.cost)
                 yield Asked(each.name, "selection", action.gain, wording, net, each.name != name)
     for name, question in run.manifest["identification"].get("questions", {}).items():
         yield Asked(name, question["table"], question["text"], partial(plan_wording, run, name))

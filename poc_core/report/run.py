@@ -9,7 +9,7 @@ import polars as pl
 from poc_core.results.result import Result
 from poc_core.schemas.tables import TABLES
 from poc_core.stages.blocks import weighing_source
-from poc_core.study.design import UNCONFOUNDED, Design
+from poc_core.study.design import Design, is_unconfounded
 from poc_core.study.load import load_study
 
 EVERYONE = "Whole population"
@@ -102,7 +102,3 @@ class Run:
             parts.append(part)
         name = pl.concat_str(parts or [pl.lit(EVERYONE)], separator=", ", ignore_nulls=True)
         return name.str.head(LONGEST_NAME).alias("subgroup")
-
-
-def is_unconfounded(assumption: str) -> bool:
-    return assumption.strip().casefold() == UNCONFOUNDED

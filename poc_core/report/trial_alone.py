@@ -6,13 +6,13 @@ from typing import Any
 
 import polars as pl
 
+from poc_core.analysis import in_memory
 from poc_core.bounds.question import Question
-from poc_core.pipeline import in_memory
-from poc_core.report.run import Ends, Run, is_unconfounded
+from poc_core.report.run import Ends, Run
 from poc_core.report.topic import Topic
 from poc_core.runner import Threads
 from poc_core.stages.recount import study_of, tally_of
-from poc_core.study.design import Design, compile_study
+from poc_core.study.design import Design, compile_study, is_unconfounded
 
 MOST_WORK, MOST_CELLS = 200_000, 500_000
 """In closed-form answers, and in rows of `counts`."""

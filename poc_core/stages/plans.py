@@ -29,7 +29,6 @@ def answer_plans(
 ) -> tuple[dict[str, pl.DataFrame], dict[str, Answer]]:
     """The tables that the study asks for, and each question's part in the roll-ups."""
     block, problems = _Block(plans, study, counts, labels), Problems()
-    plans.check_levels(study, counts.sources[plans.source].variables)
     answers: dict[str, Answer] = {}
     outcomes: dict[str, list[Estimate]] = {}
     rules: list[pl.DataFrame] = []
@@ -52,8 +51,9 @@ def answer_plans(
     return tables, answers
 
 
-def check_strata_labels(plans: PlanSet, study: Study, labels: pl.DataFrame) -> None:
-    """Refuse a rule that names a label which no stratum has. `labels` holds every stratum."""
+def check_labels(plans: PlanSet, study: Study, counts: Counts, labels: pl.DataFrame) -> None:
+    """Refuse a rule that names a label which no record has. `labels` holds every stratum."""
+    plans.check_levels(study, counts.sources[plans.source].variables)
     read = _strata_read(plans, study, labels)
     plans.check_levels(study, {name: variable for name, (variable, _) in read.items()})
 

@@ -90,7 +90,7 @@ def _source_problems(study: Study) -> Iterator[str]:
         yield "A study needs a [trial], a [registry] or both."
     elif study.method == "li-pearl" and not (study.trial and study.registry):
         yield 'method = "li-pearl" needs both a trial and a registry. Use "sharp".'
-    elif any(map(_is_unconfounded, study.assume)) and not study.registry:
+    elif any(map(is_unconfounded, study.assume)) and not study.registry:
         yield f"assume: {UNCONFOUNDED!r} speaks of the registry, and the study has none."
     if study.method == "li-pearl" and (study.assume or study.selection):
         yield 'method = "li-pearl" takes no assumptions and no [selection]. Use "sharp".'
@@ -100,7 +100,7 @@ def _source_problems(study: Study) -> Iterator[str]:
         yield "population: with an `id` each row is one unit, so it takes no `count`."
 
 
-def _is_unconfounded(text: str) -> bool:
+def is_unconfounded(text: str) -> bool:
     return text.strip().casefold() == UNCONFOUNDED
 
 
@@ -119,12 +119,12 @@ def _with_questions(design: Design, problems: Problems) -> Design:
     for name, action in study.selection.actions.items() if study.selection else ():
         with problems.at(f"selection.actions.{name}"):
             for each in parse_queries(name, action.gain, vocabulary):
-                actions.append(Question(each.name, _net(each, action.cost), setting))
+                actions.append(Question(each.name, net_gain(each, action.cost), setting))
                 costs.append(action.cost)
     return Design(study, setting, linked, queries, actions, costs, design.plans)
 
 
-def _net(gain: Asked, cost: float) -> Query:
+def net_gain(gain: Asked, cost: float) -> Query:
     if gain.query.condition:
         raise InputError("a gain is over all of a stratum's units, so it takes no condition.")
     return gain.query.plus(Query({Event(): -cost}))
@@ -133,9 +133,9 @@ def _net(gain: Asked, cost: float) -> Query:
 def _setting(
     study: Study, vocabulary: Vocabulary, problems: Problems
 ) -> tuple[Setting, list[Population]]:
-    unconfounded = any(map(_is_unconfounded, study.assume))
+    unconfounded = any(map(is_unconfounded, study.assume))
     assumptions: list[Assumption] = []
-    for text in (text for text in study.assume if not _is_unconfounded(text)):
+    for text in (text for text in study.assume if not is_unconfounded(text)):
         with problems.at(f"assume {text[:60]!r}"):
             parsed = parse_assumptions(text, vocabulary)
             if unconfounded and any(each.is_factual for each in parsed):

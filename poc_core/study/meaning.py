@@ -11,9 +11,9 @@ from lark import Token
 from poc_core.bounds.query import FACTUAL, RELATIONS, Assumption, Event, Levels, Query, collect
 from poc_core.errors import InputError, listed, suggest
 from poc_core.model import Floats, Variable
+from poc_core.study.grammar import unquote
 from poc_core.study.labels import key_of
 from poc_core.study.outcome import utilities
-from poc_core.study.grammar import unquote
 from poc_core.study.spec import Study
 
 LARGEST = 1e15

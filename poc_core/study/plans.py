@@ -55,6 +55,7 @@ def compile_plans(study: Study) -> PlanSet:
     outcome = study.outcome.column
     used = (step.column for question in questions.values() for step in question.steps)
     identification = {
+        "source": source,
         "graph": graph.describe(),
         "questions": {name: question.describe(outcome) for name, question in questions.items()},
         "quantity": _quantity(study, worth),

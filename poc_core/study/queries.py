@@ -9,8 +9,8 @@ from lark import ParseTree, Token, Tree
 
 from poc_core.bounds.query import Assumption, Query
 from poc_core.errors import InputError
-from poc_core.study.meaning import Meaning, Vocabulary
 from poc_core.study.grammar import parse
+from poc_core.study.meaning import Meaning, Vocabulary
 
 LONGEST = 20_000
 DEEPEST = 30

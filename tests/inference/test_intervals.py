@@ -2,10 +2,10 @@ from statistics import NormalDist
 
 import numpy as np
 import pytest
-from reference import analyze, bound
+from reference import analyze, bound, table
 
 from benchmarks import coverage
-from poc_core.simulate.world import random_world
+from poc_core.simulate.world import World, all_types, random_world
 
 
 def test_every_design_covers():
@@ -15,9 +15,9 @@ def test_every_design_covers():
     assert designs["conflict"].mean() <= 0.002
 
 
-def recipe(forms, samples):
+def recipe(forms, samples, rivals=None):
     """The lower limit of the best of some forms, each with coefficients for each sample."""
-    z, limits = NormalDist().inv_cdf(1 - 0.025 / len(forms)), []
+    z, limits = NormalDist().inv_cdf(1 - 0.025 / (rivals or len(forms))), []
     for form in forms:
         used = [(np.array(c), n) for c, n in zip(form, samples, strict=True) if np.ptp(c)]
         value = sum(c[0] for c in form if not np.ptp(c))
@@ -38,21 +38,34 @@ PNS_LOWER = [(Y, -Y, NONE), (NO, -Y, SEEN), (Y, NO, -SEEN)]  # Tian and Pearl's 
 PNS_UPPER = [(Y, NO, NONE), (NO, 1 - Y, NONE), (NO, NO, [1, 0, 0, 1]), (Y, -Y, [0, 1, 1, 0])]
 
 
-def drawn(arm, strata=300):
+def drawn(arm, strata=300, units=(3, 30, 2, 5, 6, 9, 2, 7)):
     random = np.random.default_rng(arm)
-    trial, registry = coverage.samples(random_world(1, 2, 2, random), arm, 3 * arm, strata, random)
+    world = World(2, *all_types(2, 2), np.array([units]) / sum(units), np.ones(1))
+    trial, registry = coverage.samples(world, arm, 3 * arm, strata, random)
     return trial, registry, (trial[:, 0], trial[:, 1], registry.reshape(-1, 4))
 
 
 @pytest.mark.parametrize("arm", [5, 50, 5000])
-def test_limits_are_no_wider_than_the_recipe(arm):
-    trial, registry, samples = drawn(arm)
+@pytest.mark.parametrize("units", [(3, 30, 2, 5, 6, 9, 2, 7), (3, 9, 0, 0, 0, 0, 2, 7)])
+def test_limits_are_no_wider_than_the_recipe(arm, units):
+    trial, registry, samples = drawn(arm, units=units)
     found = bound(["PNS(x1, x2, y1)"], trial, registry, confidence=0.95)
     upper = -recipe([[-np.array(c) for c in form] for form in PNS_UPPER], samples)
-    expected = np.minimum(recipe(PNS_LOWER, samples).clip(0), found.lower[0])
-    np.testing.assert_allclose(found.ci_lower[0], expected, atol=1e-9)
-    expected = np.maximum(upper.clip(max=1), found.upper[0])
-    np.testing.assert_allclose(found.ci_upper[0], expected, atol=1e-9)
+    lower = np.minimum(recipe(PNS_LOWER, samples).clip(0), found.lower[0])
+    upper, is_ok = np.maximum(upper.clip(max=1), found.upper[0]), found.status[0] == "ok"
+    np.testing.assert_allclose(found.ci_lower[0, is_ok], lower[is_ok], atol=1e-9)
+    np.testing.assert_allclose(found.ci_upper[0, is_ok], upper[is_ok], atol=1e-9)
+    width = found.upper - found.lower
+    ours, theirs = found.ci_upper - found.ci_lower - width, upper - lower - width
+    assert np.nanmean(ours) <= 1.05 * np.nanmean(theirs)
+
+
+def test_repair_never_leaves_an_interval_of_no_width():
+    """The recorded counts put even the upper limit below 0."""
+    tables = table("0,200 / 100,100"), table("36,464 / 0,500")
+    found = bound(["P(Y[x1] = y1, X = x2)"], *tables, confidence=0.95)
+    assert (found.status[0, 0], found.upper[0, 0]) == ("repaired", 0)
+    assert found.ci_upper[0, 0] > 0.01
 
 
 @pytest.mark.parametrize("arm", [5, 50, 5000])
@@ -60,12 +73,13 @@ def test_a_condition_inverts_the_same_test(arm):
     trial, registry, samples = drawn(arm)
     found = bound(["PN(x1, x2, y1)"], trial, registry, confidence=0.95)
     grid = np.linspace(0, 1, 1001)
-    holds = [recipe([(NO, -Y, SEEN - t * np.eye(4)[0])], samples) >= 0 for t in grid]
+    holds = [recipe([(NO, -Y, SEEN - t * np.eye(4)[0])], samples, 1.5) >= 0 for t in grid]
     # In tiny samples the test can change its mind twice, and either crossing is a limit.
     first, last = ((grid[:, None] * h).max(axis=0) for h in (np.cumprod(holds, axis=0), holds))
-    assert not (found.ci_lower[0] < np.minimum(first, found.lower[0]) - 1e-9).any()
+    assert not (found.ci_lower[0] < first - 1e-9)[found.status[0] == "ok"].any()
     assert not (found.ci_lower[0] > last + 1e-3).any()
     assert (first == last).mean() > 0.95
+    assert first.any()
 
 
 def test_benefit_has_the_closed_forms_interval():

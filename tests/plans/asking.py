@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from poc_core.model import Cells, Counts, Variable
-from poc_core.stages.plans import answer_plans
+from poc_core.stages.plans import answer_plans, check_labels
 from poc_core.study.load import load_study
 from poc_core.study.plans import compile_plans
 
@@ -61,7 +61,9 @@ def counts_of(study, frame):
 
 def ask(study, frame):
     """The tables and the answers."""
-    return answer_plans(compile_plans(study), study, *counts_of(study, frame))
+    block = compile_plans(study), study, *counts_of(study, frame)
+    check_labels(*block)
+    return answer_plans(*block)
 
 
 def estimates(study, frame):

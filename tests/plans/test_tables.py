@@ -11,7 +11,7 @@ from plans.asking import ADAPTIVE, ask, counts_of, estimates, study_of, table, v
 from plans.worlds import World, sampled
 from poc_core.errors import InputError
 from poc_core.schemas.tables import TABLES
-from poc_core.stages.plans import answer_plans, check_strata_labels
+from poc_core.stages.plans import answer_plans
 from poc_core.study.plans import compile_plans
 
 CONFOUNDED = "z -> x -> y; z -> y"
@@ -105,9 +105,8 @@ def test_a_rule_may_read_a_stratum_column():
     frame = table("sex x y n", *((sex, x, x, 1) for sex in (None, "F", "M") for x in (0, 1)))
     study = study_of("x -> y", {"p": "do(x = 1 if Sex = f else 0)"}, strata=["sex"])
     assert estimates(study, frame)["p"].lower == pytest.approx([0, 1, 0])
-    _, labels = counts_of(study, frame)
     with pytest.raises(InputError, match="'sex' has no level 'f'"):
-        check_strata_labels(compile_plans(study), study, labels.filter(sex="M"))
+        ask(study, frame.filter(sex="M"))
 
 
 def test_too_many_rules_are_refused_unless_induction_applies():

@@ -1,0 +1,39 @@
+# Needs only Python 3.11 or later, pip and make. Everything is installed inside this folder.
+PYTHON ?= python3
+EXAMPLE ?= clinic
+UV := .tools/bin/uv
+BIN := .venv/bin
+
+.PHONY: run test lint check bench coverage
+
+run: .venv/.ready
+	$(BIN)/poc run data/$(EXAMPLE)/study.toml --out results/$(EXAMPLE)
+
+test: .venv/.ready
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/.ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+check: lint test
+
+# The peers have an environment of their own. Run this on an idle machine.
+bench: $(UV)
+	UV_PROJECT_ENVIRONMENT=benchmarks/.venv $(UV) sync --locked --all-extras --group bench
+	benchmarks/.venv/bin/python -m benchmarks $(ONLY)
+
+coverage: .venv/.ready
+	for study in coverage rollup_coverage selection_study plan_coverage; do \
+		$(BIN)/python -m benchmarks.$$study || exit 1; \
+	done
+
+.venv/.ready: pyproject.toml uv.lock $(UV)
+	$(UV) sync --locked --all-extras --python $(PYTHON)
+	touch $@
+
+$(UV):
+	$(PYTHON) -m venv .tools
+	.tools/bin/pip install --quiet uv

@@ -1,0 +1,162 @@
+"""From counts to tables: the order of the stages in between."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from poc_core import __version__
+from poc_core.errors import InputError
+from poc_core.model import Ints, Role
+from poc_core.records import Tally, count_records, unit_parts
+from poc_core.results.manifest import FORMAT_VERSION, Manifest, Quality, SelectionSummary
+from poc_core.results.result import Result
+from poc_core.results.store import Part, Store
+from poc_core.runner import Runner, Timed
+from poc_core.schemas.tables import TABLES, published_names
+from poc_core.stages.answer import Job, answer_block
+from poc_core.stages.assignments import assign
+from poc_core.stages.blocks import blocks_of, units_of
+from poc_core.stages.check import check_block
+from poc_core.stages.quality import assess
+from poc_core.stages.rollups import Totals, groupings
+from poc_core.stages.selection import select
+from poc_core.study.design import Design
+
+MOST_ROWS = 500_000_000
+"""Strata times questions."""
+
+Frames = Mapping[Role, object]
+
+
+def in_memory(design: Design, runner: Runner, frames: Frames, tally: Tally | None = None) -> Result:
+    """The same tables, with nothing written. A `tally` spares the counting."""
+    timed, started = Timed(runner), now()
+    tally = tally or count_records(design.study, design.columns, runner=timed, frames=frames)
+    analysis = Analysis(design, tally, timed, frames=frames)
+    analysis.answer()
+    tables = {
+        table: pl.concat([part for part in parts if isinstance(part, pl.DataFrame)])
+        for table, parts in analysis.parts.items()
+    }
+    return Result(analysis.manifest("", started, str), frames=tables)
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+@dataclass
+class Analysis:
+    """From counts to tables."""
+
+    design: Design
+    tally: Tally
+    runner: Timed
+    folder: Path | None = None
+    lake: Path | None = None
+    frames: Frames = field(default_factory=dict)
+
+    parts: dict[str, list[Part]] = field(default_factory=dict, init=False)
+    quality: Quality = field(init=False)
+    conflict: str | None = field(init=False)
+    selection: SelectionSummary | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        study = self.design.study
+        has_ids = study.selection and study.population and study.population.id
+        names = published_names(study.strata)
+        unit_id = published_names([*names, has_ids], "unit_")[-1] if has_ids else None
+        self.store = Store(self.folder, names, unit_id)
+        self.labels = self.tally.labels.rename(dict(zip(study.strata, names, strict=True)))
+        self.units: Ints = units_of(self.design, self.tally.counts)
+
+    def answer(self) -> None:
+        design, runner, store = self.design, self.runner, self.store
+        self._refuse_what_cannot_finish()
+        totals = Totals(groupings(design, self.labels))
+        blocks = blocks_of(design, self.tally.counts, self.labels, self.units)
+
+        check = partial(check_block, design, store, int(self.units.sum()))
+        checked = list(runner.map("check", check, blocks))
+        for each in checked:
+            self._keep(each.parts)
+        self.quality, self.conflict = assess(design, checked, self.units)
+        if not design.names:
+            return
+
+        jobs = [
+            Job(block, each.findings, [by.group[block.span] for by in totals.groupings])
+            for block, each in zip(blocks, checked, strict=True)
+        ]
+        appraisals = []
+        for answered in runner.map("answer", partial(answer_block, design, store), jobs):
+            self._keep(answered.parts)
+            totals.add(answered.groups, answered.sums)
+            appraisals.append(answered.actions)
+        rollups = runner.call("roll up", lambda: store.put("rollups", 0, totals.table(design)))
+        self._keep({"rollups": rollups})
+        if not design.actions:
+            return
+
+        names = [action.name for action in design.actions]
+        is_unseen = np.concatenate([each.is_unseen for each in checked])
+        everyone = [totals.sums[name][0] for name in names]
+        choose = partial(select, design, store, self.labels, self.units, is_unseen)
+        selected = runner.call("select", partial(choose, appraisals, everyone))
+        self.parts["selection"], self.selection = selected.parts, selected.summary
+        if store.unit_id:
+            population = unit_parts(design.study, lake=self.lake, frames=self.frames)
+            self.parts["assignments"] = assign(
+                runner, store, population, self.labels, self.units, selected, names
+            )
+
+    def _keep(self, parts: Mapping[str, Part]) -> None:
+        for table, part in parts.items():
+            self.parts.setdefault(table, []).append(part)
+
+    def _refuse_what_cannot_finish(self) -> None:
+        if (rows := len(self.labels) * len(self.design.names)) > MOST_ROWS:
+            raise InputError(
+                f"{len(self.labels):,} strata and {len(self.design.names):,} questions make "
+                f"{rows:,} rows, and the limit is {MOST_ROWS:,}. Ask fewer, or use coarser strata."
+            )
+        if not self.units.any():
+            raise InputError('missing = "drop" leaves no record to weigh the strata by.')
+        if self.design.plans and self.design.plans.questions:
+            from poc_core.stages.plans import check_labels
+
+            check_labels(self.design.plans, self.design.study, self.tally.counts, self.labels)
+
+    def manifest(self, run_id: str, started: str, address: Callable[[Path], str]) -> Manifest:
+        study, plans = self.design.study, self.design.plans
+        return Manifest(
+            format_version=FORMAT_VERSION,
+            run_id=run_id,
+            version=__version__,
+            status="conflict" if self.conflict else "ok",
+            conflict=self.conflict,
+            started_at=started,
+            finished_at=now(),
+            study=study.model_dump(mode="json", by_alias=True),
+            assumptions=study.assume,
+            strata=list(self.store.strata),
+            unit_id=self.store.unit_id,
+            inputs=self.tally.inputs,
+            sources=self.tally.sources,
+            quality=self.quality,
+            selection=self.selection,
+            identification=plans.identification if plans else {},
+            notes=self.tally.notes,
+            timings=self.runner.seconds,
+            report=None,
+            tables={
+                table: [address(part) for part in self.parts[table] if isinstance(part, Path)]
+                for table in TABLES
+                if table in self.parts
+            },
+        )

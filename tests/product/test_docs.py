@@ -1,0 +1,93 @@
+"""The manual's examples run, and show what they say that they show."""
+
+import os
+import re
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import poc_core as poc
+from poc_core.schemas.dictionary import dictionary
+from poc_core.study.design import compile_study
+from poc_core.study.load import load_study
+
+ROOT = Path(__file__).parents[2]
+PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```$", PAGES[page].read_text(), re.DOTALL | re.MULTILINE)
+
+
+def squeezed(text):
+    return [" ".join(line.split()) for line in text.splitlines()]
+
+
+def run_session(session, poc_command):
+    """Each line under a command must be a line of its output."""
+    for step in re.split(r"^\$ ", session, flags=re.MULTILINE)[1:]:
+        command, _, shown = step.partition("\n")
+        program, *words = shlex.split(command)
+        if program == "cd":
+            os.chdir(*words)
+            continue
+        done = poc_command(*words, *["--direct"] * (words[0] == "run"))
+        assert done.code == 0, done.err
+        assert set(squeezed(shown)) - {"..."} <= set(squeezed(done.out)), done.out
+
+
+def check_study_keys(text):
+    """A fragment is laid over an example, and must then be a valid study."""
+    base = tomllib.loads((ROOT / "data/clinic/study.toml").read_text())
+    keys = tomllib.loads(text)
+    if "graph" in keys:
+        base = {}
+    elif "derive" in keys or "url_env" in keys.get("registry", ()):
+        base["params"] = {"as_of": 1}
+    compile_study(load_study(base | keys))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
+def test_examples(page, poc_command):
+    names = {}
+    for language, text in blocks(page):
+        if language == "console":
+            run_session(text, poc_command)
+        elif language == "toml":
+            check_study_keys(text)
+        elif language == "python":
+            exec(text, names)
+
+
+def test_the_table_of_queries():
+    study = tomllib.loads((ROOT / "data/cancer/study.toml").read_text())
+    study["outcome"]["utility"] = {"death": -5, "ineffective": 0, "cured": 1}
+    forms = PAGES["queries.md"].read_text().partition("\n- ")[0]
+    examples = re.findall(r"\| `(.+)` \|$", forms, re.MULTILINE)
+    study["queries"] = {str(at): text.replace(r"\|", "|") for at, text in enumerate(examples)}
+    for source in ("trial", "registry"):
+        study[source]["path"] = ROOT / "data/cancer" / study[source]["path"]
+    assert poc.analyze(study).bounds["status"].to_list() == ["ok"] * 19
+
+
+def test_the_data_dictionary_is_current():
+    assert PAGES["tables.md"].read_text().endswith(dictionary())
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    text = re.sub(r"```.*?```|`[^`\n]*`", "", PAGES[page].read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = PAGES[page].parent / path if path else PAGES[page]
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_the_wheel_lists_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = (path.parent.relative_to(ROOT) for path in (ROOT / "poc_core").rglob("__init__.py"))
+    assert {".".join(folder.parts) for folder in folders} <= set(listed)
