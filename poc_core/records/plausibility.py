@@ -16,6 +16,7 @@ from poc_core.records.strata import Matched
 LEAST_OVERLAP = 0.2
 """Of one source's units or the other's, the share whose label both sources have."""
 
+_MOST_COMPARED = 200_000
 _BAND = (
     "Band it in [derive], as in CASE WHEN age < 65 THEN 'under 65' WHEN age >= 65 THEN '65+' END."
 )
@@ -52,11 +53,16 @@ def strata_notes(name: str, column: Matched) -> Iterator[str]:
                 f"In column {name!r}, only the {one} has {_labels(column, ours & ~theirs)}, and "
                 f"only the {other} has {_labels(column, theirs & ~ours)}. They are separate strata."
             )
-    numbers = column.levels.keys.cast(pl.Float64, strict=False)
-    twins = (numbers == numbers.shift()) | (numbers == numbers.shift(-1))
-    if twins.any():
-        shown = _labels(column, twins.fill_null(False).to_numpy())
-        yield f"In column {name!r}, labels that are equal as numbers are separate strata: {shown}."
+    if len(column.levels.keys) <= _MOST_COMPARED and (alike := _alike(column.levels.keys)).any():
+        shown = _labels(column, alike)
+        yield f"In column {name!r}, labels that look alike are separate strata: {shown}."
+
+
+def _alike(keys: pl.Series) -> Flags:
+    """Labels that are equal as numbers, or but for their spaces, dashes and full stops."""
+    numbers = keys.cast(pl.Float64, strict=False).cast(pl.String)
+    bare = keys.str.replace_all(r"([^\d\s])[ _-]+(\S)", "$1$2").str.strip_chars_end(".,;")
+    return numbers.fill_null(bare).is_duplicated().to_numpy()
 
 
 def _fineness(column: Matched) -> tuple[int, int]:

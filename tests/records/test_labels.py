@@ -33,7 +33,8 @@ def test_what_stays_apart_and_its_order():
     tally = count(at_sites("b", "NA", None, "10", "1234", "01234", "9", " ", "None", "A"))
     assert sites(tally) == ["9", "10", "01234", "1234", "A", "b", "NA", "None", None]
     assert tally.sources["trial"]["blank"] == {"site": 2}
-    assert "equal as numbers" in tally.notes[0]
+    assert "look alike are separate strata: '01234', '1234'." in tally.notes[0]
+    assert "'East side', 'East-side.'" in count(at_sites("East side", "East-side.")).notes[0]
 
 
 def test_keep_case():
