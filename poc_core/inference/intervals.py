@@ -51,7 +51,7 @@ def limit(bound: Bound, tables: Tables, span: Range, alpha: float) -> Floats:
         attempt(shared, np.full(len(hope), form), hope, z_shared)
     limits = start + width * limits
     # Repair can move a bound past its limit. Half the margin stays, or it would pass for certain.
-    return np.minimum(limits, bound.value - (best - limits) / 2, out=limits)
+    return np.asarray(np.minimum(limits, bound.value - (best - limits) / 2))
 
 
 def is_surely_positive(forms: Floats, tables: Tables, z: Floats) -> Flags:

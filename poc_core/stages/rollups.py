@@ -9,7 +9,7 @@ import polars as pl
 from poc_core.errors import InputError
 from poc_core.inference.rollup import Sums, rolled_up
 from poc_core.model import Ints
-from poc_core.records.strata import id_terms
+from poc_core.records import id_terms
 from poc_core.schemas.columns import BY, QUERY, STRATUM_ID
 from poc_core.stages.blocks import weighing_source
 from poc_core.stages.frames import answer_frame
