@@ -3,17 +3,10 @@
 import subprocess
 import sys
 
-ALL = [
-    "whole_run",
-    "counting",
-    "csv_ingest",
-    "frames",
-    "bounds",
-    "plans",
-    "assignments",
-    "report",
-    "warehouse",
-]
+ALL = (
+    "whole_run", "counting", "csv_ingest", "frames", "bounds", "plans", "assignments", "report",
+    "warehouse", "shapes",
+)  # fmt: skip
 
 print("| Work | Measured | Target | |\n| --- | --- | --- | --- |", flush=True)
 for name in sys.argv[1:] or ALL:
