@@ -59,7 +59,9 @@ def records(name: str, shape: Shape) -> Path:
         frame = pl.DataFrame({**shape.strata(), "x": uniform(shape.treatments), "y": outcome})
         (draft := folder.with_suffix(".draft")).mkdir(parents=True, exist_ok=True)
         for at, part in enumerate(frame.iter_slices(RECORDS // shape.files)):
-            pq.write_table(part.to_arrow(), draft / f"{at}.parquet", use_dictionary=shape.dictionary)
+            pq.write_table(
+                part.to_arrow(), draft / f"{at}.parquet", use_dictionary=shape.dictionary
+            )
         draft.rename(folder)
     return folder
 
@@ -88,7 +90,15 @@ def group_by(source: Path, columns: list[str]) -> int:
 def compare(name: str, shape: Shape, folder: Path) -> None:
     source = records(name, shape)
     columns, out = study(folder, source, shape), folder / source.name
-    command = [harness.POC, "run", folder / "study.toml", "--direct", "--full-refresh", "--out", out]
+    command = [
+        harness.POC,
+        "run",
+        folder / "study.toml",
+        "--direct",
+        "--full-refresh",
+        "--out",
+        out,
+    ]
     whole, memory = harness.timed_process(command, repeats=2)
     theirs, cells = harness.timed(lambda: group_by(source, columns), repeats=2)
     result = poc.load(out)

@@ -78,7 +78,7 @@ def bound(
     lower, upper = np.empty(size), np.empty(size)
     ci = (lower, upper) if design.alpha is None else (np.empty(size), np.empty(size))
     bounds = Bounds(design.names, lower, upper, *ci, np.empty(size, dtype=np.uint8))
-    spans = list(cuts(design, size[1], most=2**15))
+    spans = list(cuts(design, size[1], least=2**15))
     list(Threads().map("answer", lambda span: _fill(bounds, design, arrays, span), spans))
     return bounds
 

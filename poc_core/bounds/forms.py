@@ -50,11 +50,24 @@ class Bound:
 def fill_worst(known: Floats) -> Floats:
     """Give each blank cell the least coefficient that it fits: (..., 2m, n) to (..., cells)."""
     *lead, rows, n = known.shape
-    full = np.empty((*lead, rows + 1, n + 1))
-    full[..., :-1, :-1] = known
-    full[..., -1, :-1] = known[..., rows // 2 :, :].min(axis=-2)
-    full[..., -1] = full[..., :-1].min(axis=-1)
+    full = _filled(np.ascontiguousarray(known, dtype=np.float64).reshape(-1, rows, n))
     return full.reshape(*lead, (rows + 1) * (n + 1))
+
+
+@kernel
+def _filled(known: Floats) -> Floats:
+    forms, rows, n = known.shape
+    full = np.full((forms, rows + 1, n + 1), np.inf)
+    for form in range(forms):
+        for row in range(rows + 1):
+            for i in range(n):
+                if row < rows:
+                    full[form, row, i] = known[form, row, i]
+                value = full[form, row, i]
+                full[form, row, n] = min(full[form, row, n], value)
+                if 2 * row >= rows:  # in the registry
+                    full[form, rows, i] = min(full[form, rows, i], value)
+    return full
 
 
 def at_knots(numerator: Floats, denominator: Floats | None, span: Range) -> Floats:

@@ -82,6 +82,8 @@ class Question:
             needed |= view.open[-1]
         elif self.split.conjunction:
             needed |= view.open[-1] & (view.sizes[-1] > 0)
+        elif not self.query.condition:  # only a registry can say more of an arm than its records
+            needed &= view.sizes[-1] > 0
         return needed
 
     def unknown_share(self, tables: Tables, *, has_registry: bool) -> Floats:

@@ -6,11 +6,12 @@ from tempfile import SpooledTemporaryFile
 import numpy as np
 import polars as pl
 
-from poc_core.hashing import Hashes, hash_text
+from poc_core.hashing import Hashes
 from poc_core.model import Ints
 from poc_core.records.parts import Part
 from poc_core.records.reading import Account, read_part
 from poc_core.records.recipe import Recipe
+from poc_core.records.text_hash import hash_text
 
 IN_MEMORY = 1 << 23
 """Hashes. More go to a nameless temporary file, and are compared a range of values at a time."""

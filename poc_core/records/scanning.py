@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from poc_core.hashing import Hashes, hash_text
+from poc_core.hashing import Hashes
 from poc_core.records.cleaning import Records
 from poc_core.records.counter import Counter
 from poc_core.records.ingest import CopyPart, read_and_copy
@@ -14,6 +14,7 @@ from poc_core.records.lake import Scan, Shelf, load_counts, save_counts
 from poc_core.records.parts import FilePart, Part
 from poc_core.records.reading import Account, read_part
 from poc_core.records.recipe import Recipe
+from poc_core.records.text_hash import hash_text
 
 _TASK_BYTES = 1 << 23
 _TASK_FILES = 256

@@ -34,7 +34,7 @@ class Units:
     stratum: Ints
     """(units,) positions in `Counts.ids`."""
     ids: pa.Array
-    """(units,) text, none of it null. `hashing.hash_text` takes it as it is."""
+    """(units,) text, none of it null. `hash_text` takes it as it is."""
 
 
 def unit_parts(

@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from poc_core.errors import ServiceError
-from poc_core.hashing import Hashes, hash_text
+from poc_core.hashing import Hashes
 from poc_core.model import Ints
 from poc_core.records import UnitPart, read_units
+from poc_core.records.text_hash import hash_text
 from poc_core.results.store import Part, Store
 from poc_core.runner import Runner
 from poc_core.schemas.columns import ASSIGNED, REASON, REASONS

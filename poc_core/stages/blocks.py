@@ -51,13 +51,17 @@ def units_of(design: Design, counts: Counts) -> Ints:
     return _used(design, counts).totals(weighing_source(design))
 
 
-def cuts(design: Design, strata: int, most: int = 8192) -> Iterator[slice]:
-    """Even blocks, smaller where tables or questions are many. Workers have no say in them."""
+def cuts(design: Design, strata: int, least: int = 8192) -> Iterator[slice]:
+    """Even blocks. Workers have no say in them, so that all runners give equal tables.
+
+    A block has a fixed cost, so many strata make larger ones, as far as its memory allows.
+    """
     cells = (2 * design.setting.m + 1) * (design.setting.n + 1) if design.setting else 1
-    size = min(most, max(1, 2**21 // max(cells, len(design.names))))
-    return starmap(
-        slice, pairwise(np.linspace(0, strata, -(-strata // size) + 1).astype(int).tolist())
-    )
+    # Plans hold a tree of histories for each stratum, so their blocks stay small.
+    wanted = least if design.plans else max(least, strata // 32)
+    size = min(wanted, max(1, 2**21 // max(cells, len(design.names))))
+    edges = np.linspace(0, strata, -(-strata // size) + 1).astype(int)
+    return starmap(slice, pairwise(edges.tolist()))
 
 
 def blocks_of(design: Design, counts: Counts, labels: pl.DataFrame, units: Ints) -> list[Block]:

@@ -67,7 +67,7 @@ def select(
     )
     parts = [
         store.put("selection", number, _rows(design, labels, units, gains, choice, cut))
-        for number, cut in enumerate(cuts(design, len(labels), most=2**18))
+        for number, cut in enumerate(cuts(design, len(labels), least=2**18))
     ]
     return Selected(choice, reasons, summary, parts)
 

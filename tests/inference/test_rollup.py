@@ -71,7 +71,7 @@ def test_blocks_change_nothing(monkeypatch):
     queries = {"a": "PN(x1, x2, y1)", "b": "P(Y[x1] > Y[x2])"}
     whole = rollup_coverage.analyze(*drawn, queries=queries)
     cuts = blocks.cuts
-    monkeypatch.setattr(blocks, "cuts", lambda design, strata: cuts(design, strata, most=7))
+    monkeypatch.setattr(blocks, "cuts", lambda design, strata: cuts(design, strata, least=7))
     pieces = rollup_coverage.analyze(*drawn, queries=queries)
     for name in ("counts", "strata", "bounds"):
         assert getattr(pieces, name).equals(getattr(whole, name))

@@ -10,9 +10,9 @@ import pytest
 from records.helpers import EXPECTED, FRAME, STUDY, cells, count, refusal
 
 from poc_core.errors import ServiceError
-from poc_core.hashing import hash_text
 from poc_core.records import grid, parts, read_units, repeats, unit_parts
 from poc_core.records.readers import text_blocks
+from poc_core.records.text_hash import hash_text
 from poc_core.study.load import load_study
 
 
