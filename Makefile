@@ -35,5 +35,4 @@ coverage: .venv/.ready
 	touch $@
 
 $(UV):
-	$(PYTHON) -m venv .tools
-	.tools/bin/pip install --quiet uv
+	$(PYTHON) -m pip install --quiet --target .tools uv

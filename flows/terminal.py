@@ -42,8 +42,12 @@ def show_answers(result: Result) -> None:
     if manifest["study"]["rollups"]:
         _answers(result, "Groups", rollups.filter(pl.col("by") != ""), manifest["strata"])
     for table in ("bounds", "plans", "effects") if manifest["strata"] else ():
-        if len(result.scan(table).select("query").head(MOST_ROWS + 1).collect()) <= MOST_ROWS:
+        rows = result.scan(table).select(pl.len()).collect().item()
+        if rows <= MOST_ROWS:
             _answers(result, "Strata", result.scan(table), manifest["strata"])
+        else:
+            where = f"the table `{table}`" if result.folder else "the output of --json"
+            _say(f"The strata's {rows:,} answers are in {where}.")
     if manifest["assumptions"]:
         _say(f"Assuming: {'; '.join(manifest['assumptions'])}")
     if share := manifest["quality"]["share_lacking_an_arm"]:
