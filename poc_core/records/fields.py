@@ -1,5 +1,6 @@
 """One batch's columns under the study's names: after `na` and `derive`, and as the type needed."""
 
+import re
 from collections.abc import Sequence
 from math import prod
 
@@ -12,16 +13,19 @@ from poc_core.model import Flags
 from poc_core.records import values as read
 from poc_core.records.binding import Binding, Field
 from poc_core.records.coded import Coded, Indices, encode, encode_if_repetitive
+from poc_core.records.expression import Use
 from poc_core.records.faults import Findings
 from poc_core.records.grid import Packing, lookups
-from poc_core.records.levels import level_keys
+from poc_core.records.levels import level_keys, respelled
 from poc_core.records.readers.table import Batch, Table
-from poc_core.records.sql import Use
-from poc_core.study.labels import keys_of, match_keys, tidy
+from poc_core.study.labels import keys_of, tidy
 
 _IF_BLANK = "Correct it, or name it in `na` if it means a blank."
 _UNREADABLE = {
-    "number": ("is not a number, or has over 15 digits", _IF_BLANK),
+    "number": (
+        "is not a number, or has over 15 digits",
+        f"{_IF_BLANK} In SQL, compare codes with 'quoted text', and days with INTERVAL '30 days'.",
+    ),
     "date": ("is not a date", f"Dates are written like 2026-01-31. {_IF_BLANK}"),
     "boolean": ("is neither true nor false", _IF_BLANK),
 }
@@ -58,7 +62,7 @@ class Fields:
 
     def text(self, field: Field, column: Coded, named: Sequence[str] = ()) -> pa.Array:
         """Value labels stand in for their codes, unless the study names more codes than labels."""
-        text = read.as_text(column.values, self._separator(field))
+        text = self._spelled(field, column.values, named)
         if column.captions is None:
             return text
         captions = self.table.captions[str(field.stored)]
@@ -88,6 +92,15 @@ class Fields:
         typed = self.binding.of_one_type
         return columns | {str(f.stored): c.expanded() for f, c in self._typed.items() if f in typed}
 
+    def _spelled(self, field: Field, values: pa.Array, named: Sequence[str]) -> pa.Array:
+        """In a semicolon file 1,5 is 1.5, unless the study spells it with a comma too."""
+        text = read.as_text(values)
+        if self._separator(field) != ";":
+            return text
+        given = pl.Series(text)
+        pointed = given.str.replace(r"^\s*(-?\d+),(\d+)\s*$", "$1.$2")
+        return given.zip_with(given.str.strip_chars().is_in(named), pointed).to_arrow()
+
     def _stored(self, field: Field) -> Coded:
         array = read.understood(self.batch.columns[str(field.stored)], field.name)
         if captions := self.table.captions.get(str(field.stored)):
@@ -102,7 +115,7 @@ class Fields:
         na = keys_of(field.na, keep_case=field.keep_case)
         blank = np.zeros(len(column.values), dtype=np.bool_)
         for spelled in filter(None, (column.values, column.captions)):
-            text = pl.Series(read.as_text(spelled, self._separator(field)))
+            text = pl.Series(self._spelled(field, spelled, na))
             keys = level_keys(text, na, keep_case=field.keep_case)
             blank |= keys.is_in(na).fill_null(False).to_numpy()
         others = pa.array(np.arange(len(blank)), mask=blank)
@@ -113,8 +126,9 @@ class Fields:
         assert field.formula
         inputs = list(map(self._used, field.inputs, field.formula.expression.uses))
         codes, arguments, size = _jointly(inputs, self.batch.rows)
+        keep_case = any(given.keep_case for given in field.inputs)
         try:
-            result = field.formula.expression.evaluate(arguments, size)
+            result = field.formula.expression.evaluate(arguments, size, keep_case=keep_case)
         except InputError as error:
             raise InputError(f"{field.formula.place}: {error}") from None
         return Coded(codes, result.to_arrow(compat_level=pl.CompatLevel.newest()))
@@ -125,7 +139,7 @@ class Fields:
         series = column.series
         if kind == "any" and series.dtype != pl.String and column.captions is None:
             return column.holding(read.nan_as_null(series))
-        if kind in ("text", "label", "key", "any"):
+        if kind in ("text", "label", "spelled", "any"):
             return column.holding(self._used_as_text(field, column, use))
         if kind == "interval" or series.dtype == pl.Duration:
             if series.dtype != pl.Duration or kind not in ("interval", "ordered"):
@@ -145,18 +159,25 @@ class Fields:
         named = keys_of(use.labels, keep_case=keep_case)
         declared = self.binding.declared(field)
         text = pl.Series(self.text(field, column, named or self.binding.levels_made_from(field)))
-        text = text.to_frame().select(tidy(pl.first())).to_series()
+        trimmed = pl.first().str.strip_chars() if use.kind == "spelled" else tidy(pl.first())
+        text = text.to_frame().select(trimmed).to_series()
         blank = text == ""
         if use.sees_blanks and field not in self.binding.strata:
             blank = level_keys(text, (*named, *declared), keep_case=keep_case).is_null()
-        if use.kind == "key":
-            text = match_keys(text, keep_case=keep_case)
-        elif named:
-            as_named = dict(zip(named, use.labels, strict=True))
-            keys = level_keys(text, named, keep_case=keep_case)
-            respelled = keys.replace_strict(as_named, default=None, return_dtype=pl.String)
-            text = text.zip_with(text.is_in(use.labels), respelled.fill_null(text))
-        return text.set(blank, None)
+        if column.series.dtype.is_numeric():
+            self._report_lost_zeros(field, column, text, use.labels)
+        by_value = bool(declared) or not read.is_text(column.values.type)
+        return respelled(text, use.labels, keep_case=keep_case, by_value=by_value).set(blank, None)
+
+    def _report_lost_zeros(
+        self, field: Field, column: Coded, text: pl.Series, labels: Sequence[str]
+    ) -> None:
+        for label in labels:
+            if (padded := re.fullmatch(read.LEADING_ZEROS, label)) and padded[1] not in labels:
+                rule = f"is stored as a number, so it may or may not be {label!r}"
+                fix = f"Compare with the number {padded[1]}, or restore the zeros with LPAD."
+                lost = (text == padded[1]).to_numpy()
+                self.findings.values(field.name, column, lost, rule, fix)
 
     def _separator(self, field: Field) -> str | None:
         return None if field.stored is None else self.table.separator

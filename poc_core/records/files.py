@@ -45,6 +45,13 @@ class File:
         return suffix_of(self.address)
 
     @property
+    def stem(self) -> str:
+        """The name without the suffixes of its format and its compression."""
+        known = self.suffix if self.suffix in READERS else ""
+        ending = known + (_last_suffix(self.name) if self.compression else "")
+        return self.name[: len(self.name) - len(ending)]
+
+    @property
     def reader(self) -> str:
         """Hive and Athena give their files no suffix, so there the first bytes decide."""
         if self.suffix in READERS:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -51,7 +52,7 @@ class Finder:
         path = Path(given).expanduser()
         if not (self.folder / path).exists() and "\\" in given:
             path = Path(given.replace("\\", "/"))
-        base, pattern = (path.parts, ()) if (self.folder / path).exists() else _split(path.parts)
+        base, pattern = _split(path.parts, lambda parts: self.folder.joinpath(*parts).exists())
         root = self.folder.joinpath(*base)
         if not root.exists():
             near = [entry.name for entry in root.parent.glob("*")]
@@ -69,11 +70,13 @@ class Finder:
     def _remote(self, given: str) -> Iterator[tuple[str, File]]:
         if "@" in given.split("/")[2]:
             raise InputError("an s3:// address cannot hold keys. Put them in the AWS_ variables.")
-        base, pattern = _split(tuple(given.removeprefix(s3.SCHEME).strip("/").split("/")))
+        named = tuple(given.removeprefix(s3.SCHEME).strip("/").split("/"))
+        base, pattern = _split(named, lambda _: False)
         root = s3.SCHEME + "/".join(base)
         objects = s3.objects(root)
         stored = {tuple(address[len(root) :].split("/")[1:]): address for address in objects}
         results = {parts[:-1] for parts in stored if parts[-1:] == ("latest.json",)}
+        results &= {parts[:-3] for parts in stored if parts[-3:-2] == ("runs",)}
         keys = (p for p in stored if not any(p[: len(folder)] == folder for folder in results))
         for parts in [()] if root in objects else self._chosen((root,), keys, pattern):
             address = stored[parts]
@@ -113,14 +116,18 @@ class Finder:
             elif _matches(parts, pattern):
                 suffix = suffix_of(parts[-1])
                 named = bool(pattern) and suffix != "" and pattern[-1].lower().endswith(suffix)
-                if named or (suffix in ("", *READERS) and not _PROSE.match(parts[-1])):
+                is_prose = suffix in ("", ".txt") and _PROSE.match(parts[-1])
+                if named or (suffix in ("", *READERS) and not is_prose):
                     yield parts
                 elif suffix != ".toml":
-                    self.passed_over.append("/".join((*base, *parts)))
+                    self.passed_over.append(os.path.join(*base, *parts))  # noqa: PTH118
 
-    def notes(self) -> list[str]:
-        names = listed(sorted(set(self.passed_over)), 5)
-        return [f"These files are of no known format, and were not read: {names}."] * bool(names)
+    def notes(self, files: Sequence[File]) -> Iterator[str]:
+        if names := listed(sorted(set(self.passed_over)), 5):
+            yield f"These files are of no known format, and were not read: {names}."
+        stems = Counter(file.stem for file in files)
+        if names := listed((file.name for file in files if stems[file.stem] > 1), 6):
+            yield f"These files differ only in suffix, and all were counted: {names}."
 
 
 def _holds_results(folder: str, folders: Sequence[str], names: Sequence[str]) -> bool:
@@ -128,7 +135,7 @@ def _holds_results(folder: str, folders: Sequence[str], names: Sequence[str]) ->
     path = Path(folder)
     is_run = path.parent.name == "runs" and "manifest.json" in names
     is_lake = path.name == "lake" and set(folders) == {"counts", "records"}
-    return "latest.json" in names or is_run or is_lake
+    return ("latest.json" in names and "runs" in folders) or is_run or is_lake
 
 
 def _status(address: str, name: PurePosixPath) -> os.stat_result:
@@ -138,9 +145,10 @@ def _status(address: str, name: PurePosixPath) -> os.stat_result:
         raise InputError(f"{name} cannot be opened: {error.strerror}.") from None
 
 
-def _split(parts: Parts) -> tuple[Parts, Parts]:
-    """A path's parts before its first wildcard, and from there on."""
-    first = next((at for at, part in enumerate(parts) if _WILD.search(part)), len(parts))
+def _split(parts: Parts, exists: Callable[[Parts], bool]) -> tuple[Parts, Parts]:
+    """A path's parts before its first wildcard, and from there on. `data [old]` may be a name."""
+    wild = (at for at, part in enumerate(parts) if _WILD.search(part))
+    first = next((at for at in wild if not exists(parts[: at + 1])), len(parts))
     return parts[:first], parts[first:]
 
 
@@ -154,7 +162,14 @@ def _matches(parts: Parts, pattern: Parts, *, on_the_way: bool = False) -> bool:
     if _is_hidden(first) and wanted[0] != first[0]:
         return False
     rest = pattern if wanted == "**" else pattern[1:]
-    return fnmatchcase(first, wanted) and _matches(parts[1:], rest, on_the_way=on_the_way)
+    fits = first == wanted or fnmatchcase(_lower_suffix(first), _lower_suffix(wanted))
+    return (fits or fnmatchcase(first, wanted)) and _matches(parts[1:], rest, on_the_way=on_the_way)
+
+
+def _lower_suffix(name: str) -> str:
+    """So that *.csv finds A.CSV."""
+    stem, dot, suffix = name.partition(".")
+    return stem + dot + suffix.lower()
 
 
 def _is_hidden(name: str) -> bool:

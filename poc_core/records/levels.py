@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 
 from poc_core.model import Floats, Ints, Variable
 from poc_core.records.values import is_blank
-from poc_core.study.labels import match_keys, tidy
+from poc_core.study.labels import keys_of, match_keys, tidy
 
 _MOST_LISTED = 100
-_DECIMAL = r"^-?([0-9]+\.[0-9]+|\.[0-9]+)$"
+_QUANTITY = r"^-?(0|[1-9][0-9]{0,14})?(\.[0-9]+)?(e[-+]?[0-9]+)?$"
+"""A number that is no code: it has no leading zero, and a double holds its whole part."""
 
 
 @dataclass(frozen=True)
@@ -30,18 +31,35 @@ class Levels:
 
 
 def level_keys(texts: pl.Series, declared: Sequence[str], *, keep_case: bool) -> pl.Series:
-    """Each text's match key; null for a blank. 0.50 is the declared level 0.5, if there is one."""
+    """Each text's match key; null for a blank. 0.50 and 5e-1 are the level 0.5, if declared."""
     keys = match_keys(texts, keep_case=keep_case)
     known = keys.is_in(declared)
     if known.all():
         return keys
-    decimals = pl.Series(declared, dtype=pl.String)
-    decimals = decimals.filter(decimals.str.contains(_DECIMAL))
-    by_value = dict(zip(decimals.cast(pl.Float64), decimals, strict=True))
-    equal = keys.cast(pl.Float64, strict=False).replace_strict(
-        by_value, default=None, return_dtype=pl.String
-    )
+    pairs = zip(_quantities(pl.Series(declared, dtype=pl.String)), declared, strict=True)
+    by_value = {number: key for number, key in pairs if number is not None}
+    equal = _quantities(keys).replace_strict(by_value, default=None, return_dtype=pl.String)
     return keys.zip_with(known, equal.fill_null(keys).set(is_blank(keys), None))
+
+
+def _quantities(keys: pl.Series) -> pl.Series:
+    return keys.cast(pl.Float64, strict=False).set(~keys.str.contains(_QUANTITY), None)
+
+
+def respelled(
+    texts: pl.Series, labels: Sequence[str], *, keep_case: bool, by_value: bool
+) -> pl.Series:
+    """With other spellings of `labels` as those. Only `by_value` is 250.10 one of 250.1."""
+    if not labels:
+        return texts
+    named = keys_of(labels, keep_case=keep_case)
+    keys = match_keys(texts, keep_case=keep_case)
+    if by_value:
+        keys = level_keys(keys, named, keep_case=keep_case)
+    as_named = keys.replace_strict(
+        dict(zip(named, labels, strict=True)), default=None, return_dtype=pl.String
+    )
+    return texts.zip_with(texts.is_in(labels), as_named.fill_null(texts))
 
 
 def declared_levels(variable: Variable, texts: pl.Series, *, keep_case: bool) -> Levels:

@@ -47,7 +47,7 @@ class FilePart:
             table: Table = reader.open_table(
                 self.file, self.share, source, lambda row: lacking((*row, *self._supplied(row)))
             )
-        supplied = self._supplied(table.header)
+        supplied = self._supplied(table.header) if table.header else {}
 
         def read(columns: Columns) -> Iterator[Batch]:
             stored = {name: repeats for name, repeats in columns.items() if name not in supplied}
@@ -101,7 +101,8 @@ def parts_of(
     exported = [study.folder / export.path for export in study.exports.values() if export.path]
     finder = Finder(study.folder, [*exported, *([lake, lake.parent] if lake else [])])
     files = finder.files(source.path)
-    return [FilePart(f, share) for f in files for share in _shares(f, source)], finder.notes()
+    parts = [FilePart(file, share) for file in files for share in _shares(file, source)]
+    return parts, list(finder.notes(files))
 
 
 def _shares(file: File, source: Source) -> list[Share]:

@@ -43,10 +43,12 @@ def read_part(recipe: Recipe, part: Part, account: Account) -> Iterator[Records]
         table = part.open(recipe.source, partial(lacking, recipe))
         place += f", sheet {table.sheet!r}" if table.sheet else ""
         binding = bind(recipe, table.header)
-        binding.check()
+        account.unmatched = binding.unmatched
+        if table.is_void:
+            return
         if not table.header:
             raise InputError("there are no columns.")
-        account.unmatched = binding.unmatched
+        binding.check()
         try:
             for batch in table.read(binding.columns or {table.header[0]: True}):
                 if batch.rows:

@@ -7,14 +7,12 @@ mention of a column becomes an input of its own, read as the kind of value that 
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 
-import numpy as np
-import polars as pl
 from lark import Token
 
 from poc_core.errors import InputError, suggest
+from poc_core.records.expression import Expression, Step, Use
 from poc_core.records.sql_functions import CHOOSERS, CLOCKS, FUNCTIONS, TYPES, Kind
 from poc_core.records.sql_syntax import (
     ROW_BY_ROW,
@@ -25,7 +23,9 @@ from poc_core.records.sql_syntax import (
     token_of,
     unquoted,
 )
+from poc_core.records.values import LEADING_ZEROS
 from poc_core.study.labels import spell
+from poc_core.study.load import parameter_of
 from poc_core.study.spec import Parameter
 
 _RESULTS: dict[str, Kind] = {
@@ -40,52 +40,14 @@ _OPERANDS: dict[str, Kind] = {
     "divide": "number",
 }
 _MEASURES = ("number", "date", "interval")
-
-
-@dataclass(frozen=True)
-class Use:
-    """One way in which an expression reads a column."""
-
-    column: str
-    kind: Kind
-    labels: tuple[str, ...] = ()
-    """The labels that it is compared with. Other spellings of them are read as these."""
-    sees_blanks: bool = True
-    """False where the value is only handed on, so that a stratum may still be called NA."""
-
-
-@dataclass(frozen=True)
-class Expression:
-    sql: str
-    """With each use as the column `c0`, `c1`, ... and each constant as `k0`, `k1`, ..."""
-    uses: tuple[Use, ...]
-    constants: tuple[Parameter, ...]
-
-    def evaluate(self, inputs: Sequence[pl.Series], rows: int) -> pl.Series:
-        columns = {f"c{place}": values for place, values in enumerate(inputs)}
-        for place, value in enumerate(self.constants):
-            # A full column: Polars divides by a scalar through its reciprocal, so 49 / 49 < 1.
-            columns[f"k{place}"] = pl.Series([value]).gather(np.zeros(rows, dtype=np.uint32))
-        frame = pl.DataFrame(columns | {"row": np.zeros(rows, dtype=np.uint8)})
-        try:
-            return frame.sql(f"SELECT ({self.sql}\n) AS result, row FROM self")["result"]
-        except pl.exceptions.PolarsError as error:
-            raise InputError(f"Polars cannot compute this: {self._cause(error)}") from None
-
-    def _cause(self, error: Exception) -> str:
-        """Polars' first line, with the study's names, and without the values that it lists."""
-        line = re.split(r"\n| for \d+ out of", str(error))[0]
-        for place, use in enumerate(self.uses):
-            line = re.sub(rf"\bc{place}\b", use.column.replace("\\", r"\\"), line)
-        return line
+_WRITTEN = ("number", "string", "parameter")
 
 
 def compile_sql(text: str, params: Mapping[str, Parameter], result: Kind = "any") -> Expression:
-    compiler = _Compiler(params)
+    compiler = _Compiler(text, params)
     compiler.visit(parse(text), Use("", result, sees_blanks=result != "any"))
-    for token, replacement in sorted(compiler.edits, key=lambda edit: -(edit[0].start_pos or 0)):
-        text = f"{text[: token.start_pos]} {replacement} {text[token.end_pos :]}"
-    return Expression(text, tuple(compiler.uses), tuple(compiler.constants))
+    sql = compiler.edited(0, len(text))
+    return Expression(sql, tuple(compiler.uses), tuple(compiler.constants), tuple(compiler.steps))
 
 
 def _from_text(text: str) -> Parameter:
@@ -111,15 +73,47 @@ def _moment(day: date) -> datetime:
 class _Compiler:
     """Walks down the tree, telling each node what its place needs, as a `Use` with no column."""
 
-    def __init__(self, params: Mapping[str, Parameter]) -> None:
-        self.params = params
+    def __init__(self, text: str, params: Mapping[str, Parameter]) -> None:
+        self.text, self.params = text, params
         self.uses: dict[Use, int] = {}
         self.constants: list[Parameter] = []
-        self.edits: list[tuple[Token, str]] = []
+        self.steps: list[Step] = []
+        self.edits: dict[int, tuple[int, str]] = {}
+        """By where a stretch of the text starts: where it stops, and what takes its place."""
         self.kinds: dict[int, Kind | None] = {}
         self.divisors: set[int] = set()
 
+    def edited(self, start: int, stop: int) -> str:
+        """A stretch of the text with its edits, which are used up."""
+        pieces = []
+        for at in sorted(at for at in self.edits if start <= at < stop):
+            after, replacement = self.edits.pop(at)
+            pieces += [self.text[start:at], replacement]
+            start = after
+        return " ".join([*pieces, self.text[start:stop]])
+
     def visit(self, node: Node, need: Use) -> None:
+        self._descend(node, Use("", "text") if need.kind == "key" else need)
+        if self._is_step(node, need):
+            start, stop = node.meta.start_pos, node.meta.end_pos
+            sql = self.edited(start, stop)
+            self.edits[start] = stop, f"s{len(self.steps)}"
+            self.steps.append(Step(sql, need))
+
+    def _is_step(self, node: Node, need: Use) -> bool:
+        """Whether a result may be no number, or is yet to be spelled as its place needs."""
+        if node.data == "column" or node.data in _WRITTEN:
+            return need.kind == "key"
+        if need.kind in ("key", "label"):
+            return True
+        if need.kind == "text":
+            return self.kind(node) != "text"
+        return node.data in ("divide", "call", "cast") and self.kind(node) == "number"
+
+    def _replace(self, token: Token, replacement: str) -> None:
+        self.edits[token.start_pos or 0] = token.end_pos or 0, replacement
+
+    def _descend(self, node: Node, need: Use) -> None:
         rule, parts, kind = str(node.data), subtrees(node), self.kind(node)
         if kind != need.kind and kind in _MEASURES and need.kind in _MEASURES:
             raise InputError(
@@ -130,7 +124,7 @@ class _Compiler:
             self.divisors |= set(map(id, parts[1].iter_subtrees()))
         if rule == "column":
             self._column(token_of(node), need)
-        elif rule in ("number", "string", "parameter"):
+        elif rule in _WRITTEN:
             self._constant(node, need)
         elif rule in _OPERANDS:
             self._visit_all(parts, Use("", _OPERANDS[rule], sees_blanks=rule != "concat"))
@@ -146,7 +140,8 @@ class _Compiler:
             forgiving = isinstance(node.children[0], Token) or self.kind(parts[0]) is not None
             self.visit(parts[0], Use("", "any" if forgiving else kind or "any"))
         elif rule == "like":
-            self.visit(parts[0], Use("", "text"))
+            has_point = parts[1].data in _WRITTEN and ".0" in self._spelling(parts[1])
+            self.visit(parts[0], Use("", "spelled" if has_point else "text"))
             self.visit(parts[1], Use("", "verbatim"))
         elif rule == "is_null":
             self.visit(parts[0], Use("", "any"))
@@ -182,23 +177,21 @@ class _Compiler:
     def _column(self, token: Token, need: Use) -> None:
         if token.lower() in CLOCKS:
             raise InputError(f"{token} reads the clock. {ROW_BY_ROW}")
-        if need.kind != "verbatim":
-            use = Use(unquoted(token), need.kind, need.labels, need.sees_blanks)
-            self.edits.append((token, f"c{self.uses.setdefault(use, len(self.uses))}"))
+        if need.kind == "verbatim":
+            raise InputError(f"{token} is in a place that takes a number or a 'quoted text'.")
+        use = Use(unquoted(token), need.kind, need.labels, need.sees_blanks)
+        self._replace(token, f"c{self.uses.setdefault(use, len(self.uses))}")
 
     def _value(self, node: Node) -> Parameter:
         token = token_of(node)
         if node.data != "parameter":
             return unquoted(token) if node.data == "string" else float(token)
-        if token[1:] not in self.params:
-            fix = suggest(token[1:], self.params) if self.params else "Declare it under [params]."
-            raise InputError(f"there is no parameter {token[1:]!r}. {fix}")
-        return self.params[token[1:]]
+        return parameter_of(self.params, token[1:])
 
     def _constant(self, node: Node, need: Use) -> None:
         token, value = token_of(node), self._value(node)
-        if need.kind == "label":
-            value = str(token) if node.data == "number" else self._spelling(node)
+        if need.kind == "label" or (need.kind == "text" and not isinstance(value, str)):
+            value = self._spelling(node)
         elif isinstance(value, str) and need.kind in _MEASURES:
             value = _from_text(value)
             if _kind_of_value(value) != need.kind:
@@ -207,9 +200,9 @@ class _Compiler:
             return
         if need.kind == "verbatim":
             quoted = "'" + str(value).replace("'", "''") + "'"
-            self.edits.append((token, quoted if isinstance(value, str | date) else f"{value}"))
+            self._replace(token, quoted if isinstance(value, str | date) else f"{value}")
         else:
-            self.edits.append((token, f"k{len(self.constants)}"))
+            self._replace(token, f"k{len(self.constants)}")
             self.constants.append(_moment(value) if isinstance(value, date) else value)
 
     def _spelling(self, node: Node) -> str:
@@ -218,25 +211,28 @@ class _Compiler:
 
     def _compared(self, operands: Sequence[Node], *, ordered: bool) -> Use:
         """What the two sides of a comparison are both read as."""
-        written = [node for node in operands if node.data in ("string", "parameter", "number")]
+        written = [node for node in operands if node.data in _WRITTEN]
         texts = [str(self._value(node)) for node in written if self.kind(node) == "text"]
         meant = {_kind_of_value(_from_text(text)) for text in texts}
         kinds = {self.kind(node) for node in operands}
-        if "number" in kinds and "text" in meant and not ordered:
+        computed = {self.kind(node) for node in operands if node not in written}
+        has_code = any(re.fullmatch(LEADING_ZEROS, text) for text in texts) or any(
+            re.fullmatch(r"-?[0-9]{16,}", self._spelling(node)) for node in written
+        )
+        is_label = "text" in meant or (has_code and "number" not in computed)
+        if "number" in kinds and is_label and not ordered:
             kinds = {"text"}
         for kind in ("date", "interval", "number", "boolean"):
             if kind in kinds:
                 return Use("", kind)
-        computed_text = any(self.kind(node) and node not in written for node in operands)
+        computed_text = "text" in computed
         if not computed_text and (meant == {"date"} or (ordered and meant == {"number"})):
             return Use("", meant.pop())
         if ordered and not computed_text and any(re.match(r"\d+[-/.]\d+[-/.]\d", t) for t in texts):
             return Use("", "date")
         if ordered:
-            return Use("", "text" if "text" in kinds else "ordered")
-        if written:
-            return Use("", "label", tuple(map(self._spelling, written)))
-        return Use("", "key" if all(node.data == "column" for node in operands) else "text")
+            return Use("", "key" if "text" in kinds else "ordered")
+        return Use("", "label" if written else "key", tuple(map(self._spelling, written)))
 
     def _sum(self, terms: Sequence[Node], result: Kind) -> None:
         for term in terms:
@@ -262,13 +258,19 @@ class _Compiler:
 
     def _call(self, node: Node, need: Use) -> None:
         name, arguments = token_of(node).lower(), subtrees(node)
-        if name in FUNCTIONS:
+        if name in ("date", "timestamp", "datetime") and len(arguments) == 1:
+            self._replace(token_of(node), "CAST")  # Polars' own take only text, of one layout
+            self.edits[node.meta.end_pos - 1] = node.meta.end_pos, f"AS {name})"
+            self.visit(arguments[0], Use("", "date"))
+        elif name in FUNCTIONS:
             result, kinds = FUNCTIONS[name]
             for place, argument in enumerate(arguments):
                 kind = kinds[min(place, len(kinds) - 1)]
-                self.visit(argument, Use("", kind, sees_blanks=result != "text"))
+                if (kind, argument.data) != ("verbatim", "column") or place:  # EXTRACT(year ...)
+                    self.visit(argument, Use("", kind, sees_blanks=result != "text"))
         elif name in ("nullif", "greatest", "least") and need.kind not in _MEASURES:
-            self._visit_all(arguments, self._compared(arguments, ordered=name != "nullif"))
+            both = self._compared(arguments, ordered=name != "nullif")
+            self._visit_all(arguments, Use("", "text") if both.kind == "key" else both)
         elif name in CHOOSERS:
             self._visit_all(arguments[:1] if name == "if" else [], Use("", "boolean"))
             sees_blanks = need.sees_blanks or name != "if"

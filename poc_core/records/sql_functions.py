@@ -9,7 +9,8 @@ Kind = Literal[
     "boolean",
     "text",
     "label",  # text that is compared with labels that the expression names
-    "key",  # text that is compared with another column
+    "key",  # text that is compared with another column, or put in order
+    "spelled",  # text in which 250.0 is not 250
     "ordered",  # numbers or dates, as the values show
     "any",  # passed on as it is
     "verbatim",  # an option that Polars takes only as it is written

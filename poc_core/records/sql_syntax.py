@@ -22,7 +22,7 @@ ROW_BY_ROW = (
 
 @cache
 def _parser() -> Lark:
-    return Lark.open("sql.lark", rel_to=__file__, parser="lalr")
+    return Lark.open("sql.lark", rel_to=__file__, parser="lalr", propagate_positions=True)
 
 
 def parse(text: str) -> Node:

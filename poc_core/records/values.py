@@ -14,10 +14,21 @@ from poc_core.study.labels import BLANK_KEYS, match_keys
 GROUPED_OR_DECIMAL = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 """1.500 and 1,500: one and a half, or fifteen hundred."""
 
+LEADING_ZEROS = r"0+([0-9]+)"
+
 DAY_OR_MONTH_FIRST = r"^(0?[1-9]|1[0-2])[/-](0?[1-9]|1[0-2])[/-]\d{4}\b"
 
 _EXACT_INTEGERS = 2**53
-_CLOCKS = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z")
+_CLOCKS = (
+    "",
+    " %H:%M:%S%.f",
+    " %H:%M",
+    " %I:%M:%S %p",
+    " %I:%M %p",
+    " %H:%M:%S%.f%#z",
+    " %H:%M%#z",
+    ":%H:%M:%S%.f",  # SAS
+)
 _PLAIN_DATES = {
     r"^\d{4}-": "%Y-%m-%d",
     r"^\d{4}/": "%Y/%m/%d",
@@ -37,14 +48,14 @@ def is_text(kind: pa.DataType) -> bool:
 
 def understood(array: pa.Array, name: str) -> pa.Array:
     """The column in a type that the readers below know."""
-    kind = array.type
+    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
     if pa.types.is_nested(kind):
         raise InputError(f"column {name!r} holds lists or structures. Flatten it first.")
-    if kind == pa.uuid():
+    if array.type == pa.uuid():
         digits = pl.Series(array.storage).bin.encode("hex")
         return digits.str.replace("^(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-").to_arrow()
-    if isinstance(kind, pa.BaseExtensionType):
-        raise InputError(f"column {name!r} has the type {kind.extension_name}. Cast it to text.")
+    if isinstance(kind, pa.BaseExtensionType) or pa.types.is_decimal256(kind):
+        raise InputError(f"column {name!r} has the type {kind}. Cast it to text.")
     if "binary" in str(kind):
         try:
             return array.cast(pa.large_string())
@@ -53,12 +64,10 @@ def understood(array: pa.Array, name: str) -> pa.Array:
     return array
 
 
-def as_text(values: pa.Array, separator: str | None = None) -> pa.Array:
+def as_text(values: pa.Array) -> pa.Array:
     """Each value as a label, with a blank as the empty text."""
     if not is_text(values.type) and not pa.types.is_integer(values.type):
         values = _spelled(pl.Series(values)).to_arrow()
-    elif separator == ";":
-        values = pl.Series(values).str.replace(r"^\s*(-?\d+),(\d+)\s*$", "$1.$2").to_arrow()
     text = values.cast(pa.large_string())
     return text.fill_null("") if text.null_count else text
 
@@ -76,9 +85,7 @@ def as_ids(values: pa.Array) -> pa.Array:
 
 def _has_space_or_dot(text: pa.Array) -> bool:
     """A quick look at the bytes, since there are as many ids as records, and most are clean."""
-    data = np.frombuffer(
-        text.buffers()[2] or b"", dtype=np.int8
-    )  # beyond ASCII, bytes are negative
+    data = np.frombuffer(text.buffers()[2] or b"", np.int8)  # negative beyond ASCII
     return bool(data.min(initial=127) <= ord(" ") or (data == ord(".")).any())
 
 
@@ -105,7 +112,7 @@ def nan_as_null(values: pl.Series) -> pl.Series:
 def as_numbers(values: pl.Series, separator: str | None, *, whole: bool = False) -> pl.Series:
     """Doubles, whatever the file holds, so that every format computes alike."""
     if values.dtype == pl.Float64:
-        return _finite(values)
+        return finite(values)
     if values.dtype.is_integer() or values.dtype == pl.Boolean:
         numbers = values.cast(pl.Float64)
     else:  # by way of text, a single-precision 0.1 stays 0.1
@@ -114,7 +121,7 @@ def as_numbers(values: pl.Series, separator: str | None, *, whole: bool = False)
     return numbers.set(inexact, None) if inexact.any() else numbers
 
 
-def _finite(numbers: pl.Series) -> pl.Series:
+def finite(numbers: pl.Series) -> pl.Series:
     return numbers if numbers.is_finite().all() else numbers.set(~numbers.is_finite(), None)
 
 
@@ -153,7 +160,7 @@ def as_dates(values: pl.Series) -> pl.Series:
     if values.dtype in (pl.Date, pl.Datetime):
         return _naive(values)
     text = pl.Series(as_text(values.to_arrow())).str.strip_chars()
-    text = text.str.replace(r"(\d)T(\d)", "$1 $2")
+    text = text.str.replace(r"(\d)T(\d)", "$1 $2").str.strip_suffix(" UTC")
     dates, blank = _no_dates(len(text)), is_blank(text)
     for shape, layout in _PLAIN_DATES.items():
         dates = dates.fill_null(_dated(text, shape, layout))

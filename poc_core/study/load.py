@@ -113,11 +113,15 @@ def _mismatches(study: Study) -> Iterator[str]:
         yield "graph: plans and effects need a [graph] table."
 
 
-def _parameter(study: Study, key: str, value: Parameter) -> Parameter:
-    if key not in study.params:
-        fix = suggest(key, study.params) if study.params else "Declare it under [params]."
+def parameter_of(params: Mapping[str, Parameter], key: str) -> Parameter:
+    if key not in params:
+        fix = suggest(key, params) if params else "Declare it under [params]."
         raise InputError(f"The study has no parameter {key!r}. {fix}")
-    kind = type(study.params[key])
+    return params[key]
+
+
+def _parameter(study: Study, key: str, value: Parameter) -> Parameter:
+    kind = type(parameter_of(study.params, key))
     if kind is date and isinstance(value, datetime):
         return value.date()
     for allowed in (kind, float) if kind is int else (kind,):

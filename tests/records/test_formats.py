@@ -1,9 +1,15 @@
 """Every format gives the same counts, and every layout of folders."""
 
+import gzip
 import json
+import zipfile
+from decimal import Decimal
+from functools import partial
 
 import openpyxl
+import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pyreadstat
 import pytest
 from records.helpers import EXPECTED, FRAME, ROWS, TEXT, cells, count, refusal, save
@@ -21,6 +27,7 @@ WRITERS = {
     "xlsx": pl.DataFrame.write_excel,
     "dta": pyreadstat.write_dta,
     "sav": pyreadstat.write_sav,
+    "zsav": partial(pyreadstat.write_sav, compress=True),
     "xpt": pyreadstat.write_xport,
 }
 
@@ -33,6 +40,56 @@ def test_each_format_whole_and_cut_short(suffix, tmp_path):
     assert cells(count(path, lake=tmp_path / "out/lake", **keys)) == cells(count(ASCII))
     path.write_bytes(path.read_bytes()[:-37])
     assert "cut short" in refusal(path, **keys)
+
+
+@pytest.mark.parametrize("suffix", ["csv.bz2", "csv.zst", "jsonl.zst", "parquet.bz2", "xpt.gz"])
+def test_compressed_files(suffix, tmp_path):
+    plain, packed = tmp_path / "plain", tmp_path / f"trial.{suffix}"
+    WRITERS.get(suffix.partition(".")[0], pl.DataFrame.write_csv)(ASCII, str(plain))
+    with pa.output_stream(packed) as stream:  # which compresses as the suffix says
+        stream.write(plain.read_bytes())
+    assert packed.read_bytes() != plain.read_bytes()
+    assert cells(count(packed)) == cells(count(ASCII))
+    packed.write_bytes(packed.read_bytes()[:-9])
+    assert "cut short" in refusal(packed)
+
+
+def test_an_opendocument_workbook(tmp_path):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = (
+        "".join(cell.format(text) if text else "<table:table-cell/>" for text in row)
+        for row in [["The trial"], FRAME.columns, *ROWS]
+    )
+    body = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    with zipfile.ZipFile(path := tmp_path / "trial.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="data">{body}</table:table>')
+    assert cells(count(path)) == EXPECTED
+
+
+def test_statas_single_precision_is_read_as_it_is_shown(tmp_path):
+    frame = ASCII.with_columns(site=pl.Series([0.1, 0.2] * 3, dtype=pl.Float32)).fill_null("")
+    frame.to_pandas().to_stata(path := tmp_path / "trial.dta")
+    assert count(path, source={"where": "site <= 0.1"}).labels["site"].to_list() == ["0.1"]
+
+
+def test_json_with_nan_and_with_no_records(tmp_path):
+    save(tmp_path, json.dumps({"site": "a", "arm": "drug", "result": float("nan")}), "a.jsonl")
+    save(tmp_path, "", "site=b/b.jsonl")
+    save(tmp_path, "[]", "c.json")
+    tally = count(tmp_path)
+    assert cells(tally) == {("a", "drug", None): 1}
+    assert [entry["rows"] for entry in tally.inputs] == [1, 0, 0]
+
+
+def test_frames_with_unusual_types():
+    wide = FRAME.with_columns(site=pl.lit(2**70, pl.UInt128))
+    for frame in (wide, FRAME.to_pandas().assign(site=[2**70] * 6)):
+        assert count(frame).labels["site"].to_list() == [str(2**70)]
+    assert "not a Series" in refusal(pd.Series([1]))
+    long = pa.array([Decimal(1)] * 6, pa.decimal256(50, 2))
+    assert "Cast it to text" in refusal(FRAME.to_arrow().set_column(0, "site", long))
 
 
 @pytest.mark.parametrize("rows", [3, 4])
@@ -95,6 +152,44 @@ def test_what_is_ambiguous_in_a_workbook(tmp_path):
     assert "sheet 'second', row 9: in column 'result', '#REF!'" in message
 
 
+def test_a_formula_with_no_value_is_no_blank(tmp_path):
+    rows = [FRAME.columns, *ROWS, ["North", "drug", '=IF(1, "ill", "cured")']]
+    message = refusal(workbook(tmp_path / "a.xlsx", data=rows))
+    assert "row 8: in column 'result', '(a formula that was never calculated)'" in message
+
+
+def test_in_a_file_of_one_column_a_blank_row_is_a_blank_value(tmp_path):
+    save(tmp_path, 'result\nill\n\nill\n""\n', "site=a/arm=drug/part.csv")
+    assert cells(count(tmp_path)) == {("a", "drug", "ill"): 2, ("a", "drug", None): 2}
+
+
+def test_a_file_with_no_columns(tmp_path):
+    FRAME.to_pandas().to_parquet(tmp_path, partition_cols=FRAME.columns, index=False)
+    assert "there are no columns" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("path", "other"),
+    [
+        ("data [1]/*.csv", "data [1]/B.CSV"),
+        ("data [1]", "data [1]/license-holders.csv"),
+        ("data [1]", "data [1]/more/b.csv"),
+    ],
+)
+def test_no_file_is_missed_for_its_name(path, other, tmp_path):
+    save(tmp_path, FRAME[:2].write_csv(), "data [1]/a.csv")
+    save(tmp_path, FRAME[2:].write_csv(), other)
+    save(tmp_path, "", "data [1]/more/latest.json")
+    save(tmp_path, TEXT, "data 1/a.csv")
+    assert cells(count(str(tmp_path / path))) == EXPECTED
+
+
+def test_a_file_beside_its_compressed_copy_is_mentioned(tmp_path):
+    save(tmp_path, TEXT)
+    save(tmp_path, gzip.compress(TEXT.encode()), "trial.csv.gz")
+    assert "differ only in suffix" in count(tmp_path).notes[0]
+
+
 def test_folders_supply_columns_as_text(tmp_path):
     for folder in ("01234", "1234", "a%2Fb", "__HIVE_DEFAULT_PARTITION__"):
         save(tmp_path, "arm,result\ndrug,ill\n", f"site={folder}/part.csv")
@@ -110,6 +205,7 @@ def test_each_file_of_records_is_read_once_and_no_other(paths, tmp_path):
     for other in (".a.csv", "~$a.csv", "out/x/latest.json", "out/x/a.csv", "out/lake/counts/a.csv"):
         save(tmp_path, TEXT, other)
     (tmp_path / "out/lake/records").mkdir()
+    (tmp_path / "out/x/runs").mkdir()
     assert cells(count([str(tmp_path / path) for path in paths])) == EXPECTED
 
 

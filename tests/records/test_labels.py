@@ -110,3 +110,14 @@ def test_every_problem_of_every_source_is_reported_at_once(tmp_path):
         "r.csv: there is no column 'arm'. Did you mean 'arms'?",
     ]
     assert [part in line for part, line in zip(expected, problems, strict=True)] == [True] * 8
+
+
+def test_a_numeric_level_may_be_written_with_an_exponent(tmp_path):
+    path = save(tmp_path, "site,arm,result\na,1e+05,ill\na,0.00001,ill\n")
+    doses = {"column": "arm", "levels": [1e-5, 100_000]}
+    assert cells(count(path, treatment=doses)) == {
+        ("a", "1e-05", "ill"): 1,
+        ("a", "100000", "ill"): 1,
+    }
+    padded = save(tmp_path, "site,arm,result\na,0100000,ill\n")
+    assert "not one of its levels" in refusal(padded, treatment=doses)

@@ -52,6 +52,7 @@ def test_a_table_with_types_that_arrow_lacks(postgres):
     source = {"url_env": postgres.url_env, "table": "claims.Episodes", "id": "id"}
     assert cells(count(None, source=source | {"where": "dose = 1.5"})) == EXPECTED
     assert "no table or view" in refusal(None, source=source | {"table": "plain; DROP TABLE plain"})
+    assert refusal(None, source=source | {"table": "trial"}).startswith("trial: table trial: the ")
 
 
 def test_counting_in_the_database_with_parameters(postgres):

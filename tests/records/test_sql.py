@@ -190,3 +190,67 @@ def test_any_expression_gives_counts_or_our_own_error():
         except InputError:
             continue
     assert computed > 50
+
+
+def kept(source, where, **keys):
+    return list(
+        map(int, count(source, strata=["row"], source={"where": where}, **keys).labels["row"])
+    )
+
+
+def with_values(values):
+    return PEOPLE.head(len(values)).with_columns(v=pl.Series(values))
+
+
+LONG = [2**53, 2**53 + 1]
+CODES = ["250.0", "250.00", "250", "250.1", "250.10"]
+
+
+@pytest.mark.parametrize(
+    ("values", "where", "rows"),
+    [
+        ([0, 1, 2], "v / v > 0", [1, 2]),
+        ([0, 1, 2], "(v + 1) / (v) > 0", [1, 2]),
+        ([0, 1, 2], "1 % v >= 0 /* a comment */", [1, 2]),
+        ([-1, 100], "SQRT(v) > 5", [1]),
+        (["01234", "1234", "99"], "v IN ('01234', 99)", [0, 2]),
+        (["01", "1", "2"], "v = 1", [0, 1]),
+        (LONG, "v = 9007199254740993", [1]),
+        (LONG, "v != $long", [0]),
+        (CODES, "v = '250.1'", [3]),
+        (CODES, "v = 250.1", [3, 4]),
+        (CODES, "v LIKE '250.0%'", [0, 1]),
+        (["E11", "e12", "F1"], "v BETWEEN 'E10' AND 'E14'", [0, 1]),
+        (["E11", "e12", "F1"], "LEFT(v, 1) = 'E'", [0, 1]),
+        (["Y ", None, "n"], "COALESCE(v, 'y') = 'Y'", [0, 1]),
+        ([35, 70], "FLOOR(v / 10) * 10 || 's' = '30s'", [0]),
+        (["2026-01-01 09:00", "2026-01-02 00:00"], "DATE(v) = '2026-01-01'", [0]),
+        (["2025-12-31 23:30:00 UTC", "2026-01-01 00:30:00 UTC"], "v < '2026-01-01'", [0]),
+        (["2025-12-31T23:30Z", "2025-12-31T23:30-05:00"], "v < '2026-01-01'", [0]),
+        (["31DEC2025:23:30:00", "01JAN2026:10:00:00"], "v < '2026-01-01'", [0]),
+    ],
+)
+def test_where_keeps_exactly_these_rows(values, where, rows, tmp_path):
+    frame = with_values(values)
+    for source in (frame, save(tmp_path, frame.write_csv())):
+        assert kept(source, where, params={"long": LONG[1]}) == rows
+
+
+def test_computed_text_minds_keep_case():
+    frame = with_values(["E11", "e12"])
+    assert kept(frame, "LEFT(v, 1) = 'E'", keep_case=["v"]) == [0]
+    assert kept(frame, "v >= 'e'", keep_case=["v"]) == [1]
+
+
+def test_a_code_is_not_compared_with_a_number_that_may_have_lost_its_zeros():
+    frame = with_values([1234, 90210])
+    assert "stored as a number" in refusal(frame, strata=[], source={"where": "v != '01234'"})
+    assert kept(frame, "LPAD(v, 5, '0') = '01234'") == [0]
+    assert kept(frame, "v IN ('05555', '90210')") == [1]
+
+
+def test_the_study_may_spell_a_decimal_comma_as_the_file_does(tmp_path):
+    path = save(tmp_path, with_values(["1,5", "-9,9"]).write_csv(separator=";"))
+    assert kept(path, "v = '1,5'") == kept(path, "v = '1.5'") == [0]
+    source = {"na": {"v": "-9,9"}, "where": "v IS NULL"}
+    assert count(path, strata=["row"], source=source).labels["row"].to_list() == ["1"]

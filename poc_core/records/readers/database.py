@@ -9,9 +9,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from poc_core.errors import InputError, suggest
+from poc_core.errors import InputError
 from poc_core.postgres import connect
 from poc_core.records.readers.table import Batch, Columns, Lacking, Table, numbered
+from poc_core.study.load import parameter_of
 from poc_core.study.spec import Parameter, Source
 
 # Quotes, comments and names are matched too, so that a $ inside one is left alone.
@@ -37,7 +38,7 @@ class DatabasePart:
 
     @property
     def name(self) -> str:
-        return f"${self.source.url_env}: {self.source.table or 'query'}"
+        return f"table {self.source.table}" if self.source.table else "the query"
 
     def open(self, source: Source, lacking: Lacking) -> Table:
         with self._relation() as (cursor, relation):
@@ -68,10 +69,7 @@ class DatabasePart:
         name = found["name"]
         if name is None:
             return found[0]
-        if name not in self.params:
-            fix = suggest(name, self.params) if self.params else "Declare it under [params]."
-            raise InputError(f"there is no parameter {name!r}. {fix}")
-        value, setting = self.params[name], f"poc.p{list(self.params).index(name)}"
+        value, setting = parameter_of(self.params, name), f"poc.p{list(self.params).index(name)}"
         text = value if isinstance(value, str) else str(value).lower()
         kind = "timestamptz" if getattr(value, "tzinfo", None) else _TYPES[type(value)]
         cursor.execute("SELECT set_config($1, $2, true)", (setting, text))

@@ -144,16 +144,9 @@ class _Text:
     def _check_quotes(self, block: bytes, first: int) -> None:
         """Where values span lines, a stray quote may have joined rows, up to the next quote."""
         lines = io.StringIO(block.decode(), newline="")
-        done = count(first)
+        rows, done = csv.reader(lines, delimiter=self.layout.separator, strict=True), count(first)
         try:
-            deque(
-                zip(
-                    csv.reader(lines, delimiter=self.layout.separator, strict=True),
-                    done,
-                    strict=False,
-                ),
-                0,
-            )
+            deque(zip(rows, done, strict=False), 0)
         except csv.Error:
             raise self._open_quote(next(done)) from None
 

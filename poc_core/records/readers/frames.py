@@ -53,7 +53,8 @@ def _understood(frame: Any) -> Any:
         indexed = [name for name in frame.index.names if name is not None and name not in frame]
         return frame.reset_index(indexed) if indexed else frame
     if hasattr(frame, "__arrow_c_stream__"):
-        return pa.table(frame)
+        with suppress(pa.ArrowInvalid):  # a single column has that method too
+            return pa.table(frame)
     raise InputError(f"give a Polars, pandas or Arrow frame, not a {type(frame).__name__}.")
 
 
@@ -75,7 +76,7 @@ def _batches(frame: Any, names: list[str]) -> Iterator[pa.RecordBatch]:
             yield from _batches(piece.rechunk(), names)
     elif isinstance(frame, pl.DataFrame):
         chosen = pl.DataFrame([frame.get_column(name) for name in names])
-        chosen = chosen.cast({pl.Int128: pl.String})  # which Arrow lacks
+        chosen = chosen.cast({pl.Int128: pl.String, pl.UInt128: pl.String})  # which Arrow lacks
         yield from _in_few_batches(chosen.to_arrow(compat_level=pl.CompatLevel.newest()))
     elif _is_pandas(frame):
         header = _header(frame)
@@ -93,7 +94,7 @@ def _in_few_batches(table: pa.Table) -> list[pa.RecordBatch]:
 
 def _from_pandas(column: Any) -> pa.Array:
     """Intervals, periods and objects of mixed types are taken as they print."""
-    with suppress(pa.ArrowInvalid, pa.ArrowTypeError):
+    with suppress(pa.ArrowException, OverflowError):
         array = pa.array(column, from_pandas=True)
         if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
             return array

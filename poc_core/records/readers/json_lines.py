@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import re
 from collections.abc import Iterator
 
 import polars as pl
@@ -14,6 +15,7 @@ from poc_core.study.labels import keys_of
 from poc_core.study.spec import Source
 
 _BLOCK_BYTES = 1 << 23
+_NAN = re.compile(rb'": ?NaN\b')  # no JSON, but Python writes it for a blank
 
 
 def open_table(file: File, share: Share, source: Source, lacking: Lacking) -> Table:
@@ -31,7 +33,7 @@ def open_table(file: File, share: Share, source: Source, lacking: Lacking) -> Ta
         frames = (_united(frame, by_name, columns) for frame in _frames(file, source, schema))
         return numbered(batch for frame in frames for batch in frame.to_arrow().to_batches())
 
-    return Table(tuple(by_name), read)
+    return Table(tuple(by_name), read, is_void=not names)
 
 
 def _united(frame: pl.DataFrame, spellings: dict[str, list[str]], names: Columns) -> pl.DataFrame:
@@ -54,6 +56,7 @@ def _frames(
         while block := lines.read(_BLOCK_BYTES).removeprefix(codecs.BOM_UTF8):
             is_array = line == 1 and block.lstrip().startswith(b"[")
             block += lines.read() if is_array else lines.readline()
+            block = _NAN.sub(b'":null', block) if b"NaN" in block else block
             parse = pl.read_json if is_array else pl.read_ndjson
             try:
                 if block.strip():

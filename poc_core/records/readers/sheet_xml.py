@@ -1,4 +1,4 @@
-"""What an .xlsx sheet shows and fastexcel reads as blank: merged cells, and errors."""
+"""What an .xlsx sheet shows and fastexcel reads as blank: merged cells, errors, formulas."""
 
 import io
 import re
@@ -11,13 +11,16 @@ import polars as pl
 
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
 _ERROR = re.compile(rb'c r="([A-Z]+)(\d+)"[^>]* t="e"[^>]*(?<!/)>.*?v>([^<]+)<')
+_UNCOMPUTED = re.compile(
+    rb'c r="([A-Z]+)(\d+)"(?![^>]* t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>'
+)
 _FILLED = re.compile(rb'c r="([A-Z]+)\d+"[^>]*(?<!/)><(?!/)')
 
 
 def as_shown(workbook: bytes, sheet: str, cells: pl.DataFrame) -> pl.DataFrame:
     """`cells` start at the sheet's first row, and at its first column that holds anything."""
     xml = _sheet_xml(workbook, sheet)
-    if b"mergeCell" not in xml and b' t="e"' not in xml:
+    if not any(mark in xml for mark in (b"mergeCell", b' t="e"', b"</f>")):
         return cells
     leftmost = min(map(_column_number, set(_FILLED.findall(xml))), default=0)
     columns = [column.to_list() for column in cells]
@@ -35,6 +38,8 @@ def _corrections(xml: bytes) -> Iterator[tuple[bytes, range, str | None]]:
     """A column, some of its rows, and their text; None for that of the first of them."""
     for letters, row, error in _ERROR.findall(xml):
         yield letters, range(int(row) - 1, int(row)), error.decode()
+    for letters, row in _UNCOMPUTED.findall(xml):
+        yield letters, range(int(row) - 1, int(row)), "(a formula that was never calculated)"
     for letters, top, bottom in _MERGED.findall(xml):
         yield letters, range(int(top) - 1, int(bottom)), None
 

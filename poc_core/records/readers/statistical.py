@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
+import polars as pl
 import pyarrow as pa
 import pyreadstat
 
@@ -36,6 +37,9 @@ def open_table(file: File, share: Share, source: Source, lacking: Lacking) -> Ta
     def pieces(columns: Columns) -> Iterator[pa.RecordBatch]:
         for offset in count(0, _ROWS):
             frame, _ = load(usecols=list(columns), row_offset=offset, row_limit=_ROWS)
+            # ReadStat widens Stata's usual type, and its 0.1 would be 0.10000000149.
+            single = (name for name in columns if metadata.readstat_variable_types[name] == "float")
+            frame = frame.cast({n: pl.Float32 for n in single if frame.schema[n] == pl.Float64})
             yield from frame.to_arrow().to_batches()
             if frame.height < _ROWS:
                 return
@@ -44,7 +48,8 @@ def open_table(file: File, share: Share, source: Source, lacking: Lacking) -> Ta
         return numbered(pieces(columns))
 
     # A transport file does not say how many rows it has, so only its size can show a cut.
-    if file.suffix == ".xpt" and file.size % _TRANSPORT_RECORD:
-        raise damaged(file.suffix)
+    with file.open() as stream:
+        if file.suffix == ".xpt" and stream.size() % _TRANSPORT_RECORD:
+            raise damaged(file.suffix)
     _, metadata = load(metadataonly=True)
     return Table(tuple(metadata.column_names), read, captions=metadata.variable_value_labels)

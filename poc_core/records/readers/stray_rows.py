@@ -37,7 +37,8 @@ def sift(
         return Batch(columns, numbers)
     rows = _outline(column.take(at) for column in whole_rows())
     kept = np.ones(len(void), dtype=np.bool_)
-    kept[at] = (rows["filled"] > 0).to_numpy()
+    # With one column, as in sex=F/arm=drug/, a blank row is how a blank value is written.
+    kept[at] = ((rows["filled"] > 0) | (rows["width"] == 1)).to_numpy()
     rows = rows.with_columns(
         position=np.cumsum(kept)[at] - 1,
         in_foot=in_foot[at],
@@ -70,7 +71,7 @@ def _outline(columns: Iterable[pa.Array]) -> pl.DataFrame:
         opening=pl.coalesce(pl.all()),
         indented=pl.first().is_null(),
         digits=pl.any_horizontal(pl.all().str.contains(r"\d")).fill_null(False),
-        wide=cells.width > 2,
+        width=cells.width,
     )
 
 
@@ -78,7 +79,7 @@ def _cause() -> pl.Expr:
     opening = pl.col("opening")
     # A patient whose first column says "Total knee" is a record, so the word must stand alone.
     total = opening.str.contains(rf"({TOTAL}|(?i)^mean|^average)\W*(n\W*)?\d*\W*$")
-    alone = (pl.col("filled") == 1) & pl.col("wide") & ~pl.col("indented")
+    alone = (pl.col("filled") == 1) & (pl.col("width") > 2) & ~pl.col("indented")
     prose = opening.str.contains(r": |\S\s+\S+\s+\S") | pl.col("after_gap")
     units = (opening.str.contains(r"^[-(\[]") | pl.col("indented")) & ~pl.col("digits")
     return (

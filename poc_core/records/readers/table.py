@@ -42,6 +42,8 @@ class Table:
     separator: str | None = None
     """Of delimited text. It tells what a comma in a number is likely to mean."""
     sheet: str | None = None
+    is_void: bool = False
+    """It has no records, in a format where only records name the columns."""
     captions: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)
     """By column and code, the value labels of a Stata or SPSS file."""
 
