@@ -14,6 +14,7 @@ from poc_core.simulate.world import World, all_types, random_world
 OFFERS = Path(__file__).parents[1] / "data" / "offers"
 
 COST = 1
+LIFT = "P(Y[x1] = y1) - P(Y[x2] = y1)"
 GAINS = {
     "second": "100 * P(Y[x2] > Y[x1]) - 150 * P(Y[x2] < Y[x1])",
     "third": "100 * P(Y[x3] = y2) - 100 * P(Y[x1] = y2)",
@@ -42,6 +43,39 @@ def trial_run(world: World, size: int, seed: int, **selection: object) -> dict[s
         "gains": (rows["verdict"] == "gains").to_numpy().reshape(-1, 2).mean(axis=0).max(),
         "of_best": selected @ lower / best if best else np.nan,
     }
+
+
+HARD = {
+    "no effect, everyone selected": (
+        100,
+        (0.5, 0.5),
+        "100 * PNS(x1, x2, y1) + 20 * P(Y[x1] = y1)",
+        {},
+    ),
+    "the same, by the midpoint": (
+        100,
+        (0.5, 0.5),
+        "100 * PNS(x1, x2, y1) - 5",
+        {"rule": "midpoint"},
+    ),
+    "a rare harm": (100, (0.005, 0.5), "5 - 100 * P(Y[x1] = y1)", {}),
+    "near-certain success, and a cap": (20, (0.99, 0.5), "P(Y[x1] = y1)", {"max_units": 4000}),
+    "rare conversions, no effect": (100, (0.005, 0.005), LIFT, {"rule": "worst-case"}),
+    "one record an arm, no effect": (1, (0.5, 0.5), LIFT, {"rule": "worst-case"}),
+}
+"""Records an arm, each arm's rate, the gain, and the policy. All 500 strata are alike."""
+
+
+def hard_run(name: str, seed: int) -> bool:
+    """Whether the total gain's interval covers, where choosing has the most luck to gain from."""
+    arm, rates, gain, policy = HARD[name]
+    hits = np.random.default_rng(seed).binomial(arm, rates, (1, 500, 2))
+    trial = np.stack([hits, arm - hits, 0 * hits], axis=-1)
+    result = analyze(trial, None, rollups=[], selection={"actions": {"act": gain}, **policy})
+    total = result.manifest["selection"]["total"]
+    true = bound({"act": gain}, np.array([[(rate, 1 - rate) for rate in rates]]), confidence=False)
+    lower, upper = total["units"] * true.lower.item(), total["units"] * true.upper.item()
+    return total["ci_lower"] <= lower + 1e-6 and total["ci_upper"] >= upper - 1e-6
 
 
 def against_lift() -> pl.DataFrame:
@@ -78,6 +112,8 @@ def against_lift() -> pl.DataFrame:
 
 def main() -> None:
     print(against_lift())
+    for name in HARD:
+        print(f"| {name} | {np.mean([hard_run(name, seed) for seed in range(200)]):.1%} |")
     print("| effects | strata | records each | rule | coverage | `gains` | of the best |")
     cases = [
         (False, 300, 60),

@@ -35,6 +35,8 @@ class Bound:
     """How many forms, fixed before any data were seen, share the interval's error rate."""
     freedom: Ints | None = None
     """(strata,) if a stratum's own form is the best of all forms: their degrees of freedom."""
+    curvature: Floats | None = None
+    """(strata,) if its own form is only a tangent: how far off that can be, per `z` squared."""
 
     def improved(self, strata: Ints, value: Floats, forms: Floats | None) -> "Bound":
         """Take these strata's own forms, (strata, knots, cells), where they are no worse."""

@@ -68,12 +68,7 @@ class Program:
         constraints, solver = self.population.constraints(kind), self._solver(kind)
         rhs, mix = constraints.rhs(tables), self._mix(tables)
         t = np.full(len(tables), self.span[1] / self.scale)
-        solution = solver.solve(rhs, self._weights(mix, t))
-        if len(off := np.flatnonzero(~solution.solved)):
-            rhs[off], _ = constraints.nearest(rhs[off], tables.sizes[:, off])
-            solution.put(
-                off, solver.solve(rhs[off], self._weights(mix[off], t[off]), feasible=True)
-            )
+        solution = self._solved(kind, tables, rhs, self._weights(mix, t))
         for _ in range(100):  # Dinkelbach's method, which needs a handful of rounds
             totals = solution.total(solver.costs).reshape(len(self.payoffs), -1, len(t))
             numerator, *denominator = (totals * mix.T).sum(axis=1)
@@ -88,6 +83,19 @@ class Program:
                 off, solver.solve(rhs[off], self._weights(mix[off], t[off]), feasible=True)
             )
         raise PocError("A conditional query's bound did not settle. Simplify the query.")
+
+    def _solved(self, kind: Kind, tables: Tables, rhs: Floats, weights: Floats) -> Solution:
+        """Rows of `rhs` that have no solution are moved to the nearest that has one."""
+        solver = self._solver(kind)
+        solution = solver.solve(rhs, weights)
+        if len(off := np.flatnonzero(~solution.solved)):
+            rhs[off], _ = self.population.constraints(kind).nearest(rhs[off], tables.sizes[:, off])
+            solution.put(off, solver.solve(rhs[off], weights[off], feasible=True))
+        return solution
+
+    def curvature(self, tables: Tables) -> Floats | None:
+        """None, since this program's forms are exact."""
+        return None
 
     def _forms(self, kind: Kind, tables: Tables, solution: Solution, t: Floats) -> Floats:
         known = self.population.constraints(kind).forms(solution.duals)

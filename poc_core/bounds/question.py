@@ -18,6 +18,7 @@ from poc_core.errors import InputError
 from poc_core.model import Flags, Floats
 
 MOST_TARGETS = 100
+_MOST_CLASSES = 200
 SIGNS = (1, -1)
 """The two ends of a query: the lower bounds of it, and of minus it."""
 
@@ -63,19 +64,18 @@ class Question:
         part = view.take(strata)
         freedom = self.population.freedom(view) if with_forms else None
         bounds = bounds or [_unsolved(end, len(view), with_forms) for end in self._programs]
-        return [
-            replace(
-                bound.improved(strata, *end.solve(part, with_forms=with_forms)), freedom=freedom
-            )
-            for bound, end in zip(bounds, self._programs, strict=True)
-        ]
+        for at, end in enumerate(self._programs):
+            bound = bounds[at].improved(strata, *end.solve(part, with_forms=with_forms))
+            bounds[at] = replace(bound, freedom=freedom, curvature=end.curvature(view))
+        return bounds
 
     def _needs_program(self, view: Tables) -> Flags:
         """The closed form is always valid. Blanks and missing samples can leave it not sharp."""
         if self.split is None:
             return np.ones(len(view), dtype=np.bool_)
         is_bare = set(self.split.identified) <= {Event()} and not self.query.condition
-        if self.space.size > SMALL or (is_bare and not self.is_factual):
+        is_large = self.space.size > SMALL or sum(self.space.shape) > _MOST_CLASSES
+        if is_large or (is_bare and not self.is_factual):
             return np.zeros(len(view), dtype=np.bool_)
         needed = np.asarray(view.open[self.space.group_of[sorted(self.named)]].any(axis=0))
         if self.is_factual:
@@ -92,9 +92,12 @@ class Question:
         if self.setting.unconfounded and self.is_factual:
             samples = [self.space.groups[arm][0] for arm in self.space.arms]
         is_joint = self.split is None or self.split.conjunction is not None
-        if self.is_factual or (has_registry and is_joint and not self.setting.unconfounded):
-            samples.append(-1)
-        return tables.unknown[samples].sum(axis=0) / max(1, len(samples))  # type: ignore[no-any-return]
+        shares = list(tables.unknown[samples])
+        if self.setting.unconfounded:  # its outcomes are in the arms, so only treatments count
+            shares += [tables.observed[-1].sum(axis=0)] * self.is_factual
+        elif self.is_factual or (has_registry and is_joint):
+            shares.append(tables.unknown[-1])
+        return sum(shares, np.zeros(len(tables))) / max(1, len(shares))
 
     def printed(self, tables: Tables) -> tuple[Floats, Floats, Flags]:
         """The paper's bounds, and where they apply: in strata with complete tables."""

@@ -57,8 +57,7 @@ class Tables:
     def observed(self) -> Floats:
         """(rows, columns, strata) each cell's share of its sample."""
         m, empty = self.m, self.sizes == 0
-        sample = np.minimum(np.arange(len(self.counts)), m)
-        shares: Floats = self.counts / (self.sizes + empty)[sample, None]
+        shares: Floats = self.counts / self._by_row(self.sizes + empty)[:, None]
         shares[:m, -1] += empty[:m]
         shares[-1, -1] += empty[m]
         return shares
@@ -95,6 +94,15 @@ class Tables:
         tables = replace(self, fitted=fitted)
         vars(tables).update(sizes=self.sizes, observed=self.observed)
         return tables
+
+    def resized(self, sizes: Floats) -> "Tables":
+        """The same shares, in samples of these sizes."""
+        factor = self._by_row(sizes / np.maximum(self.sizes, 1))
+        interior = None if self.interior is None else self.interior * factor
+        return Tables(self.counts * factor[:, None], interior=interior)
+
+    def _by_row(self, samples: Floats) -> Floats:
+        return samples[np.minimum(np.arange(len(self.counts)), self.m)]
 
     def take(self, strata: Ints) -> Self:
         if len(strata) == len(self):

@@ -15,7 +15,7 @@ from poc_core.bounds.question import SIGNS, Question
 from poc_core.bounds.tables import Tables
 from poc_core.inference import margins
 from poc_core.inference.estimate import spans
-from poc_core.inference.intervals import tiny_for
+from poc_core.inference.intervals import limit, tiny_for
 from poc_core.inference.terms import Answer, Terms
 from poc_core.model import Estimate, Floats
 
@@ -41,6 +41,44 @@ class Halves:
         for bound, view, out in zip(chosen, judges, folds, strict=True):
             margins.moments(bound.forms, bound.best, view.by_stratum, tiny_for(span), out)
         return folds
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """An answer as each half of the records would give it. Every array has the strata last."""
+
+    recorded: Floats
+    """(ends, strata) the whole's best forms, on the tables before any repair."""
+    home: Floats
+    """(halves, ends, strata) each half's best forms, in that half."""
+    abroad: Floats
+    """The same forms, in the other half."""
+    limit: Floats
+    """(halves, strata) `ci_lower`, were the half as large as the whole."""
+
+
+def rehearse(
+    view: Tables, bounds: list[Bound], halves: Halves, found: Answer, alpha: float
+) -> Rehearsal:
+    ends = list(enumerate(spans(found.range)))
+    home, abroad = (
+        np.stack([halves.judged(end, span, abroad=side)[:, 0, 0] for end, span in ends], axis=1)
+        for side in (False, True)
+    )
+    limits = [
+        limit(lower, half.resized(view.sizes), found.range, alpha)
+        for (lower, _), half in zip(halves.bounds, halves.views, strict=True)
+    ]
+    recorded = [linear.own_values(bound.forms[bound.best], view.observed)[0] for bound in bounds]
+    # A sample of one cannot be halved, so such a stratum counts only what its interval vouches for.
+    is_lone = (view.sizes.round() == 1).any(axis=0)
+    vouched = found.estimate.ci_lower, -found.estimate.ci_upper
+    return Rehearsal(
+        np.where(is_lone, vouched, recorded),
+        home,
+        np.where(is_lone, home, abroad),
+        np.array(limits),
+    )
 
 
 def answer(

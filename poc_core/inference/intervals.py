@@ -43,8 +43,15 @@ def limit(bound: Bound, tables: Tables, span: Range, alpha: float) -> Floats:
     best, first = linear.winners(hopes)
     attempt(shared, first, best, z_shared)
     if len(bound.forms) > bound.shared:
-        own = linear.own_scores(bound.forms[bound.best], tables.observed, span)
-        attempt(bound.forms, bound.best, np.where(bound.best < bound.shared, -np.inf, own), z_own)
+        forms = bound.forms[bound.best]
+        own = linear.own_scores(forms, tables.observed, span)
+        if bound.curvature is not None:  # a constant, which goes on the registry's cells
+            forms[..., tables.counts[: tables.m, :, 0].size :] -= (z_own**2 * bound.curvature)[
+                :, None, None
+            ]
+        attempt(
+            forms, np.arange(len(own)), np.where(bound.best < bound.shared, -np.inf, own), z_own
+        )
         best = np.maximum(best, own)
     hopes[first, np.arange(len(first))] = -np.inf
     for form, hope in enumerate(hopes):

@@ -8,12 +8,13 @@ import polars as pl
 from poc_core.bounds.question import Question
 from poc_core.bounds.tables import Tables
 from poc_core.inference import assumptions, crossfit
-from poc_core.inference.estimate import estimate, spans
+from poc_core.inference.crossfit import Rehearsal
+from poc_core.inference.estimate import estimate
 from poc_core.inference.evidence import Evidence, Findings
 from poc_core.inference.rollup import Sums, summed
 from poc_core.inference.split import split
 from poc_core.inference.terms import Answer
-from poc_core.model import Estimate, Floats, Ints
+from poc_core.model import Estimate, Ints
 from poc_core.results.store import Part, Store
 from poc_core.schemas.columns import QUERY
 from poc_core.stages.blocks import Block
@@ -34,8 +35,7 @@ class Appraisal:
     """An action's gain in each stratum."""
 
     estimate: Estimate
-    folds: Floats | None
-    """(2 ends, 2, 2 halves, strata) each half's best form: its value there, and in the other."""
+    rehearsal: Rehearsal | None
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,8 @@ def answer_block(design: Design, store: Store, job: Job) -> Answered:
             names = [query.name for query in design.queries]
             frames["bounds"] = answer_frame(block.labels, QUERY.name, names, estimates)
         for action in design.actions:
-            answer, halves = asker.ask(action)
-            folds = _folds(halves, action) if halves else None
-            actions.append(Appraisal(add(action.name, answer), folds))
+            answer, rehearsal = asker.ask(action, rehearse=True)
+            actions.append(Appraisal(add(action.name, answer), rehearsal))
     if design.plans and design.plans.questions:
         from poc_core.stages.plans import answer_plans
 
@@ -102,17 +101,14 @@ class _Asker:
             halves = zip(arms, choices, strict=True)
             self.halves = [prepare(block.tables(design, list(half))) for half in halves]
 
-    def ask(self, question: Question) -> tuple[Answer, crossfit.Halves | None]:
-        view, has_registry = question.view(self.evidence.tables), bool(self.design.study.registry)
+    def ask(self, question: Question, *, rehearse: bool = False) -> tuple[Answer, Rehearsal | None]:
+        view, alpha = question.view(self.evidence.tables), self.design.alpha
         bounds = question.bounds(view, with_forms=True)
+        has_registry = bool(self.design.study.registry)
         unknown = question.unknown_share(self.recorded, has_registry=has_registry)
-        found = estimate(question, self.evidence, bounds, self.design.alpha, unknown)
+        found = estimate(question, self.evidence, bounds, alpha, unknown)
         halves = crossfit.Halves.of(question, self.halves) if self.halves else None
-        return crossfit.answer(question, view, bounds, found, halves), halves
-
-
-def _folds(halves: crossfit.Halves, action: Question) -> Floats:
-    return np.array([
-        [halves.judged(end, span, abroad=abroad)[:, 0, 0] for abroad in (False, True)]
-        for end, span in enumerate(spans(action.range))
-    ])  # fmt: skip
+        answer = crossfit.answer(question, view, bounds, found, halves)
+        if rehearse and halves and alpha:
+            return answer, crossfit.rehearse(view, bounds, halves, answer, alpha)
+        return answer, None

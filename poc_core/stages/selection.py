@@ -2,21 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
+from poc_core.inference.crossfit import Rehearsal
 from poc_core.inference.rollup import Sums, rolled_up
 from poc_core.model import Estimate, Flags, Ints, Status
 from poc_core.results.manifest import Gain, SelectionSummary
 from poc_core.results.store import Part, Store
 from poc_core.schemas.columns import ACTION, REASONS
 from poc_core.selection.choice import Choice, Policy, choose, spent, verdicts
-from poc_core.selection.gain import total_gain
+from poc_core.selection.gain import Offers, total_gain
 from poc_core.stages.answer import Appraisal
 from poc_core.stages.blocks import cuts
 from poc_core.stages.frames import answer_frame, named
 from poc_core.study.design import Design
+
+Arrays = TypeVar("Arrays", Estimate, Rehearsal)
 
 
 @dataclass(frozen=True)
@@ -44,12 +48,10 @@ def select(
     gains = _joined([[each.estimate for each in block] for block in appraisals])
     scores = np.where(is_unseen, np.nan, policy.score(gains))
     choice = choose(policy, scores, units, labels[:, 0].to_numpy())
-    folds = None
-    if design.alpha is not None:
-        folds = np.concatenate(
-            [np.array([e.folds for e in block]) for block in appraisals], axis=-1
-        )
-    ends = total_gain(policy, choice, gains, scores, folds, units, design.alpha)
+    rehearsals = [[each.rehearsal for each in block if each.rehearsal] for block in appraisals]
+    ranges = [action.range for action in design.actions]
+    offers = Offers(gains, scores, ranges, _joined(rehearsals) if design.alpha else None)
+    ends = total_gain(policy, choice, offers, units, design.alpha)
     cost = spent(policy, np.maximum(choice.action, 0), choice.selected)
     summary = SelectionSummary(
         rule=policy.rule,
@@ -72,12 +74,13 @@ def select(
     return Selected(choice, reasons, summary, parts)
 
 
-def _joined(blocks: Sequence[Sequence[Estimate]]) -> Estimate:
-    """As one estimate of shape (actions, strata)."""
-    return Estimate(*(
-        np.hstack([np.array([getattr(each, field.name) for each in block]) for block in blocks])
-        for field in fields(Estimate)
-    ))  # fmt: skip
+def _joined(blocks: Sequence[Sequence[Arrays]]) -> Arrays:
+    """From one for each block and action, to one whose arrays end in (actions, strata)."""
+    by_field = (
+        [np.stack([getattr(each, field.name) for each in block], axis=-2) for block in blocks]
+        for field in fields(blocks[0][0])
+    )
+    return type(blocks[0][0])(*(np.concatenate(arrays, axis=-1) for arrays in by_field))
 
 
 def _rows(

@@ -140,3 +140,20 @@ def test_outcomes_blanked_for_their_value_are_still_covered():
         covered[missing] = ((low <= true.lower.T) & (high >= true.upper.T)).mean(axis=0)
     assert covered["bound"].min() >= 0.94
     assert covered["drop"].min() < 0.1
+
+
+@pytest.mark.parametrize(("rate", "size"), [(0.35, 3), (0.1, 10), (0.01, 100), (0.4, 2000)])
+def test_unconfounded_covers_a_product_of_two_rare_shares(rate, size):
+    joint = np.outer([rate, 1 - rate], [rate, 1 - rate])
+    registry = np.random.default_rng(0).multinomial(size, joint.ravel(), 2000).reshape(-1, 2, 2)
+    found = bound(
+        ["P(Y[x2] = y1, X = x1)"], None, registry, assume=["unconfounded"], confidence=0.95
+    )
+    assert ((found.ci_lower <= rate**2) & (rate**2 <= found.ci_upper)).mean() >= 0.94
+    assert size < 2000 or (found.ci_upper - found.ci_lower).mean() < 0.08
+
+
+def test_unconfounded_complete_tables_leave_nothing_unknown():
+    queries, registry = ["PN(x1, x2, y1)", "P(X = x1)"], table("30,20 / 10,40")
+    result = analyze(queries, None, registry, 2, 2, assume=["unconfounded"])
+    assert result.bounds["unknown_share"].to_list() == [0, 0]

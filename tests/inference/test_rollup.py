@@ -34,6 +34,25 @@ def test_many_small_strata_keep_a_real_benefit():
     assert 0.19 <= rollup_coverage.twins(20_000, 20, (0.6, 0.4), 0)["lower"] <= 0.21
 
 
+def test_unconfounded_rollups_gain_nothing_from_noise_in_who_takes_what():
+    registry = (
+        np.random.default_rng(0).multinomial(10, [0.3, 0.3, 0.2, 0.2], 2000).reshape(-1, 2, 2)
+    )
+    query = "P(X = x1, Y[x1] = Y[x2]) + P(X = x2, Y[x1] != Y[x2])"
+    everyone = analyze([query], None, registry, 2, 2, assume=["unconfounded"]).rollups
+    assert everyone["ci_lower"][0] <= 0.4 < 0.6 <= everyone["ci_upper"][0]
+
+
+@pytest.mark.parametrize("confidence", [False, 0.95])
+def test_an_unconfounded_rollup_is_the_back_door_adjustment(confidence):
+    registry = 1000 * np.concatenate([table("90,10 / 320,80"), table("200,200 / 30,70")])
+    queries = ["P(Y[x2] = y1 | X = x1)", "P(Y[x2] = y1, X = x1)", "P(X = x1 | Y[x2] = y1)"]
+    keys = {"assume": ["unconfounded"], "confidence": confidence}
+    everyone = analyze(queries, None, registry, 2, 2, **keys).rollups
+    for end, slack in (("lower", 1e-9), ("upper", 1e-9), ("ci_lower", 0.01), ("ci_upper", 0.01)):
+        assert everyone[end].to_list() == pytest.approx([0.4, 0.2, 0.2 / 0.55], abs=slack)
+
+
 def test_a_condition_weighs_strata_by_who_meets_it():
     trial = np.concatenate([BASE[0]] * 3)
     registry = np.concatenate([BASE[1], table("10,40 / 10,40"), table("0,30 / 10,60")])

@@ -144,6 +144,11 @@ def test_no_effect_gives_no_false_gain(rule):
     assert runs["covers"].mean() >= 0.94
 
 
+@pytest.mark.parametrize("name", selection_study.HARD)
+def test_the_total_gain_is_free_of_the_winners_curse(name):
+    assert all(selection_study.hard_run(name, seed) for seed in range(5))
+
+
 def test_large_strata_approach_the_true_bounds_selection():
     world = selection_study.population(100, np.random.default_rng(0), has_effects=True)
     small, large = (selection_study.trial_run(world, size, 0)["of_best"] for size in (300, 300_000))
