@@ -128,7 +128,10 @@ def main() -> None:
             runs = pl.DataFrame([trial_run(world, size, seed, rule=rule) for seed in range(200)])
             covers, gains, of_best = runs.mean().row(0)
             design = f"{'real' if has_effects else 'none'} | {strata} | {size:,} | {rule}"
-            print(f"| {design} | {covers:.1%} | {gains:.1%} | {of_best:.1%} |", flush=True)
+            print(
+                f"| {design} | {covers:.1%} | {gains:.1%} | {of_best:.1%} |".replace("nan%", ""),
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from reference import analyze, bound, table
 from scipy import optimize, stats
 
 from benchmarks import coverage, rollup_coverage
+from benchmarks.safeguards import excessive
 from poc_core.bounds.tables import from_arrays
 from poc_core.inference.repair import repaired
 from poc_core.simulate.world import random_world
@@ -15,13 +16,6 @@ def tables_of(*sources):
     return from_arrays(
         *(np.pad(t.transpose(1, 2, 0) * 1.0, ((0, 1), (0, 1), (0, 0))) for t in sources)
     )
-
-
-def excessive(strata, arm, registry):
-    """P(x1, y1) exceeds P(y1 under x1) by 0.15."""
-    random = np.random.default_rng(0)
-    trial = random.multinomial(arm, [[0.3, 0.7], [0.5, 0.5]], (strata, 2))
-    return trial, random.multinomial(registry, [0.45, 0.15, 0.2, 0.2], strata).reshape(-1, 2, 2)
 
 
 def test_the_p_value_is_fishers():

@@ -1,11 +1,10 @@
-from statistics import NormalDist
-
 import numpy as np
 import pytest
 from reference import analyze, bound, table
 
-from benchmarks import coverage
-from poc_core.simulate.world import World, all_types, random_world
+from benchmarks import coverage, safeguards
+from benchmarks.safeguards import NO, NONE, PNS_LOWER, SEEN, Y, drawn, recipe
+from poc_core.simulate.world import random_world
 
 
 def test_every_design_covers():
@@ -15,49 +14,15 @@ def test_every_design_covers():
     assert designs["conflict"].mean() <= 0.002
 
 
-def recipe(forms, samples, rivals=None):
-    """The lower limit of the best of some forms, each with coefficients for each sample."""
-    z, limits = NormalDist().inv_cdf(1 - 0.025 / (rivals or len(forms))), []
-    for form in forms:
-        used = [(np.array(c), n) for c, n in zip(form, samples, strict=True) if np.ptp(c)]
-        value = sum(c[0] for c in form if not np.ptp(c))
-        variance = step = 0
-        for c, n in used:
-            n = n + z**2 / (2 * len(used)) * np.isin(np.arange(len(c)), [c.argmin(), c.argmax()])
-            size = n.sum(axis=1)
-            mean = n @ c / size
-            value, variance = value + mean, variance + (n @ c**2 / size - mean**2) / size
-            step = np.maximum(step, np.ptp(c) / (2 * size))
-        limits.append(value - z * np.sqrt(variance) - step)
-    return np.max(limits, axis=0)
-
-
-Y, NO, NONE = np.array([1, 0]), np.array([0, 0]), np.zeros(4)
-SEEN = np.array([1, 0, 1, 0])
-PNS_LOWER = [(Y, -Y, NONE), (NO, -Y, SEEN), (Y, NO, -SEEN)]  # Tian and Pearl's terms
-PNS_UPPER = [(Y, NO, NONE), (NO, 1 - Y, NONE), (NO, NO, [1, 0, 0, 1]), (Y, -Y, [0, 1, 1, 0])]
-
-
-def drawn(arm, strata=300, units=(3, 30, 2, 5, 6, 9, 2, 7)):
-    random = np.random.default_rng(arm)
-    world = World(2, *all_types(2, 2), np.array([units]) / sum(units), np.ones(1))
-    trial, registry = coverage.samples(world, arm, 3 * arm, strata, random)
-    return trial, registry, (trial[:, 0], trial[:, 1], registry.reshape(-1, 4))
-
-
 @pytest.mark.parametrize("arm", [5, 50, 5000])
-@pytest.mark.parametrize("units", [(3, 30, 2, 5, 6, 9, 2, 7), (3, 9, 0, 0, 0, 0, 2, 7)])
+@pytest.mark.parametrize("units", [safeguards.INSIDE, safeguards.EDGE])
 def test_limits_are_no_wider_than_the_recipe(arm, units):
-    trial, registry, samples = drawn(arm, units=units)
-    found = bound(["PNS(x1, x2, y1)"], trial, registry, confidence=0.95)
-    upper = -recipe([[-np.array(c) for c in form] for form in PNS_UPPER], samples)
-    lower = np.minimum(recipe(PNS_LOWER, samples).clip(0), found.lower[0])
-    upper, is_ok = np.maximum(upper.clip(max=1), found.upper[0]), found.status[0] == "ok"
+    tables = drawn(arm, units)
+    found = bound(["PNS(x1, x2, y1)"], *tables, confidence=0.95)
+    (lower, upper), is_ok = safeguards.pns_recipe(*tables), found.status[0] == "ok"
     np.testing.assert_allclose(found.ci_lower[0, is_ok], lower[is_ok], atol=1e-9)
     np.testing.assert_allclose(found.ci_upper[0, is_ok], upper[is_ok], atol=1e-9)
-    width = found.upper - found.lower
-    ours, theirs = found.ci_upper - found.ci_lower - width, upper - lower - width
-    assert np.nanmean(ours) <= 1.05 * np.nanmean(theirs)
+    assert safeguards.added_width(*tables)[1] <= 1.1
 
 
 def test_repair_never_leaves_an_interval_of_no_width():
@@ -70,10 +35,10 @@ def test_repair_never_leaves_an_interval_of_no_width():
 
 @pytest.mark.parametrize("arm", [5, 50, 5000])
 def test_a_condition_inverts_the_same_test(arm):
-    trial, registry, samples = drawn(arm)
+    trial, registry = drawn(arm)
     found = bound(["PN(x1, x2, y1)"], trial, registry, confidence=0.95)
     grid = np.linspace(0, 1, 1001)
-    holds = [recipe([(NO, -Y, SEEN - t * np.eye(4)[0])], samples, 1.5) >= 0 for t in grid]
+    holds = [recipe([(NO, -Y, SEEN - t * np.eye(4)[0])], trial, registry, 1.5) >= 0 for t in grid]
     # In tiny samples the test can change its mind twice, and either crossing is a limit.
     first, last = ((grid[:, None] * h).max(axis=0) for h in (np.cumprod(holds, axis=0), holds))
     assert not (found.ci_lower[0] < first - 1e-9)[found.status[0] == "ok"].any()
@@ -83,14 +48,16 @@ def test_a_condition_inverts_the_same_test(arm):
 
 
 def test_benefit_has_the_closed_forms_interval():
-    trial, registry, samples = drawn(200)
+    trial, registry = drawn(200)
     query = (
         "BENEFIT(x1, x2, y1, complier = 100, always_taker = -60, never_taker = 0, defier = -140)"
     )
     base = 80 * Y, -140 * Y, NONE  # the payoff is this, plus 20 times PNS
     forms = [[b + 20 * np.array(c) for b, c in zip(base, form, strict=True)] for form in PNS_LOWER]
     found = bound([query], trial, registry, confidence=0.95)
-    np.testing.assert_allclose(found.ci_lower[0], recipe([base, *forms], samples), atol=1e-7)
+    np.testing.assert_allclose(
+        found.ci_lower[0], recipe([base, *forms], trial, registry), atol=1e-7
+    )
 
 
 @pytest.mark.parametrize(
@@ -122,24 +89,8 @@ def test_other_strata_change_no_row(assume):
 
 
 def test_outcomes_blanked_for_their_value_are_still_covered():
-    random = np.random.default_rng(2)
-    world = random_world(1, 2, 2, random)
-    tables = [
-        np.pad(t, ((0, 0), (0, 0), (0, 1)))
-        for t in coverage.samples(world, 2000, 4000, 300, random)
-    ]
-    for counts in tables:
-        counts[:, 0, 2] = random.binomial(counts[:, 0, 0], 0.5)
-        counts[:, 0, 0] -= counts[:, 0, 2]
-    queries = ["PNS(x1, x2, y1)", "PN(x1, x2, y1)", "P(Y[x1] = y1) - P(Y[x2] = y1)"]
-    true = bound(queries, world.effects, world.joint)
-    covered = {}
-    for missing in ("bound", "drop"):
-        rows = analyze(queries, *tables, 2, 2, missing=missing).bounds
-        low, high = (rows[end].to_numpy().reshape(-1, 3) for end in ("ci_lower", "ci_upper"))
-        covered[missing] = ((low <= true.lower.T) & (high >= true.upper.T)).mean(axis=0)
-    assert covered["bound"].min() >= 0.94
-    assert covered["drop"].min() < 0.1
+    assert safeguards.blanked_coverage("bound") >= 0.94
+    assert safeguards.blanked_coverage("drop") < 0.1
 
 
 @pytest.mark.parametrize(("rate", "size"), [(0.35, 3), (0.1, 10), (0.01, 100), (0.4, 2000)])
