@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import json
 import os
 import signal
@@ -90,7 +91,7 @@ def run(
             )
     except ConflictError as error:
         if error.folder and as_json:
-            print((error.folder / "manifest.json").read_text(encoding="utf-8"), end="")
+            print(json.dumps(json.loads((error.folder / "manifest.json").read_bytes()), indent=2))
         elif error.folder:
             terminal.show_conflicts(load(error.folder))
         raise
@@ -278,6 +279,8 @@ def _tune_process() -> None:
     # Imports make a million objects that never die. Searching them takes much of a short run.
     gc.set_threshold(200_000, 20, 20)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may be in a script that it lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def main() -> None:

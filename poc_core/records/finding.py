@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -122,12 +121,9 @@ class Finder:
                 elif suffix != ".toml":
                     self.passed_over.append(os.path.join(*base, *parts))  # noqa: PTH118
 
-    def notes(self, files: Sequence[File]) -> Iterator[str]:
+    def notes(self) -> Iterator[str]:
         if names := listed(sorted(set(self.passed_over)), 5):
             yield f"These files are of no known format, and were not read: {names}."
-        stems = Counter(file.stem for file in files)
-        if names := listed((file.name for file in files if stems[file.stem] > 1), 6):
-            yield f"These files differ only in suffix, and all were counted: {names}."
 
 
 def _holds_results(folder: str, folders: Sequence[str], names: Sequence[str]) -> bool:

@@ -102,7 +102,7 @@ def parts_of(
     finder = Finder(study.folder, [*exported, *([lake, lake.parent] if lake else [])])
     files = finder.files(source.path)
     parts = [FilePart(file, share) for file in files for share in _shares(file, source)]
-    return parts, list(finder.notes(files))
+    return parts, list(finder.notes())
 
 
 def _shares(file: File, source: Source) -> list[Share]:

@@ -8,12 +8,12 @@ from types import MappingProxyType
 
 import polars as pl
 
-from poc_core.errors import Problems
+from poc_core.errors import Problems, listed
 from poc_core.model import Cells, Counts, Role
 from poc_core.records import plausibility
 from poc_core.records.counter import Counter, Cube
 from poc_core.records.lake import Shelf, prepare, sweep
-from poc_core.records.parts import Part, parts_of
+from poc_core.records.parts import FilePart, Part, parts_of
 from poc_core.records.reading import Account, problems_in
 from poc_core.records.recipe import Recipe, recipe_for
 from poc_core.records.repeats import Repeats
@@ -123,10 +123,25 @@ class _Source:
         ]
         return [f"{self.recipe.role}: {note}" for note in self.notes + left_out * bool(undecided)]
 
+    def _copies(self) -> Iterator[str]:
+        """A folder often holds a file beside its compressed or converted copy."""
+        stems = {part.name: part.file.stem for part in self.parts if isinstance(part, FilePart)}
+        alike: dict[tuple[str, int], list[str]] = {}
+        for entry in self.inputs():
+            if entry["path"] in stems and entry["rows"]:
+                alike.setdefault((stems[entry["path"]], entry["rows"]), []).append(entry["path"])
+        for (_, rows), names in alike.items():
+            if len(names) > 1 and not set(names) <= set(self.recipe.source.path):
+                yield (
+                    f"{listed(names)} differ only in suffix, and each has {rows:,} rows, so they "
+                    "look like copies. Remove one, or if both count, name both in `path`."
+                )
+
     def problems(self, cube: Cube) -> Iterator[str]:
         yield from problems_in(self.accounts)
         if any(account.problems for account in self.accounts):
             return
+        yield from self._copies()
         for entry in sorted(set.intersection(*(set(a.unmatched) for a in self.accounts))):
             yield f"`{entry}` names a column that the records do not have. Correct or remove it."
         if not len(cube.n) and not any(account.faults for account in self.accounts):

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -177,3 +178,10 @@ poc.load({str(tmp_path)!r}).bounds, poc.bound
 assert "prefect" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_terminal_that_lacks_a_labels_script(cancer):
+    edit("study.toml", "regret =", '"S\\u00fcd" =')
+    command = [Path(sys.executable).with_name("poc"), "run", ".", "--direct"]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"S\xfcd" in printed

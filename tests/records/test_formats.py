@@ -14,6 +14,7 @@ import pyreadstat
 import pytest
 from records.helpers import EXPECTED, FRAME, ROWS, TEXT, cells, count, refusal, save
 
+from poc_core.errors import InputError
 from poc_core.records.readers import statistical
 
 ASCII = FRAME.with_columns(pl.col("site").replace("Süd", "South"))
@@ -184,10 +185,13 @@ def test_no_file_is_missed_for_its_name(path, other, tmp_path):
     assert cells(count(str(tmp_path / path))) == EXPECTED
 
 
-def test_a_file_beside_its_compressed_copy_is_mentioned(tmp_path):
+def test_a_file_beside_its_compressed_copy_is_refused_unless_both_are_named(tmp_path):
     save(tmp_path, TEXT)
     save(tmp_path, gzip.compress(TEXT.encode()), "trial.csv.gz")
-    assert "differ only in suffix" in count(tmp_path).notes[0]
+    with pytest.raises(InputError, match="look like copies"):
+        count(tmp_path)
+    both = count([str(tmp_path / name) for name in ("trial.csv", "trial.csv.gz")])
+    assert cells(both) == {cell: 2 * n for cell, n in EXPECTED.items()}
 
 
 def test_folders_supply_columns_as_text(tmp_path):
