@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -74,8 +75,6 @@ def run(
 
     try:
         if direct:
-            from datetime import UTC, datetime
-
             from poc_core.flows.scheduled import study_at
             from poc_core.pipeline import run_pipeline
             from poc_core.runner import Threads

@@ -79,9 +79,20 @@ def at_knots(numerator: Floats, denominator: Floats | None, span: Range) -> Floa
     return fill_worst(np.stack([numerator - t * denominator for t in span], axis=1))
 
 
+def less(forms: Floats, constants: Floats, m: int) -> Floats:
+    """Each form less a constant. That goes on the registry's cells, whose shares add up to 1."""
+    in_registry = np.arange(forms.shape[-1]) >= _starts(forms, m)[-1]
+    return np.asarray(forms - constants[:, None, None] * in_registry)
+
+
+def _starts(forms: Floats, m: int) -> Ints:
+    """Each sample's first cell."""
+    return np.arange(m + 1) * int(forms.shape[-1] // (2 * m + 1))
+
+
 def ranges(forms: Floats, m: int) -> Floats:
     """(forms, m + 1) how far each form's coefficients spread in each sample."""
-    starts = np.arange(m + 1) * (forms.shape[-1] // (2 * m + 1))
+    starts = _starts(forms, m)
     return np.maximum.reduceat(forms, starts, -1) - np.minimum.reduceat(forms, starts, -1)
 
 

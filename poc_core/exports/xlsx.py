@@ -34,12 +34,11 @@ def write(study: Study, export: Export, result: Result) -> str:
     finished = datetime.fromisoformat(result.manifest["finished_at"])
     with sole_writer(path.parent), drafts_for(path.parent) as drafts:
         options = {"constant_memory": True, "tmpdir": drafts, "use_zip64": True}
-        book = require("xlsxwriter", "xlsx").Workbook(drafts / path.name, options)
-        book.set_properties({"title": study.name, "author": _AUTHOR, "created": finished})
-        for table in sheets(result):
-            for number, rows in enumerate(_pages(table), start=1):
-                _add_sheet(book, f"{table.name}_{number}".removesuffix("_1"), table, rows)
-        book.close()
+        with require("xlsxwriter", "xlsx").Workbook(drafts / path.name, options) as book:
+            book.set_properties({"title": study.name, "author": _AUTHOR, "created": finished})
+            for table in sheets(result):
+                for number, rows in enumerate(_pages(table), start=1):
+                    _add_sheet(book, f"{table.name}_{number}".removesuffix("_1"), table, rows)
     return f"written to {path}"
 
 

@@ -20,7 +20,8 @@ def scheffe(alpha: float, freedom: Ints) -> Floats:
     """The critical value that covers every form at once."""
     from scipy.special import chdtri
 
-    return np.sqrt(chdtri(np.arange(1, freedom.max() + 1), alpha))[freedom - 1]  # type: ignore[no-any-return]
+    by_freedom: Floats = np.sqrt(chdtri(np.arange(1, freedom.max() + 1), alpha))
+    return by_freedom[freedom - 1]
 
 
 def tiny_for(span: Range) -> float:
@@ -45,13 +46,10 @@ def limit(bound: Bound, tables: Tables, span: Range, alpha: float) -> Floats:
     if len(bound.forms) > bound.shared:
         forms = bound.forms[bound.best]
         own = linear.own_scores(forms, tables.observed, span)
-        if bound.curvature is not None:  # a constant, which goes on the registry's cells
-            forms[..., tables.counts[: tables.m, :, 0].size :] -= (z_own**2 * bound.curvature)[
-                :, None, None
-            ]
-        attempt(
-            forms, np.arange(len(own)), np.where(bound.best < bound.shared, -np.inf, own), z_own
-        )
+        if bound.curvature is not None:
+            forms = linear.less(forms, z_own**2 * bound.curvature, tables.m)
+        has_own = bound.best >= bound.shared
+        attempt(forms, np.arange(len(own)), np.where(has_own, own, -np.inf), z_own)
         best = np.maximum(best, own)
     hopes[first, np.arange(len(first))] = -np.inf
     for form, hope in enumerate(hopes):

@@ -12,7 +12,6 @@ from poc_core.inference.crossfit import Rehearsal
 from poc_core.inference.estimate import estimate
 from poc_core.inference.evidence import Evidence, Findings
 from poc_core.inference.rollup import Sums, summed
-from poc_core.inference.split import split
 from poc_core.inference.terms import Answer
 from poc_core.model import Estimate, Ints
 from poc_core.results.store import Part, Store
@@ -93,13 +92,7 @@ class _Asker:
             kept = replace(design, study=design.study.model_copy(update={"missing": "bound"}))
             self.recorded = prepare(block.tables(kept))
         if design.alpha is not None:
-            trial, registry = (
-                cells and cells.marginal(design.pair) for cells in block.used(design)
-            )
-            arms = split(trial, block.counts.ids, within=design.pair[:1]) if trial else (None, None)
-            choices = split(registry, block.counts.ids, salt=1) if registry else (None, None)
-            halves = zip(arms, choices, strict=True)
-            self.halves = [prepare(block.tables(design, list(half))) for half in halves]
+            self.halves = [prepare(half) for half in block.halves(design)]
 
     def ask(self, question: Question, *, rehearse: bool = False) -> tuple[Answer, Rehearsal | None]:
         view, alpha = question.view(self.evidence.tables), self.design.alpha

@@ -1,6 +1,6 @@
 """Strata in blocks, which are the pieces of work after counting."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, starmap
 
@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from poc_core.bounds.tables import Tables, from_cells
+from poc_core.inference.split import split
 from poc_core.model import Cells, Counts, Ints, Role
 from poc_core.study.design import Design
 
@@ -28,8 +29,15 @@ class Block:
         used = _used(design, self.counts).sources
         return [used.get(role) for role in EVIDENCE]
 
-    def tables(self, design: Design, cells: list[Cells | None] | None = None) -> Tables:
+    def tables(self, design: Design, cells: Sequence[Cells | None] = ()) -> Tables:
         return from_cells(cells or self.used(design), len(self.counts), design.pair)
+
+    def halves(self, design: Design) -> list[Tables]:
+        """The tables of two random halves of each arm, and of the registry."""
+        trial, registry = (cells and cells.marginal(design.pair) for cells in self.used(design))
+        arms = split(trial, self.counts.ids, within=design.pair[:1]) if trial else (None, None)
+        choices = split(registry, self.counts.ids, salt=1) if registry else (None, None)
+        return [self.tables(design, half) for half in zip(arms, choices, strict=True)]
 
 
 def _used(design: Design, counts: Counts) -> Counts:
