@@ -31,7 +31,7 @@ Out = Annotated[Path | None, Option(help="The output folder. [default: results/N
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a parameter.")
 ]
-Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
+Json = Annotated[bool, Option("--json", help="Make standard output JSON alone.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -48,8 +48,8 @@ def _poc(
 ) -> None:
     """Bound how many a treatment helps or harms, select units, and evaluate plans.
 
-    Exit codes: 0 done; 1 a failure of the machine or a service; 2 a mistake in the study, the
-    call or the data; 3 the trial and the registry conflict.
+    Exits with 0 on success, 1 if the machine or a service fails, 2 on wrong input, and 3 if the
+    trial and the registry conflict.
     """
 
 
@@ -159,7 +159,7 @@ def ask(
     query: Annotated[str, Argument(metavar="QUERY", help='Such as "P(Y[a] > Y[b])".')],
     as_json: Json = False,
 ) -> None:
-    """Answer a new query from the latest run's counts."""
+    """Put one more query to a run's counts."""
     from poc_core import api
     from poc_core.flows import terminal
 

@@ -18,7 +18,7 @@ class ServiceError(PocError):
 
 
 class InputError(PocError, ValueError):
-    """One or more mistakes in the study, the call or the data: the place, the value and the fix."""
+    """One or more of the user's mistakes, each with its place, its value and its fix."""
 
     exit_code = 2
 

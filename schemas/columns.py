@@ -52,7 +52,7 @@ PROBABILITY = _share("probability", "P(y_x | c) in the trial, P(x, y | c) in the
 
 N_TRIAL = _count("n_trial", "Units in the trial.")
 N_REGISTRY = _count("n_registry", "Units in the registry.")
-UNITS = _count("units", "Units in the population, else the registry, else the trial.")
+UNITS = _count("units", "Its size in the first there is of population, registry and trial.")
 WEIGHT = _share("weight", "The stratum's share of all units.", nullable=False)
 EVIDENCE = _text("evidence", "The sources with records; partial lacks an arm.", values=EVIDENCES)
 STATUS = _text("status", "Whether the numbers stand, or why there are none.", values=STATUSES)
@@ -67,7 +67,7 @@ ANSWER = (
     _end("ci_lower", "Lower end of an interval that covers both true bounds."),
     _end("ci_upper", "Upper end of that interval."),
     STATUS,
-    _share("unknown_share", "How much of the evidence that the answer needs is blank or unseen."),
+    _share("unknown_share", "The part of the answer that rests on blank or absent records."),
 )
 ADJUSTED_FOR = _text("adjusted_for", "The covariates adjusted for, joined by commas.")
 RULE_ACTION = _text("action", "The variable that the rule sets.")

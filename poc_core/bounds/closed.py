@@ -9,7 +9,7 @@ slices the units who meet, or miss, target `j` and did not take `j`:
     lower = max(0, C - F, max over t of c[t] - F + f[t])
     upper = min(C, min over j of r[j] + c[j], min over sets S of (sum of r over S) / (|S| - 1))
 
-Shu and Li (arXiv 2610.27398, Theorem 17) state the case of single outcomes.
+Where every `A[j]` is one outcome, this is Theorem 17 of Shu and Li, arXiv 2610.27398.
 """
 
 from dataclasses import dataclass

@@ -1,6 +1,6 @@
 """Linear forms on a table's cells. Every lower bound is the best of a few of them.
 
-An upper bound is minus the lower bound of minus the query, so only lower bounds appear here.
+Only lower bounds appear here: negating a query turns its upper bound into one.
 
 A plain quantity's form has one *knot*. A ratio's has two: `numerator - t * denominator` with `t` at
 each end of the ratio's range. Between them the worst placing of blanks is concave in `t`, so the

@@ -20,7 +20,7 @@ class Terms:
     variance: Floats
     """(knots, candidates, strata) unbiased or too large, since these add up over strata."""
     step: Floats
-    """(knots, candidates, strata) the most that one record can move the value."""
+    """(knots, candidates, strata) a single record's largest effect on the value."""
 
 
 @dataclass(frozen=True)

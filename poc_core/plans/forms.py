@@ -1,7 +1,7 @@
 """A lower bound with its gradient: the g-formula's backward pass.
 
 Values are gains over the least payoff, so whatever is unknown counts as 0 and needs no term.
-An upper bound is minus the lower bound of minus the payoff.
+Negating the payoff gives the upper bound.
 """
 
 from collections.abc import Sequence
