@@ -17,7 +17,7 @@ import typer
 from typer import Argument, Option
 
 from poc_core import __version__
-from poc_core.errors import ConflictError, InputError, PocError
+from poc_core.errors import ConflictError, InputError, PocError, printable
 
 app = typer.Typer(
     add_completion=False,
@@ -267,8 +267,7 @@ def _exit_codes() -> Iterator[None]:
         yield
     except (PocError, OSError, MemoryError) as error:
         text = str(error) or "The machine ran out of memory."
-        shown = "".join(mark if mark.isprintable() or mark == "\n" else "?" for mark in text)
-        print(f"Error: {shown}", file=sys.stderr)
+        print(f"Error: {printable(text)}", file=sys.stderr)
         sys.exit(getattr(error, "exit_code", 1))
 
 

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from poc_core.errors import printable
 from poc_core.results.manifest import Gain
 from poc_core.results.result import Result
 
@@ -187,8 +188,7 @@ def _short(path: Path) -> Path:
 
 
 def _text(value: object) -> Text:
-    text = "" if value is None else str(value)
-    return Text("".join(mark if mark.isprintable() or mark == "\n" else "?" for mark in text))
+    return Text("" if value is None else printable(str(value)))
 
 
 def _console() -> Console:

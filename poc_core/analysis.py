@@ -73,7 +73,7 @@ class Analysis:
         unit_id = published_names([*names, has_ids], "unit_")[-1] if has_ids else None
         self.store = Store(self.folder, names, unit_id)
         self.labels = self.tally.labels.rename(dict(zip(study.strata, names, strict=True)))
-        self.units: Ints = units_of(self.design, self.tally.counts)
+        self.units: Ints = units_of(study, self.tally.counts)
 
     def answer(self) -> None:
         design, runner, store = self.design, self.runner, self.store

@@ -62,6 +62,11 @@ class Problems:
             raise InputError(*dict.fromkeys(self.found))
 
 
+def printable(text: str) -> str:
+    """Users' text must not steer a terminal."""
+    return "".join(mark if mark.isprintable() or mark == "\n" else "?" for mark in text)
+
+
 def listed(names: Iterable[str], most: int = 12) -> str:
     shown = list(islice(names, most + 1))
     return ", ".join(map(repr, shown[:most])) + (", ..." if len(shown) > most else "")

@@ -8,7 +8,6 @@ from poc_core.exports import check_exports
 from poc_core.records import count_records
 from poc_core.results.result import Result
 from poc_core.runner import Runner
-from poc_core.stages.plans import check_labels
 from poc_core.study.design import Design, columns_to_count, compile_study
 from poc_core.study.spec import Study
 
@@ -24,6 +23,8 @@ def inspect(study: Study, runner: Runner) -> Result:
         if columns := columns_to_count(study, design.plans):
             tally = count_records(study, columns, runner=runner)
             if design.plans and design.plans.questions:
+                from poc_core.stages.plans import check_labels  # networkx is slow to import
+
                 check_labels(design.plans, study, tally.counts, tally.labels)
     problems.raise_any()
     plans = design.plans and replace(design.plans, questions={})

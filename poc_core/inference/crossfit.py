@@ -6,6 +6,7 @@ the records and judged on the other half, and a form that was never chosen at al
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -27,19 +28,26 @@ class Halves:
     views: Sequence[Tables]
     bounds: Sequence[list[Bound]]
     """For each half, both ends."""
+    range: Range
 
     @classmethod
     def of(cls, question: Question, halves: Sequence[Tables]) -> "Halves":
         views = [question.view(half) for half in halves]
-        return cls(views, [question.bounds(view, with_forms=True) for view in views])
+        return cls(
+            views, [question.bounds(view, with_forms=True) for view in views], question.range
+        )
 
-    def judged(self, end: int, span: Range, *, abroad: bool = True) -> Floats:
-        """(halves, 3, knots, strata) value, variance and step, in the other half or at home."""
-        chosen = [bounds[end] for bounds in self.bounds]
-        judges = reversed(self.views) if abroad else self.views
-        folds = np.empty((2, 3, 2 * chosen[0].forms.shape[1] - 1, len(self.views[0])))
-        for bound, view, out in zip(chosen, judges, folds, strict=True):
-            margins.moments(bound.forms, bound.best, view.by_stratum, tiny_for(span), out)
+    @cached_property
+    def abroad(self) -> Floats:
+        return self.judged(self.views[::-1])
+
+    def judged(self, judges: Sequence[Tables]) -> Floats:
+        """(halves, ends, 3, knots, strata) each half's value, variance and step, in its judge."""
+        knots = 2 * self.bounds[0][0].forms.shape[1] - 1
+        folds, tiny = np.empty((2, 2, 3, knots, len(judges[0]))), tiny_for(self.range)
+        for ends, judge, outs in zip(self.bounds, judges, folds, strict=True):
+            for bound, out in zip(ends, outs, strict=True):
+                margins.moments(bound.forms, bound.best, judge.by_stratum, tiny, out)
         return folds
 
 
@@ -60,11 +68,7 @@ class Rehearsal:
 def rehearse(
     view: Tables, bounds: list[Bound], halves: Halves, found: Answer, alpha: float
 ) -> Rehearsal:
-    ends = list(enumerate(spans(found.range)))
-    home, abroad = (
-        np.stack([halves.judged(end, span, abroad=side)[:, 0, 0] for end, span in ends], axis=1)
-        for side in (False, True)
-    )
+    home, abroad = halves.judged(halves.views)[:, :, 0, 0], halves.abroad[:, :, 0, 0]
     limits = [
         limit(lower, half.resized(view.sizes), found.range, alpha)
         for (lower, _), half in zip(halves.bounds, halves.views, strict=True)
@@ -92,7 +96,7 @@ def answer(
         if halves is None:
             found = np.empty((0, 3, *plain.shape))
         else:
-            found = _candidates(bound, view, halves.judged(end, span), span)
+            found = _candidates(bound, view, halves.abroad[:, end], span)
         terms.append(Terms(plain, *found.transpose(1, 2, 0, 3)))
     return Answer(estimate, question.range, *terms)
 

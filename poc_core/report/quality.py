@@ -11,9 +11,8 @@ from poc_core.report.charts import Axis, Listing, Row
 from poc_core.report.formats import NUMBER, SHARE, Cell, Format, Table, clipped
 from poc_core.report.marks import BLUE, PALE, RED, Segment, across, strokes, upright
 from poc_core.report.run import LONGEST_NAME, Run
-from poc_core.stages.blocks import Block
+from poc_core.stages.blocks import tables_of, used
 from poc_core.stages.recount import study_of, tally_of
-from poc_core.study.design import compile_study
 
 MOST_ROWS = 200
 MOST_CELLS = 16
@@ -108,9 +107,8 @@ class Agreement:
 def _cells(run: Run, strata: pl.DataFrame) -> pl.DataFrame:
     """A row for each cell of each arm that has records. `room` is negative outside the range."""
     study = study_of(run.result)
-    design = compile_study(study)
     tally = tally_of(run.result, study, strata["stratum_id"].to_list())
-    tables = Block(0, slice(None), tally.counts, tally.labels, tally.counts.ids).tables(design)
+    tables = tables_of(study, used(study, tally.counts))
     limits = effect_limits(tables)
     is_shown = np.broadcast_to(tables.sizes[:-1, None] > 0, limits["joint"].shape).copy()
     is_shown[:, 0] &= not study.outcome.range  # the top of a numeric range carries its mean
@@ -126,8 +124,7 @@ def _cells(run: Run, strata: pl.DataFrame) -> pl.DataFrame:
 
 def _listing(run: Run, cells: pl.DataFrame) -> Listing:
     study, (low, high) = run.study, run.study.outcome.range or (0, 1)
-    assert study.treatment
-    treatment, outcome = map(study.variable, (study.treatment.column, study.outcome.column))
+    treatment, outcome = map(study.variable, study.pair)
     written: Format = NUMBER.fitted(low, high) if outcome.range else SHARE
     ends = ("joint", "ceiling", "effect_least", "effect_most")
     cells = cells.with_columns(pl.col(ends).clip(0, 1) * (high - low) + low)

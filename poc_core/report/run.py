@@ -9,7 +9,7 @@ import polars as pl
 from poc_core.results.result import Result
 from poc_core.schemas.tables import TABLES
 from poc_core.stages.blocks import weighing_source
-from poc_core.study.design import Design, is_unconfounded
+from poc_core.study.design import is_unconfounded
 from poc_core.study.load import load_study
 
 EVERYONE = "Whole population"
@@ -49,7 +49,7 @@ class Run:
 
     @property
     def weighed_by(self) -> str:
-        return weighing_source(Design(self.study))
+        return weighing_source(self.study)
 
     @property
     def is_unconfounded(self) -> bool:

@@ -1,6 +1,6 @@
 """Put every question to a block of strata."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,7 @@ from poc_core.inference.terms import Answer
 from poc_core.model import Estimate, Ints
 from poc_core.results.store import Part, Store
 from poc_core.schemas.columns import QUERY
-from poc_core.stages.blocks import Block
+from poc_core.stages.blocks import Block, halves_of, tables_of, used
 from poc_core.stages.frames import answer_frame
 from poc_core.study.design import Design
 
@@ -82,21 +82,23 @@ class _Asker:
 
     def __init__(self, design: Design, job: Job) -> None:
         assert design.setting
-        self.design, block, unconfounded = design, job.block, design.setting.unconfounded
-        self.evidence = Evidence.of(block.tables(design), job.findings, unconfounded=unconfounded)
+        self.design, study, unconfounded = design, design.study, design.setting.unconfounded
+        counts = used(study, job.block.counts)
+        tables = tables_of(study, counts)
+        self.evidence = Evidence.of(tables, job.findings, unconfounded=unconfounded)
         self.recorded = self.evidence.tables
         """With its blanks, even where they are dropped."""
         self.halves: list[Tables] = []
         prepare = assumptions.pooled if unconfounded else lambda same: same
-        if design.study.missing == "drop":
-            kept = replace(design, study=design.study.model_copy(update={"missing": "bound"}))
-            self.recorded = prepare(block.tables(kept))
+        if study.missing == "drop":
+            self.recorded = prepare(tables_of(study, job.block.counts))
         if design.alpha is not None:
-            self.halves = [prepare(half) for half in block.halves(design)]
+            self.halves = [prepare(half) for half in halves_of(study, counts)]
 
     def ask(self, question: Question, *, rehearse: bool = False) -> tuple[Answer, Rehearsal | None]:
         view, alpha = question.view(self.evidence.tables), self.design.alpha
-        bounds = question.bounds(view, with_forms=True)
+        # On exact tables, only a ratio's roll-up reads the forms.
+        bounds = question.bounds(view, with_forms=bool(alpha or question.query.condition))
         has_registry = bool(self.design.study.registry)
         unknown = question.unknown_share(self.recorded, has_registry=has_registry)
         found = estimate(question, self.evidence, bounds, alpha, unknown)

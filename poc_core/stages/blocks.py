@@ -1,6 +1,6 @@
 """Strata in blocks, which are the pieces of work after counting."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise, starmap
 
@@ -9,8 +9,9 @@ import polars as pl
 
 from poc_core.bounds.tables import Tables, from_cells
 from poc_core.inference.split import split
-from poc_core.model import Cells, Counts, Ints, Role
+from poc_core.model import Counts, Ints, Role
 from poc_core.study.design import Design
+from poc_core.study.spec import Study
 
 EVIDENCE: tuple[Role, Role] = ("trial", "registry")
 
@@ -24,39 +25,38 @@ class Block:
     labels: pl.DataFrame
     units: Ints
 
-    def used(self, design: Design) -> list[Cells | None]:
-        """The trial's and the registry's cells that queries see."""
-        used = _used(design, self.counts).sources
-        return [used.get(role) for role in EVIDENCE]
 
-    def tables(self, design: Design, cells: Sequence[Cells | None] = ()) -> Tables:
-        return from_cells(cells or self.used(design), len(self.counts), design.pair)
-
-    def halves(self, design: Design) -> list[Tables]:
-        """The tables of two random halves of each arm, and of the registry."""
-        trial, registry = (cells and cells.marginal(design.pair) for cells in self.used(design))
-        arms = split(trial, self.counts.ids, within=design.pair[:1]) if trial else (None, None)
-        choices = split(registry, self.counts.ids, salt=1) if registry else (None, None)
-        return [self.tables(design, half) for half in zip(arms, choices, strict=True)]
-
-
-def _used(design: Design, counts: Counts) -> Counts:
-    if design.study.missing != "drop" or design.setting is None:
+def used(study: Study, counts: Counts) -> Counts:
+    """The counts that queries see."""
+    if study.missing != "drop" or study.treatment is None:
         return counts
     complete = {
-        role: cells.take(~cells.is_blank(design.pair)) if role in EVIDENCE else cells
+        role: cells.take(~cells.is_blank(study.pair)) if role in EVIDENCE else cells
         for role, cells in counts.sources.items()
     }
     return Counts(counts.ids, complete)
 
 
-def weighing_source(design: Design) -> Role:
+def tables_of(study: Study, counts: Counts) -> Tables:
+    return from_cells([counts.sources.get(role) for role in EVIDENCE], len(counts), study.pair)
+
+
+def halves_of(study: Study, counts: Counts) -> list[Tables]:
+    """The tables of two random halves of each arm, and of the registry."""
+    sources = (counts.sources.get(role) for role in EVIDENCE)
+    trial, registry = (cells and cells.marginal(study.pair) for cells in sources)
+    arms = split(trial, counts.ids, within=study.pair[:1]) if trial else (None, None)
+    choices = split(registry, counts.ids, salt=1) if registry else (None, None)
+    return [from_cells(half, len(counts), study.pair) for half in zip(arms, choices, strict=True)]
+
+
+def weighing_source(study: Study) -> Role:
     roles: tuple[Role, ...] = ("population", "registry", "trial")
-    return next(role for role in roles if role in design.study.sources)
+    return next(role for role in roles if role in study.sources)
 
 
-def units_of(design: Design, counts: Counts) -> Ints:
-    return _used(design, counts).totals(weighing_source(design))
+def units_of(study: Study, counts: Counts) -> Ints:
+    return used(study, counts).totals(weighing_source(study))
 
 
 def cuts(design: Design, strata: int, least: int = 8192) -> Iterator[slice]:

@@ -13,7 +13,7 @@ from poc_core.model import Cells, Flags, Floats, Role, Status
 from poc_core.results.store import Part, Store
 from poc_core.schemas.columns import EVIDENCES
 from poc_core.schemas.consistency import consistent
-from poc_core.stages.blocks import EVIDENCE, Block
+from poc_core.stages.blocks import EVIDENCE, Block, tables_of, used
 from poc_core.stages.frames import named, status_names
 from poc_core.study.design import UNCONFOUNDED, Design
 
@@ -43,14 +43,14 @@ def find(design: Design, tables: Tables) -> Findings:
 
 def check_block(design: Design, store: Store, all_units: int, block: Block) -> Checked:
     strata, frames, pooled = len(block.counts), {}, None
-    n_trial, n_registry = (block.counts.totals(role) for role in EVIDENCE)
+    counts = used(design.study, block.counts)
+    n_trial, n_registry = (counts.totals(role) for role in EVIDENCE)
     lacks_arm = np.zeros(strata, dtype=np.bool_)
     findings = Findings.nothing(strata)
     if design.setting:
-        used, frames["counts"] = block.used(design), _counts_frame(design, block)
-        tables = block.tables(design, used)
+        frames["counts"] = _counts_frame(design, block)
+        tables = tables_of(design.study, counts)
         findings = find(design, tables)
-        n_trial, n_registry = (0 * n_trial if c is None else c.totals(strata) for c in used)
         lacks_arm = _lacks_arm(design, tables)
         pooled = Pooled.of(tables.take(np.flatnonzero(findings.status != Status.conflict)))
     has_trial, has_registry = n_trial > 0, n_registry > 0
@@ -90,7 +90,7 @@ def faults(design: Design) -> list[str]:
     """What each code of `Findings.fault` stands for."""
     if design.setting is None:
         return []
-    treatment, outcome = map(design.study.variable, design.pair)
+    treatment, outcome = map(design.study.variable, design.study.pair)
     outcomes = outcome.labels or ("low", "high")
     cells = [
         f"P(X = {x}, Y = {y}) in the registry exceeds P(Y[{x}] = {y}) in the trial"
@@ -109,9 +109,9 @@ def _counts_frame(design: Design, block: Block) -> pl.DataFrame:
 
 def _cell_rows(design: Design, role: Role, cells: Cells) -> pl.DataFrame:
     """A row for each cell that has units. Probabilities are among the records that are used."""
-    (x, y), cells = design.pair, cells.marginal(design.pair)
+    (x, y), cells = design.study.pair, cells.marginal(design.study.pair)
     treatment, arm = cells.variables[x], cells.codes[x]
-    is_used = ~cells.is_blank(design.pair) | (design.study.missing != "drop")
+    is_used = ~cells.is_blank(design.study.pair) | (design.study.missing != "drop")
     sample = cells.stratum
     if role == "trial":
         sample, is_used = sample * (treatment.blank + 1) + arm, is_used & (arm != treatment.blank)

@@ -25,7 +25,6 @@ def study_of(result: Result, **changes: Any) -> Study:
 
 def tally_of(result: Result, study: Study, only: Sequence[int] | None = None) -> Tally:
     """The counts of the sources that `study` has; with `only`, in the strata of those ids."""
-    assert study.treatment
     strata = result.scan("strata")
     strata = strata if only is None else strata.filter(pl.col("stratum_id").is_in(only))
     found = strata.collect()
@@ -33,7 +32,7 @@ def tally_of(result: Result, study: Study, only: Sequence[int] | None = None) ->
     places = found.select("stratum_id").with_row_index("place").lazy()
     rows = result.scan("counts").select("stratum_id", "source", "treatment", "outcome", "n")
     cells = rows.join(places, on="stratum_id", maintain_order="left").collect()
-    pair = study.variable(study.treatment.column), study.variable(study.outcome.column)
+    pair = [*map(study.variable, study.pair)]
     sources: dict[Role, Cells] = {
         role: _cells(cells.filter(source=role), *pair) for role in study.sources
     }

@@ -82,7 +82,7 @@ class Totals:
                 total.add(present, part)
 
     def table(self, design: Design) -> pl.DataFrame:
-        sampled, frames = weighing_source(design) != "population", []
+        sampled, frames = weighing_source(design.study) != "population", []
         loose = {question.name for question in design.queries if question.paper}
         for at, grouping in enumerate(self.groupings):
             estimates = [

@@ -38,12 +38,6 @@ class Design:
         return 1 - self.study.confidence if self.study.confidence else None
 
     @property
-    def pair(self) -> tuple[str, str]:
-        """The treatment's and the outcome's columns."""
-        assert self.study.treatment
-        return self.study.treatment.column, self.study.outcome.column
-
-    @property
     def columns(self) -> dict[Role, list[str]]:
         return columns_to_count(self.study, self.plans)
 
@@ -56,7 +50,7 @@ class Design:
 
 def columns_to_count(study: Study, plans: "PlanSet | None") -> dict[Role, list[str]]:
     """For each source, besides the strata."""
-    pair = [study.treatment.column, study.outcome.column] if study.treatment else []
+    pair = [*study.pair] if study.treatment else []
     columns = {role: [] if role == "population" else pair for role in study.sources}
     if plans and plans.questions and plans.source in columns:
         columns[plans.source] = list(dict.fromkeys([*pair, *plans.columns]))

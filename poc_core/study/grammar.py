@@ -7,6 +7,8 @@ from lark import Lark, ParseTree, Token, UnexpectedInput, UnexpectedToken
 
 from poc_core.errors import InputError
 
+QUOTE_HINT = "Quote labels with spaces or signs."
+
 
 @cache
 def _parser(grammar: str, start: str) -> Lark:

@@ -37,10 +37,9 @@ class Vocabulary:
 
     @classmethod
     def of(cls, study: Study) -> "Vocabulary":
-        assert study.treatment
-        both = study.variable(study.treatment.column), study.variable(study.outcome.column)
-        cased = frozenset(variable.name for variable in both if study.keeps_case(variable.name))
-        return cls(*both, utilities(study), cased)
+        treatment, outcome = map(study.variable, study.pair)
+        cased = frozenset(filter(study.keeps_case, study.pair))
+        return cls(treatment, outcome, utilities(study), cased)
 
     @property
     def shape(self) -> tuple[int, int]:

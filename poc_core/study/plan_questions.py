@@ -55,6 +55,11 @@ class Question:
         return [(step.column, step.rule) for step in self.steps if isinstance(step, Intervention)]
 
     @property
+    def own_rules(self) -> list[tuple[str, Rule | Best]]:
+        """A contrast has none: its plans answer for theirs."""
+        return [] if self.kind == "contrast" else self.rules
+
+    @property
     def learns(self) -> bool:
         return any(isinstance(rule, Best) for _, rule in self.rules)
 

@@ -9,17 +9,16 @@ from lark import ParseTree, Token, Transformer, Tree, v_args
 from lark.exceptions import VisitError
 
 from poc_core.errors import InputError
-from poc_core.study.grammar import parse, unquote
+from poc_core.study.grammar import QUOTE_HINT, parse, unquote
 
 LONGEST = 10_000
 DEEPEST = 20
 MOST_ACTIONS = 50
 
-_QUOTES = "Quote labels with spaces or signs."
-_PLAN = f"Write a plan as `do(x1 = 1, x2 = 1 if z = 1 else 0)`. {_QUOTES}"
+_PLAN = f"Write a plan as `do(x1 = 1, x2 = 1 if z = 1 else 0)`. {QUOTE_HINT}"
 _EFFECT = (
     "Write `TE(1, 0)`, `CDE(1, 0, m = 1)`, `NDE(1, 0)`, `NIE(1, 0, via = {m})`, `TNIE(1, 0)`, "
-    f"or a contrast of two plans' names, `a - b`. {_QUOTES}"
+    f"or a contrast of two plans' names, `a - b`. {QUOTE_HINT}"
 )
 
 

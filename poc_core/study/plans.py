@@ -33,7 +33,7 @@ class PlanSet:
         """Refuse labels that are no levels of these variables, once the records have told them."""
         levels, problems = Levels(study, variables), Problems()
         for name, question in self.questions.items():
-            for action, rule in question.rules if question.kind != "contrast" else ():
+            for action, rule in question.own_rules:
                 with problems.at(f"{question.table}.{name}"):
                     levels.check(action, rule)
         problems.raise_any()
@@ -75,7 +75,7 @@ def _questions(graph: StudyGraph, problems: Problems) -> dict[str, Question]:
                 question = (
                     _plan(graph, text) if table == "plans" else _effect(graph, text, questions)
                 )
-                for action, rule in question.rules if question.kind != "contrast" else ():
+                for action, rule in question.own_rules:
                     levels.check(action, rule)
                 questions[name] = question
     return questions

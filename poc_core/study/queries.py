@@ -9,7 +9,7 @@ from lark import ParseTree, Token, Tree
 
 from poc_core.bounds.query import Assumption, Query
 from poc_core.errors import InputError
-from poc_core.study.grammar import parse
+from poc_core.study.grammar import QUOTE_HINT, parse
 from poc_core.study.meaning import Meaning, Vocabulary
 
 LONGEST = 20_000
@@ -17,12 +17,11 @@ DEEPEST = 30
 MOST_QUERIES = 5_000
 EACH = "{x}"
 
-_QUOTES = "Quote labels with spaces or signs."
 _QUERY = (
     "Write, for example, `P(Y[a] = cured, Y[b] != cured | X = a)`, `PNS(a, b, cured)` or "
-    f"`2 * P(Y[a] > Y[b]) - E(Y[b])`. {_QUOTES}"
+    f"`2 * P(Y[a] > Y[b]) - E(Y[b])`. {QUOTE_HINT}"
 )
-_ASSUMPTION = f"Write `Y[a] >= Y[b]`, `P(Y[a] < Y[b]) <= 0.05` or `unconfounded`. {_QUOTES}"
+_ASSUMPTION = f"Write `Y[a] >= Y[b]`, `P(Y[a] < Y[b]) <= 0.05` or `unconfounded`. {QUOTE_HINT}"
 
 
 @dataclass(frozen=True)

@@ -163,6 +163,12 @@ class Study(Section):
         }
         return {role: source for role, source in given.items() if source is not None}
 
+    @property
+    def pair(self) -> tuple[str, str]:
+        """The treatment's and the outcome's columns, in a study that has a treatment."""
+        assert self.treatment
+        return self.treatment.column, self.outcome.column
+
     def keeps_case(self, column: str) -> bool:
         return key_of(column) in map(key_of, self.keep_case)
 
