@@ -25,6 +25,7 @@ from poc_core.stages.check import check_block
 from poc_core.stages.quality import assess
 from poc_core.stages.rollups import Totals, groupings
 from poc_core.stages.selection import select
+from poc_core.stages.trial_alone import trial_alone
 from poc_core.study.design import Design
 
 MOST_ROWS = 500_000_000
@@ -85,7 +86,7 @@ class Analysis:
         checked = list(runner.map("check", check, blocks))
         for each in checked:
             self._keep(each.parts)
-        self.quality, self.conflict = assess(design, checked, self.units)
+        self.quality, self.conflict = assess(design, checked, self.tally.counts, self.units)
         if not design.names:
             return
 
@@ -100,6 +101,7 @@ class Analysis:
             appraisals.append(answered.actions)
         rollups = runner.call("roll up", lambda: store.put("rollups", 0, totals.table(design)))
         self._keep({"rollups": rollups})
+        self._keep(trial_alone(design, store, runner, self.tally.counts, self.labels))
         if not design.actions:
             return
 

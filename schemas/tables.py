@@ -78,6 +78,8 @@ TABLES = {
             (c.QUERY, c.RULE_ACTION, c.RULE_WHEN, c.RULE_CHOICE),
         ),
         Table("rollups", "group and query, action, plan or effect", (c.BY, c.QUERY, *c.ANSWER)),
+        Table("trial_alone", "group and query or action", (c.BY, c.QUERY, *c.ANSWER)),
+        Table("trial_alone_bounds", "stratum and query or action", (c.QUERY, *c.ANSWER)),
         Table(
             "selection",
             "stratum and action",

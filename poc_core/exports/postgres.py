@@ -30,7 +30,8 @@ def check(study: Study, export: Export) -> None:
         address(str(export.url_env))
     unit_id = [study.population.id] if study.population and study.population.id else []
     columns = published_names([*study.strata, *unit_id])
-    longest_view = f"{study.name}_{max(EXPORTED, key=len)}_latest"
+    # A view's name may lose its end, so long as it stays apart from its table's.
+    longest_view = f"{study.name}_{max(EXPORTED, key=len)}_l"
     for name in (longest_view, export.schema_name or "", *columns):
         if len(name.encode()) > _NAME_BYTES:
             problems.add(f"{name!r} is over PostgreSQL's {_NAME_BYTES} bytes. Shorten the name.")

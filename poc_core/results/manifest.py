@@ -46,8 +46,13 @@ class Quality(TypedDict):
     statuses: dict[str, int]
     """Strata, by status."""
     conflict_share: float
+    refuted_share: float | None
     p_pooled_conflict: float | None
     share_lacking_an_arm: float
+    trial_share_left_out: float | None
+    """Of the trial's units, those in strata that have weight 0."""
+    trial_mix_distance: float | None
+    """Total variation between the weights of `trial_alone` and those of `rollups`."""
 
 
 class Manifest(TypedDict):

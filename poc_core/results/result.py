@@ -45,6 +45,8 @@ class Result:
     strata = _Table()
     bounds = _Table()
     rollups = _Table()
+    trial_alone = _Table()
+    trial_alone_bounds = _Table()
     plans = _Table()
     effects = _Table()
     plan_outcomes = _Table()

@@ -7,23 +7,32 @@ from operator import add
 import numpy as np
 
 from poc_core.inference.conflict import LEVEL
-from poc_core.model import Ints, Status
+from poc_core.model import Counts, Ints, Status
 from poc_core.results.manifest import Quality
+from poc_core.stages.blocks import used
 from poc_core.stages.check import Checked, faults
 from poc_core.study.design import Design
 
 
-def assess(design: Design, checked: Sequence[Checked], units: Ints) -> tuple[Quality, str | None]:
+def assess(
+    design: Design, checked: Sequence[Checked], counts: Counts, units: Ints
+) -> tuple[Quality, str | None]:
     """The tally, and why there is too much conflict, if there is."""
     status = np.concatenate([block.findings.status for block in checked])
     lacks_arm = np.concatenate([block.lacks_arm for block in checked])
     weights, study = units / max(units.sum(), 1), design.study
     tally = np.bincount(status, minlength=len(Status))
+    trial = used(study, counts).totals("trial")
+    mix = trial / max(trial.sum(), 1)
+    is_weighted_apart = bool(study.trial and study.registry and not study.population)
     quality = Quality(
         statuses={each.name: int(tally[each]) for each in Status if tally[each]},
         conflict_share=min(1.0, float(weights[status == Status.conflict].sum())),
+        refuted_share=min(1.0, float(weights[status == Status.refuted].sum())),
         p_pooled_conflict=None,
         share_lacking_an_arm=min(1.0, float(weights[lacks_arm].sum())) if study.trial else 0.0,
+        trial_share_left_out=min(1.0, float(mix[units == 0].sum())),
+        trial_mix_distance=float(np.abs(mix - weights).sum() / 2) if is_weighted_apart else 0.0,
     )
     reason = None
     if study.trial and study.registry and design.setting:
