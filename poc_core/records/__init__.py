@@ -3,8 +3,8 @@
 find the parts -> read batches -> rename, na, derive, where -> count -> cache -> match labels
 """
 
-from poc_core.records.strata import id_terms
-from poc_core.records.tally import Tally, count_records
+from poc_core.records.counting.strata import id_terms
+from poc_core.records.counting.tally import Tally, count_records
 from poc_core.records.units import UnitPart, Units, read_units, unit_parts
 
 __all__ = [

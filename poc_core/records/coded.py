@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from poc_core.records.values import is_text
+from poc_core.records.cleaning.values import is_text
 
 Indices = NDArray[np.integer[Any]]
 
@@ -101,7 +101,7 @@ def _close_integers(array: pa.Array) -> Coded | None:
     low, high = int(numbers.min()), int(numbers.max())
     if high - low > 8 * len(array) or high >= 2**63:
         return None
-    from poc_core.records.kernels import number_integers
+    from poc_core.records.counting.kernels import number_integers
 
     codes, firsts = number_integers(numbers, low, high - low)
     return _with_nulls_of(array, codes, pa.array(numbers[firsts]))
@@ -115,7 +115,7 @@ def _short_texts(array: pa.Array) -> Coded | None:
     words = np.frombuffer(array.buffers()[1], np.uint64, 2 * len(array), 16 * array.offset)
     if words.view(np.uint32)[::4].max() > 12:
         return None
-    from poc_core.records.kernels import number_pairs
+    from poc_core.records.counting.kernels import number_pairs
 
     codes, firsts = number_pairs(words, 1 << 18)
     views = pa.py_buffer(words.reshape(-1, 2)[firsts])

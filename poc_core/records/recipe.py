@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from poc_core.errors import Problems, listed
 from poc_core.model import Role, Variable
-from poc_core.records.expression import Expression
-from poc_core.records.sql import compile_sql
+from poc_core.records.expressions.expression import Expression
+from poc_core.records.expressions.sql import compile_sql
 from poc_core.schemas.records import Model, records_model
 from poc_core.study.labels import key_of, keys_of
 from poc_core.study.spec import Source, Study

@@ -10,10 +10,10 @@ import numpy as np
 
 from poc_core.errors import InputError
 from poc_core.model import Role, Variable
-from poc_core.records.binding import lacking
-from poc_core.records.parts import parts_of
+from poc_core.records.cleaning.binding import lacking
+from poc_core.records.counting.tally import Tally, count_records
 from poc_core.records.recipe import recipe_for
-from poc_core.records.tally import Tally, count_records
+from poc_core.records.sources.parts import parts_of
 from poc_core.runner import Threads
 from poc_core.schemas.records import MOST_UNITS
 from poc_core.study.labels import key_of

@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from poc_core.errors import InputError, Problems, ServiceError
 from poc_core.model import Ints, Role
-from poc_core.records.cleaning import Records
-from poc_core.records.grid import add_up
-from poc_core.records.parts import Part, parts_of
-from poc_core.records.reading import Account, problems_in, read_part
+from poc_core.records.cleaning.batch import Records
+from poc_core.records.cleaning.reading import Account, problems_in, read_part
+from poc_core.records.counting.grid import add_up
+from poc_core.records.counting.strata import id_terms
+from poc_core.records.counting.tally import NO_FRAMES
 from poc_core.records.recipe import Recipe, recipe_for
-from poc_core.records.strata import id_terms
-from poc_core.records.tally import NO_FRAMES
+from poc_core.records.sources.parts import Part, parts_of
 from poc_core.study.labels import match_keys
 from poc_core.study.spec import Study
 

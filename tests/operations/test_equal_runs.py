@@ -7,7 +7,7 @@ from services.s3 import SECRET
 
 import poc_core as poc
 from operations.project import assert_same_tables
-from poc_core.records import scanning
+from poc_core.records.counting import scanning
 
 
 def read_files(result):

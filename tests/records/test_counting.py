@@ -10,8 +10,10 @@ import pytest
 from records.helpers import EXPECTED, FRAME, STUDY, cells, count, refusal
 
 from poc_core.errors import ServiceError
-from poc_core.records import grid, parts, read_units, repeats, unit_parts
+from poc_core.records import read_units, unit_parts
+from poc_core.records.counting import grid, repeats
 from poc_core.records.readers import text_blocks
+from poc_core.records.sources import parts
 from poc_core.records.text_hash import hash_text
 from poc_core.study.load import load_study
 

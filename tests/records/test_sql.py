@@ -9,7 +9,7 @@ import pytest
 from records.helpers import cells, count, refusal, save
 
 from poc_core.errors import InputError
-from poc_core.records.sql import compile_sql
+from poc_core.records.expressions.sql import compile_sql
 
 PEOPLE = pl.DataFrame(
     {

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from poc_core.records.files import File
 from poc_core.records.readers.table import Batch, Columns, Lacking, Share, Table, numbered
+from poc_core.records.sources.files import File
 from poc_core.study.spec import Source
 
 

@@ -14,7 +14,6 @@ from pyarrow import csv as arrow_csv
 
 from poc_core.errors import InputError
 from poc_core.model import Ints
-from poc_core.records.files import File, undecodable
 from poc_core.records.readers.stray_rows import sift
 from poc_core.records.readers.table import (
     MOST_TITLE_ROWS,
@@ -26,6 +25,7 @@ from poc_core.records.readers.table import (
     best_header,
 )
 from poc_core.records.readers.text_blocks import END_MARK, WINDOW, Blocks, Layout, rows_in
+from poc_core.records.sources.files import File, undecodable
 from poc_core.study.spec import Source
 
 _SEPARATORS = ",;\t|"

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from poc_core.errors import InputError
-from poc_core.records.files import File
 from poc_core.records.readers.table import Batch, Columns, Lacking, Share, Table, numbered
+from poc_core.records.sources.files import File
 from poc_core.study.labels import keys_of
 from poc_core.study.spec import Source
 

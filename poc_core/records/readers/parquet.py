@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import pyarrow.parquet as pq
 
-from poc_core.records.files import File
 from poc_core.records.readers.table import (
     BATCH_ROWS,
     Batch,
@@ -14,6 +13,7 @@ from poc_core.records.readers.table import (
     Table,
     numbered,
 )
+from poc_core.records.sources.files import File
 from poc_core.study.spec import Source
 
 

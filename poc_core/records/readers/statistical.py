@@ -8,8 +8,8 @@ import polars as pl
 import pyarrow as pa
 import pyreadstat
 
-from poc_core.records.files import File, damaged, undecodable
 from poc_core.records.readers.table import Batch, Columns, Lacking, Share, Table, numbered
+from poc_core.records.sources.files import File, damaged, undecodable
 from poc_core.study.spec import Source
 
 _READERS = {

@@ -9,8 +9,8 @@ from itertools import chain, islice
 import pyarrow as pa
 
 from poc_core.errors import InputError
-from poc_core.records.files import File
 from poc_core.records.readers.table import Share
+from poc_core.records.sources.files import File
 
 BLOCK_BYTES = 1 << 22
 WINDOW = 1 << 18

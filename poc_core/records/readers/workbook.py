@@ -7,7 +7,6 @@ import fastexcel
 import polars as pl
 
 from poc_core.errors import InputError, listed, suggest
-from poc_core.records.files import File, damaged
 from poc_core.records.readers.sheet_xml import as_shown
 from poc_core.records.readers.stray_rows import sift
 from poc_core.records.readers.table import (
@@ -19,6 +18,7 @@ from poc_core.records.readers.table import (
     Table,
     best_header,
 )
+from poc_core.records.sources.files import File, damaged
 from poc_core.study.labels import key_of
 from poc_core.study.spec import Source
 

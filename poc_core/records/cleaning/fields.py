@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from poc_core.errors import InputError
 from poc_core.model import Flags
-from poc_core.records import values as read
-from poc_core.records.binding import Binding, Field
+from poc_core.records.cleaning import values as read
+from poc_core.records.cleaning.binding import Binding, Field
+from poc_core.records.cleaning.faults import Findings
+from poc_core.records.cleaning.levels import level_keys, respelled
 from poc_core.records.coded import Coded, Indices, encode, encode_if_repetitive
-from poc_core.records.expression import Use
-from poc_core.records.faults import Findings
-from poc_core.records.grid import Packing, lookups
-from poc_core.records.levels import level_keys, respelled
+from poc_core.records.counting.grid import Packing, lookups
+from poc_core.records.expressions.expression import Use
 from poc_core.records.readers.table import Batch, Table
 from poc_core.study.labels import keys_of, tidy
 

@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from poc_core.errors import InputError, Problems, listed, suggest
-from poc_core.records import s3
-from poc_core.records.files import READERS, File, suffix_of, version_of
+from poc_core.records.sources import s3
+from poc_core.records.sources.files import READERS, File, suffix_of, version_of
 
 Parts = tuple[str, ...]
 

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from poc_core.errors import InputError
-from poc_core.records.levels import respelled
-from poc_core.records.sql_functions import Kind
-from poc_core.records.values import as_text, finite
+from poc_core.records.cleaning.levels import respelled
+from poc_core.records.cleaning.values import as_text, finite
+from poc_core.records.expressions.functions import Kind
 from poc_core.study.labels import match_keys
 from poc_core.study.spec import Parameter
 

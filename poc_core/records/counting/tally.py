@@ -10,15 +10,15 @@ import polars as pl
 
 from poc_core.errors import Problems, listed
 from poc_core.model import Cells, Counts, Role
-from poc_core.records import plausibility
-from poc_core.records.counter import Counter, Cube
-from poc_core.records.lake import Shelf, prepare, sweep
-from poc_core.records.parts import FilePart, Part, parts_of
-from poc_core.records.reading import Account, problems_in
+from poc_core.records.cache.lake import Shelf, prepare, sweep
+from poc_core.records.cleaning.reading import Account, problems_in
+from poc_core.records.counting import plausibility
+from poc_core.records.counting.counter import Counter, Cube
+from poc_core.records.counting.repeats import Repeats
+from poc_core.records.counting.scanning import Task, grouped, scan
+from poc_core.records.counting.strata import Matched, assemble, match_columns
 from poc_core.records.recipe import Recipe, recipe_for
-from poc_core.records.repeats import Repeats
-from poc_core.records.scanning import Task, grouped, scan
-from poc_core.records.strata import Matched, assemble, match_columns
+from poc_core.records.sources.parts import FilePart, Part, parts_of
 from poc_core.results.manifest import Input, SourceSummary
 from poc_core.runner import Runner
 from poc_core.study.spec import Study

@@ -22,12 +22,12 @@ import polars as pl
 import pyarrow as pa
 
 from poc_core.hashing import Hashes
+from poc_core.records.cleaning.reading import Account
 from poc_core.records.coded import Coded
-from poc_core.records.counter import Cube
-from poc_core.records.files import READERS
-from poc_core.records.parts import FilePart, Part
-from poc_core.records.reading import Account
+from poc_core.records.counting.counter import Cube
 from poc_core.records.recipe import Recipe
+from poc_core.records.sources.files import READERS
+from poc_core.records.sources.parts import FilePart, Part
 
 _FORMAT = 1
 _TEXT_READERS = ("delimited", "json_lines", "workbook")

@@ -12,9 +12,10 @@ from datetime import UTC, date, datetime, time
 from lark import Token
 
 from poc_core.errors import InputError, suggest
-from poc_core.records.expression import Expression, Step, Use
-from poc_core.records.sql_functions import CHOOSERS, CLOCKS, FUNCTIONS, TYPES, Kind
-from poc_core.records.sql_syntax import (
+from poc_core.records.cleaning.values import LEADING_ZEROS
+from poc_core.records.expressions.expression import Expression, Step, Use
+from poc_core.records.expressions.functions import CHOOSERS, CLOCKS, FUNCTIONS, TYPES, Kind
+from poc_core.records.expressions.syntax import (
     ROW_BY_ROW,
     Node,
     choices,
@@ -23,7 +24,6 @@ from poc_core.records.sql_syntax import (
     token_of,
     unquoted,
 )
-from poc_core.records.values import LEADING_ZEROS
 from poc_core.study.labels import spell
 from poc_core.study.load import parameter_of
 from poc_core.study.spec import Parameter

@@ -7,7 +7,7 @@ from typing import cast
 from lark import Lark, Token, Tree, UnexpectedInput
 
 from poc_core.errors import InputError
-from poc_core.records.sql_functions import CHOOSERS
+from poc_core.records.expressions.functions import CHOOSERS
 
 MOST_CHARACTERS = 100_000
 MOST_DEPTH = 100

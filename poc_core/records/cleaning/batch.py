@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from poc_core.errors import InputError, suggest
 from poc_core.model import Flags, Variable
-from poc_core.records.binding import Field
+from poc_core.records.cleaning.binding import Field
+from poc_core.records.cleaning.faults import MOST_EXAMPLES
+from poc_core.records.cleaning.fields import Fields
+from poc_core.records.cleaning.levels import level_keys
+from poc_core.records.cleaning.values import as_ids
 from poc_core.records.coded import Coded
-from poc_core.records.faults import MOST_EXAMPLES
-from poc_core.records.fields import Fields
-from poc_core.records.grid import Weights
-from poc_core.records.levels import level_keys
+from poc_core.records.counting.grid import Weights
 from poc_core.records.recipe import Recipe
-from poc_core.records.values import as_ids
 from poc_core.schemas.records import MOST_UNITS, Rule, failures
 
 _NOT_A_RECORD = "Delete it, or leave it out with `where`."

@@ -66,7 +66,7 @@ def add_up(key: Ints, digits: Sequence[Lookup]) -> None:
         for table, codes in digits:
             key += table.take(codes)
         return
-    from poc_core.records.kernels import add_looked_up
+    from poc_core.records.counting.kernels import add_looked_up
 
     for table, codes in digits:
         add_looked_up(key, table, codes)

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from poc_core.errors import InputError, ServiceError
-from poc_core.records import s3
+from poc_core.records.sources import s3
 
 READERS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".psv", ".dat"), "delimited"),

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from poc_core.errors import InputError
-from poc_core.records.binding import bind, lacking
-from poc_core.records.cleaning import Records, clean
-from poc_core.records.faults import Fault, by_rule
-from poc_core.records.fields import Fields
-from poc_core.records.parts import Part
+from poc_core.records.cleaning.batch import Records, clean
+from poc_core.records.cleaning.binding import bind, lacking
+from poc_core.records.cleaning.faults import Fault, by_rule
+from poc_core.records.cleaning.fields import Fields
 from poc_core.records.recipe import Recipe
+from poc_core.records.sources.parts import Part
 
 
 @dataclass

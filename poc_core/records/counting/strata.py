@@ -11,10 +11,10 @@ import pyarrow as pa
 from poc_core.errors import InputError, PocError
 from poc_core.hashing import mix
 from poc_core.model import Cells, Counts, Floats, Ints, Role, Variable
+from poc_core.records.cleaning.levels import Levels, declared_levels, found_levels, merged_spellings
 from poc_core.records.coded import Coded, Indices
-from poc_core.records.counter import MOST_VALUES, Cube
-from poc_core.records.grid import Grid, Packing, lookups, opens_run, sorting_order
-from poc_core.records.levels import Levels, declared_levels, found_levels, merged_spellings
+from poc_core.records.counting.counter import MOST_VALUES, Cube
+from poc_core.records.counting.grid import Grid, Packing, lookups, opens_run, sorting_order
 from poc_core.records.recipe import Recipe
 from poc_core.records.text_hash import hash_text
 from poc_core.study.spec import MOST_LEVELS

@@ -12,14 +12,14 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from poc_core.records.cleaning import Records
-from poc_core.records.fields import Fields
-from poc_core.records.files import File, version_of
-from poc_core.records.lake import draft_of, keep
-from poc_core.records.parts import FilePart, Part
+from poc_core.records.cache.lake import draft_of, keep
+from poc_core.records.cleaning.batch import Records
+from poc_core.records.cleaning.fields import Fields
+from poc_core.records.cleaning.reading import Account, read_part
 from poc_core.records.readers.table import Lacking, Table
-from poc_core.records.reading import Account, read_part
 from poc_core.records.recipe import Recipe
+from poc_core.records.sources.files import File, version_of
+from poc_core.records.sources.parts import FilePart, Part
 from poc_core.study.spec import Source
 
 _ABOUT = b"poc_core"

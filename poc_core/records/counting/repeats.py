@@ -8,9 +8,9 @@ import polars as pl
 
 from poc_core.hashing import Hashes
 from poc_core.model import Ints
-from poc_core.records.parts import Part
-from poc_core.records.reading import Account, read_part
+from poc_core.records.cleaning.reading import Account, read_part
 from poc_core.records.recipe import Recipe
+from poc_core.records.sources.parts import Part
 from poc_core.records.text_hash import hash_text
 
 IN_MEMORY = 1 << 23

@@ -8,10 +8,10 @@ import polars as pl
 
 from poc_core.errors import listed
 from poc_core.model import Flags, Role
-from poc_core.records.counter import Cube
+from poc_core.records.counting.counter import Cube
+from poc_core.records.counting.strata import Matched
 from poc_core.records.readers.stray_rows import TOTAL
 from poc_core.records.recipe import Recipe
-from poc_core.records.strata import Matched
 
 LEAST_OVERLAP = 0.2
 """Of one source's units or the other's, the share whose label both sources have."""

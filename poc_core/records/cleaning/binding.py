@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from poc_core.errors import InputError, listed, suggest
-from poc_core.records.expression import Use
+from poc_core.records.expressions.expression import Use
 from poc_core.records.recipe import Formula, Recipe
 from poc_core.study.labels import key_of, keys_of, spell
 

@@ -7,13 +7,13 @@ from itertools import chain
 import numpy as np
 
 from poc_core.hashing import Hashes
-from poc_core.records.cleaning import Records
-from poc_core.records.counter import Counter
-from poc_core.records.ingest import CopyPart, read_and_copy
-from poc_core.records.lake import Scan, Shelf, load_counts, save_counts
-from poc_core.records.parts import FilePart, Part
-from poc_core.records.reading import Account, read_part
+from poc_core.records.cache.ingest import CopyPart, read_and_copy
+from poc_core.records.cache.lake import Scan, Shelf, load_counts, save_counts
+from poc_core.records.cleaning.batch import Records
+from poc_core.records.cleaning.reading import Account, read_part
+from poc_core.records.counting.counter import Counter
 from poc_core.records.recipe import Recipe
+from poc_core.records.sources.parts import FilePart, Part
 from poc_core.records.text_hash import hash_text
 
 _TASK_BYTES = 1 << 23

@@ -7,8 +7,8 @@ import numpy as np
 
 from poc_core.errors import listed
 from poc_core.model import Flags, Ints
+from poc_core.records.cleaning.values import as_text
 from poc_core.records.coded import Coded
-from poc_core.records.values import as_text
 
 MOST_EXAMPLES = 8
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from poc_core.errors import InputError
 from poc_core.model import Ints
 from poc_core.records.coded import Coded
-from poc_core.records.grid import Grid, Weights, fits_densely, lookups
+from poc_core.records.counting.grid import Grid, Weights, fits_densely, lookups
 
 MOST_VALUES = 20_000_000
 """In one column; also the most strata."""

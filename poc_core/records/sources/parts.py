@@ -13,10 +13,10 @@ import pyarrow as pa
 from poc_core.errors import InputError
 from poc_core.model import Role
 from poc_core.records.coded import constant
-from poc_core.records.files import READERS, File, codec, damaged, undecodable
-from poc_core.records.finding import Finder
 from poc_core.records.readers.frames import frame_parts
 from poc_core.records.readers.table import Batch, Columns, Lacking, Share, Table
+from poc_core.records.sources.files import READERS, File, codec, damaged, undecodable
+from poc_core.records.sources.finding import Finder
 from poc_core.study.labels import key_of, keys_of
 from poc_core.study.spec import Source, Study
 

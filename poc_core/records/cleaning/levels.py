@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow.compute as pc
 
 from poc_core.model import Floats, Ints, Variable
-from poc_core.records.values import is_blank
+from poc_core.records.cleaning.values import is_blank
 from poc_core.study.labels import keys_of, match_keys, tidy
 
 _MOST_LISTED = 100

@@ -1,0 +1,1 @@
+"""From a reader's batches to records that can be counted."""

@@ -1,0 +1,1 @@
+"""Where a source's records are, and the parts in which they can be read."""
