@@ -57,5 +57,5 @@ def ask(run: Result | str | PathLike[str], query: str | Mapping[str, str]) -> Re
     if isinstance(query, str):
         query = {"answer_{x}" if "{x}" in query else "answer": query}
     study = study_of(result, queries=dict(query))
-    design = compile_study(study)
+    design = compile_study(study, is_stored=True)
     return in_memory(design, Threads(), {}, tally_of(result, study))

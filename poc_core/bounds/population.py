@@ -1,5 +1,6 @@
 """Which program suits which stratum."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -33,8 +34,9 @@ class Population:
         size, classes = self.space.size, sum(self.space.shape)
         if size > MOST_TYPES or size * classes > MOST_ENTRIES:
             most = min(MOST_TYPES, MOST_ENTRIES // classes)
+            needed = f"{size:,}" if size < 10**12 else f"at least 10^{int(math.log10(size))}"
             raise InputError(
-                f"this needs a linear program over about 10^{len(str(size)) - 1} response types, "
+                f"this needs a linear program over {needed} response types, "
                 f"and the limit is {most:,}. Name fewer treatments in the query and in the "
                 "assumptions linked to it, or merge outcome levels with [derive]."
             )

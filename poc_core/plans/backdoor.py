@@ -40,7 +40,6 @@ def identify_plan(
     graph: CausalGraph, inputs: Inputs, outcome: str, strata: Collection[str] = ()
 ) -> tuple[Stage, ...]:
     """An order of the actions with admissible sets. The order as given is tried first."""
-    graph.refuse_affected_strata(strata, inputs)
     both = graph.dag.copy()
     both.add_edges_from((read, action) for action in inputs for read in inputs[action])
     if loop := cycle(both):

@@ -40,16 +40,6 @@ class CausalGraph:
             )
         return cls(dag, frozenset(observed))
 
-    def refuse_affected_strata(self, strata: Collection[str], actions: Iterable[str]) -> None:
-        """A stratum that an action changes holds different units under different plans."""
-        for action in actions:
-            if affected := sorted(descendants(self.dag, [action]).intersection(strata)):
-                path = " -> ".join(nx.shortest_path(self.dag, action, affected[0]))
-                raise InputError(
-                    f"the stratum column {affected[0]!r} is set or affected by the action "
-                    f"{action!r} ({path}). Take it out of `strata`."
-                )
-
 
 def cycle(dag: Dag) -> str | None:
     if nx.is_directed_acyclic_graph(dag):

@@ -30,7 +30,6 @@ def identify_mediation(
     strata: Collection[str] = (),
 ) -> Mediation:
     """The mediators (by default the outcome's other parents) and a minimal S."""
-    graph.refuse_affected_strata(strata, [treatment])
     affected = descendants(graph.dag, [treatment])
     # What the treatment does not affect is the same in both worlds, so it mediates nothing.
     mediators = affected.intersection(graph.dag.predecessors(outcome) if via is None else via)

@@ -10,6 +10,7 @@ from poc_core.records.expressions.expression import Expression
 from poc_core.records.expressions.sql import compile_sql
 from poc_core.schemas.records import Model, records_model
 from poc_core.study.labels import key_of, keys_of
+from poc_core.study.plans.dagitty import read_diagram
 from poc_core.study.spec import Source, Study
 
 
@@ -34,6 +35,8 @@ class Recipe:
     """The source's own derived columns, which come before the study's."""
     shared: tuple[Formula, ...]
     where: Formula | None
+    nodes: tuple[str, ...]
+    """What the graph says is recorded. These columns must be there, even if nothing reads them."""
 
     @property
     def counted(self) -> tuple[str, ...]:
@@ -62,6 +65,10 @@ def recipe_for(study: Study, role: Role, columns: Sequence[str]) -> Recipe:
     if source.where is not None:
         with problems.at(place := f"{role}.where"):
             where = Formula("where", place, compile_sql(source.where, study.params, "boolean"))
+    nodes: tuple[str, ...] = ()
+    if study.graph and role == study.graph_source:
+        with problems.at("graph"):
+            nodes = read_diagram(study).observed
     if source.id and source.count:
         problems.add(f"{role}: a row of a count table is not one unit. Give `id` or `count`.")
     if source.count and key_of(source.count) in keys_of([*study.strata, *columns]):
@@ -82,6 +89,7 @@ def recipe_for(study: Study, role: Role, columns: Sequence[str]) -> Recipe:
         own,
         tuple(formula for formula in shared if key_of(formula.name) not in overridden),
         where,
+        nodes,
     )
 
 

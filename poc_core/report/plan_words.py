@@ -8,13 +8,13 @@ from poc_core.report.formats import CHANGE, NUMBER, POINTS, SHARE, label, series
 from poc_core.report.query_words import level
 from poc_core.report.run import Run
 from poc_core.report.topic import BLANK, Wording
-from poc_core.study.plan_syntax import (
+from poc_core.study.plans.syntax import (
     Best,
     Comparison,
     Contrast,
+    DecisionRule,
     Draw,
     Junction,
-    Rule,
     parse_effect,
     parse_plan,
 )
@@ -84,7 +84,7 @@ def _change(run: Run, question: dict[str, Any]) -> Markup:
     )
 
 
-def _rule(rule: Rule | Best) -> Markup:
+def _rule(rule: DecisionRule | Best) -> Markup:
     if isinstance(rule, Best):
         inputs = series([*map(label, rule.inputs)])
         return Markup("to what does best in the records") + (inputs and ", given " + inputs)

@@ -9,7 +9,7 @@ from poc_core.bounds.query import FACTUAL, Event, Levels, Query
 from poc_core.model import Variable
 from poc_core.report.formats import CHANGE, NUMBER, POINTS, SHARE, label, series
 from poc_core.report.topic import BLANK, Wording
-from poc_core.study.meaning import Vocabulary
+from poc_core.study.queries.meaning import Vocabulary
 
 MOST_TERMS = 12
 

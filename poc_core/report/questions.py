@@ -12,8 +12,8 @@ from poc_core.report.query_words import Words
 from poc_core.report.run import Run
 from poc_core.report.topic import Topic, Wording
 from poc_core.study.design import is_unconfounded, net_gain
-from poc_core.study.meaning import Vocabulary
-from poc_core.study.queries import parse_assumptions, parse_queries
+from poc_core.study.queries.meaning import Vocabulary
+from poc_core.study.queries.parse import parse_assumptions, parse_queries
 
 MOST_TOPICS = 30
 """Of each table."""
@@ -86,4 +86,4 @@ def _assumption(words: Words, text: str) -> Markup:
 
 
 def _words(run: Run) -> Words:
-    return Words(Vocabulary.of(run.study), run.study.outcome.utility is not None)
+    return Words(Vocabulary.of(run.study, is_stored=True), run.study.outcome.utility is not None)

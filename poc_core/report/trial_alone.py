@@ -51,7 +51,7 @@ def _design(run: Run, topics: Sequence[Topic]) -> Design:
     assumed = [text for text in run.study.assume if not is_unconfounded(text)]
     # As a population, the run's own units weigh the strata. The trial's mix may be another.
     study = study_of(run.result, registry=None, population={}, method="sharp", assume=assumed)
-    design = compile_study(study)
+    design = compile_study(study, is_stored=True)
     assert design.setting
     asked = [Question(each.name, each.query, design.setting) for each in topics if each.query]
     return replace(design, queries=asked)

@@ -13,11 +13,12 @@ import polars as pl
 
 from poc_core.arrays import Bounds, bound
 from poc_core.errors import InputError
-from poc_core.model import Floats, Variable
+from poc_core.model import Floats
 from poc_core.simulate.scenarios import level_names
 from poc_core.simulate.world import random_world
-from poc_core.study.meaning import Vocabulary
-from poc_core.study.queries import parse_queries
+from poc_core.study.domain import Domain
+from poc_core.study.queries.meaning import Vocabulary
+from poc_core.study.queries.parse import parse_queries
 
 
 @dataclass(frozen=True)
@@ -50,10 +51,10 @@ class Simulation:
 def run_study(m: int, n: int, query: str, populations: int, seed: int) -> Simulation:
     treatments, outcomes = level_names(m, n)
     pair = (
-        Variable(name, tuple(levels), tuple(levels))
+        Domain(name, tuple(levels), tuple(levels), is_ordered=True)
         for name, levels in (("treatment", treatments), ("outcome", outcomes))
     )
-    vocabulary = Vocabulary(next(pair), next(pair), None, frozenset())
+    vocabulary = Vocabulary(next(pair), next(pair), None)
     asked, *others = parse_queries("query", query, vocabulary)
     if others:
         raise InputError("The simulation takes one query. Put labels in place of `*`.")

@@ -18,9 +18,9 @@ from poc_core.plans.model import BLANK, Column, Payoff, Sample
 from poc_core.schemas import columns as c
 from poc_core.stages.frames import answer_frame, named
 from poc_core.study.labels import match_key
-from poc_core.study.plan_questions import Question
-from poc_core.study.plan_rules import Levels, bind
-from poc_core.study.plans import PlanSet
+from poc_core.study.plans.compile import PlanSet
+from poc_core.study.plans.questions import PlanQuestion
+from poc_core.study.plans.rules import Codebook, bind
 from poc_core.study.spec import Study
 
 
@@ -92,7 +92,7 @@ class _Block:
         for name, (variable, column) in _strata_read(self.plans, self.study, self.labels).items():
             variables[name] = variable
             columns[name] = replace(column, codes=column.codes[cells.stratum])
-        self.levels = Levels(self.study, variables)
+        self.levels = Codebook(self.study, variables)
         outcome = columns.pop(self.outcome.name)
         self.sample = Sample(
             len(self.counts), cells.stratum, cells.n.astype(float), columns, outcome
@@ -110,14 +110,14 @@ class _Block:
             values = np.append(worth, np.nan)[self.sample.outcome.codes]
         return Payoff(values, float(worth.min()), float(worth.max()))
 
-    def terms(self, question: Question) -> list[Term]:
+    def terms(self, question: PlanQuestion) -> list[Term]:
         payoff = self.payoff(self.plans.utilities)
         aim = -1 if self.study.outcome.better == "lower" else 1
         routes = (bind(formula, self.levels, self.sample.columns) for formula in question.formulas)
         first, *subtracted = (Term(grow(route, self.sample), payoff, aim) for route in routes)
         return [first, *(-term for term in subtracted)]
 
-    def answer(self, question: Question, terms: list[Term]) -> Answer:
+    def answer(self, question: PlanQuestion, terms: list[Term]) -> Answer:
         halves = self.halves if question.learns and self.study.confidence else []
         found = evaluate(terms, self.study.confidence, halves)
         return Answer(found.estimate, found.range, _terms(found.lower), _terms(found.upper))
@@ -167,7 +167,7 @@ def _terms(side: Side) -> Terms:
 
 
 def _answer_tables(
-    questions: Mapping[str, Question], answers: Mapping[str, Answer], labels: pl.DataFrame
+    questions: Mapping[str, PlanQuestion], answers: Mapping[str, Answer], labels: pl.DataFrame
 ) -> dict[str, pl.DataFrame]:
     tables = {}
     for table in dict.fromkeys(question.table for question in questions.values()):

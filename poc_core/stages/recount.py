@@ -20,6 +20,7 @@ def study_of(result: Result, **changes: Any) -> Study:
         raise InputError("This run has no [treatment], so it has no counts to put a query to.")
     asked = ("queries", "selection", "graph", "plans", "effects", "exports")
     kept = {key: value for key, value in result.manifest["study"].items() if key not in asked}
+    kept["outcome"] = kept["outcome"] | {"better": None}  # only plans read it
     return load_study(kept | changes)
 
 

@@ -10,12 +10,12 @@ from poc_core.bounds.question import Question
 from poc_core.errors import InputError, Problems
 from poc_core.inference.assumptions import linked_sets
 from poc_core.model import Role
-from poc_core.study.meaning import Vocabulary
-from poc_core.study.queries import MOST_QUERIES, Asked, parse_assumptions, parse_queries
+from poc_core.study.queries.meaning import Vocabulary
+from poc_core.study.queries.parse import MOST_QUERIES, NamedQuery, parse_assumptions, parse_queries
 from poc_core.study.spec import Study
 
 if TYPE_CHECKING:
-    from poc_core.study.plans import PlanSet
+    from poc_core.study.plans.compile import PlanSet
 
 UNCONFOUNDED = "unconfounded"
 
@@ -57,19 +57,20 @@ def columns_to_count(study: Study, plans: "PlanSet | None") -> dict[Role, list[s
     return columns
 
 
-def compile_study(study: Study) -> Design:
+def compile_study(study: Study, *, is_stored: bool = False) -> Design:
+    """With `is_stored`, the assumptions are a finished run's, and mean what they did in it."""
     problems, plans = Problems(), None
-    for problem in _source_problems(study):
+    for problem in _setting_problems(study):
         problems.add(problem)
     if study.graph:
-        from poc_core.study.plans import compile_plans  # networkx is slow to import
+        from poc_core.study.plans.compile import compile_plans  # networkx is slow to import
 
         with problems.at():
             plans = compile_plans(study)
     design = Design(study, plans=plans)
     if study.treatment:
         with problems.at():
-            design = _with_questions(design, problems)
+            design = _with_questions(design, problems, is_stored=is_stored)
     seen: set[str] = set()
     for name in design.names:
         if name in seen:
@@ -79,7 +80,7 @@ def compile_study(study: Study) -> Design:
     return design
 
 
-def _source_problems(study: Study) -> Iterator[str]:
+def _setting_problems(study: Study) -> Iterator[str]:
     if not (study.trial or study.registry):
         yield "A study needs a [trial], a [registry] or both."
     elif study.method == "li-pearl" and not (study.trial and study.registry):
@@ -90,6 +91,11 @@ def _source_problems(study: Study) -> Iterator[str]:
         yield 'method = "li-pearl" takes no assumptions and no [selection]. Use "sharp".'
     if study.treatment is None and not study.plans:
         yield "A study needs a [treatment], or [plans]."
+    if study.outcome.utility and study.outcome.better == "lower":
+        yield (
+            'outcome: a higher `utility` is always better, so `better = "lower"` contradicts it. '
+            "Remove `better`, and give costs or harms negative utilities."
+        )
     if study.population and study.population.id and study.population.count:
         yield "population: with an `id` each row is one unit, so it takes no `count`."
 
@@ -98,9 +104,9 @@ def is_unconfounded(text: str) -> bool:
     return text.strip().casefold() == UNCONFOUNDED
 
 
-def _with_questions(design: Design, problems: Problems) -> Design:
+def _with_questions(design: Design, problems: Problems, *, is_stored: bool) -> Design:
     study, vocabulary = design.study, Vocabulary.of(design.study)
-    setting, linked = _setting(study, vocabulary, problems)
+    setting, linked = _setting(study, Vocabulary.of(study, is_stored=is_stored), problems)
     queries: list[Question] = []
     actions: list[Question] = []
     costs: list[float] = []
@@ -118,7 +124,7 @@ def _with_questions(design: Design, problems: Problems) -> Design:
     return Design(study, setting, linked, queries, actions, costs, design.plans)
 
 
-def net_gain(gain: Asked, cost: float) -> Query:
+def net_gain(gain: NamedQuery, cost: float) -> Query:
     if gain.query.condition:
         raise InputError("a gain is over all of a stratum's units, so it takes no condition.")
     return gain.query.plus(Query({Event(): -cost}))

@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from pathlib import Path
 
 from lark import Lark, ParseTree, Token, UnexpectedInput, UnexpectedToken
 
@@ -12,7 +13,8 @@ QUOTE_HINT = "Quote labels with spaces or signs."
 
 @cache
 def _parser(grammar: str, start: str) -> Lark:
-    return Lark.open(f"{grammar}.lark", rel_to=__file__, parser="lalr", start=start)
+    here = Path(__file__).parent
+    return Lark.open(str(here / f"{grammar}.lark"), import_paths=[here], parser="lalr", start=start)
 
 
 def parse(grammar: str, start: str, text: str, *, longest: int, example: str) -> ParseTree:
@@ -26,6 +28,11 @@ def parse(grammar: str, start: str, text: str, *, longest: int, example: str) ->
         rest = text[error.pos_in_stream :].splitlines()[0][:30]
         place = f"line {error.line}, column {error.column}"
         raise InputError(f"cannot read {rest!r} at {place}. {example}") from None
+
+
+def relation_of(token: Token) -> str:
+    """`==` and `in` are `=`, and `not in` is `!=`."""
+    return {"IN": "=", "NOT_IN": "!="}.get(token.type, token.replace("==", "="))
 
 
 def unquote(token: Token) -> str:

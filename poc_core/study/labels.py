@@ -1,5 +1,6 @@
 """When two spellings are one label."""
 
+import math
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -33,6 +34,14 @@ def match_keys(texts: pl.Series, *, keep_case: bool = False) -> pl.Series:
 def spell(label: Label) -> str:
     """A label of the study file, as text."""
     return str(label).lower() if isinstance(label, bool) else str(label).strip()
+
+
+def as_number(key: str) -> float:
+    """NaN if it is none."""
+    try:
+        return float(key)
+    except ValueError:
+        return math.nan
 
 
 def keys_of(labels: Iterable[Label], *, keep_case: bool = False) -> tuple[str, ...]:

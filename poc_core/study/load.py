@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from poc_core.errors import InputError, suggest
 from poc_core.study.labels import key_of
-from poc_core.study.spec import Parameter, Section, Study
+from poc_core.study.spec import MOST_LEVELS, Parameter, Section, Study
 
 StudyLike = str | PathLike[str] | Mapping[str, Any] | Study
 
@@ -63,10 +63,15 @@ def _explain(error: ErrorDetails) -> str:
     if error["type"] == "extra_forbidden":
         fix = suggest(str(location[-1]), _keys_at(location[:-1]))
         return f"{_place(location)}: unknown key. {fix}"
+    if location[:2] == ("outcome", "range"):
+        return "outcome.range: give two numbers, such as [0, 100]."
     if error["type"] == "missing":
         return f"{_place(location)}: this key is required."
     if error["type"] == "value_error":
         return f"{_place(location)}: {error['ctx']['error']}."
+    if error["type"] in ("too_long", "too_short") and location[-1] == "levels":
+        count = len(error["input"])
+        return f"{_place(location)}: give from 2 to {MOST_LEVELS:,} levels, not {count:,}."
     if location == ("name",):
         return f"name: {error['input']!r} cannot name a folder. Use letters, digits, - and _."
     if error["type"] == "model_type":

@@ -169,6 +169,12 @@ class Study(Section):
         assert self.treatment
         return self.treatment.column, self.outcome.column
 
+    @property
+    def graph_source(self) -> Role:
+        """The source that the graph describes."""
+        assert self.graph
+        return self.graph.source or ("trial" if self.trial and not self.registry else "registry")
+
     def keeps_case(self, column: str) -> bool:
         return key_of(column) in map(key_of, self.keep_case)
 

@@ -6,7 +6,7 @@ import polars as pl
 from poc_core.model import Cells, Counts, Variable
 from poc_core.stages.plans import answer_plans, check_labels
 from poc_core.study.load import load_study
-from poc_core.study.plans import compile_plans
+from poc_core.study.plans.compile import compile_plans
 
 BINARY = {"column": "y", "levels": [0, 1], "better": "higher"}
 ADAPTIVE = "u [latent]; u -> z; u -> y; x1 -> z -> x2 -> y; x1 -> x2; x1 -> y"

@@ -8,9 +8,9 @@ import pytest
 
 from plans.asking import ADAPTIVE, identified, study_of
 from poc_core.errors import InputError
-from poc_core.study.dagitty import parse_dagitty
-from poc_core.study.plan_syntax import parse_effect, parse_plan
-from poc_core.study.plans import compile_plans
+from poc_core.study.plans.compile import compile_plans
+from poc_core.study.plans.dagitty import parse_dagitty
+from poc_core.study.plans.syntax import parse_effect, parse_plan
 
 EXPORT = """dag {
 bb="-3,-0.5,2,1.2"

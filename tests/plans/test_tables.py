@@ -12,7 +12,7 @@ from plans.worlds import World, sampled
 from poc_core.errors import InputError
 from poc_core.schemas.tables import TABLES
 from poc_core.stages.plans import answer_plans
-from poc_core.study.plans import compile_plans
+from poc_core.study.plans.compile import compile_plans
 
 CONFOUNDED = "z -> x -> y; z -> y"
 PLANS = {"always": "do(x1 = 1, x2 = 1)", "optimal": "do(x1 = best(), x2 = best(z))"}

@@ -7,8 +7,8 @@ from poc_core.report.formats import CHANGE, NUMBER, POINTS, SHARE
 from poc_core.report.query_words import Words
 from poc_core.report.run import Ends
 from poc_core.study.load import load_study
-from poc_core.study.meaning import Vocabulary
-from poc_core.study.queries import parse_queries
+from poc_core.study.queries.meaning import Vocabulary
+from poc_core.study.queries.parse import parse_queries
 from report.studies import study, text_of
 
 UTILITY = {"levels": ["worse", "same", "cured"], "utility": {"worse": -1, "same": 0, "cured": 3}}

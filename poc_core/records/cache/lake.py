@@ -77,7 +77,8 @@ class Shelf:
     @cached_property
     def _counts_key(self) -> str:
         recipe = self.recipe
-        return _digest(self._records_key, recipe.variables, recipe.own, recipe.shared, recipe.where)
+        formulas = recipe.own, recipe.shared, recipe.where
+        return _digest(self._records_key, recipe.variables, recipe.nodes, formulas)
 
 
 def _digest(*values: object) -> str:

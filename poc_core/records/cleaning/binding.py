@@ -42,7 +42,8 @@ class Binding:
         self.id = self._find(recipe.source.id) if recipe.source.id else None
         self.where = self._derived(recipe.where, ()) if recipe.where else None
         self.wanted = [f for f in (*self.counted, self.count, self.id, self.where) if f]
-        self.lacking = list(dict.fromkeys(name for f in self.wanted for name in f.lacking))
+        needed = [*self.wanted, *map(self._find, recipe.nodes)]
+        self.lacking = list(dict.fromkeys(name for field in needed for name in field.lacking))
 
     @cached_property
     def uses(self) -> dict[Field, list[Use | None]]:
@@ -105,7 +106,8 @@ class Binding:
         # A row with numbers in it is more likely a record than a header, so it is not shown.
         if not names or (not self.columns and any(re.fullmatch(r"[-\d.,/ ]+", n) for n in names)):
             return "No row seems to be a header: add one that names the columns."
-        return f"{suggest(name, names)} `rename` gives a column the study's name."
+        latent = " Mark a node that is not recorded as [latent]." * (name in self.recipe.nodes)
+        return f"{suggest(name, names)} `rename` gives a column the study's name.{latent}"
 
     def _find(self, name: str, within: tuple[Formula, ...] = ()) -> Field:
         """A source's own formula, else the study's if its inputs are here, else the column."""

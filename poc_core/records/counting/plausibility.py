@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from poc_core.errors import listed
-from poc_core.model import Flags, Role
+from poc_core.model import Cells, Flags, Role
 from poc_core.records.counting.counter import Cube
 from poc_core.records.counting.strata import Matched
 from poc_core.records.readers.stray_rows import TOTAL
@@ -79,6 +79,18 @@ def _is_fine(column: Matched) -> bool:
 
 def _labels(column: Matched, which: Flags) -> str:
     return listed(column.levels.labels.gather(np.flatnonzero(which)[:9]), 8) or "only blanks"
+
+
+def means_notes(recipe: Recipe, cells: Cells) -> Iterator[str]:
+    """Nothing in a count table tells a group's mean from a value that all its units share."""
+    values = np.empty(0) if cells.values is None else cells.values[cells.n > 1]
+    if recipe.source.count and np.isfinite(values).any():
+        yield (
+            f"{recipe.role}: each row is read as {recipe.source.count!r} units that all have "
+            "exactly that outcome. If the rows are groups' means or rates, the intervals are too "
+            "narrow. Give a row for each unit, or for a rate, one row that counts the units with "
+            "the event and one for those without."
+        )
 
 
 def totals_problems(recipe: Recipe, cube: Cube, matched: Mapping[str, Matched]) -> Iterator[str]:

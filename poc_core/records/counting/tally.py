@@ -70,15 +70,17 @@ def count_records(
     counts, labels = assemble(recipes, cubes, matched)
     if lake:
         sweep(lake, (entry for source in sources.values() for entry in source.entries()))
+    notes = [note for source in sources.values() for note in source.all_notes()]
+    for role, recipe in recipes.items():
+        notes += plausibility.means_notes(recipe, counts.sources[role])
+    for name in study.strata:
+        notes += plausibility.strata_notes(name, matched[name])
     return Tally(
         counts,
         labels,
         [entry for source in sources.values() for entry in source.inputs()],
         {role: source.summary(counts.sources[role], matched) for role, source in sources.items()},
-        [note for source in sources.values() for note in source.all_notes()]
-        + [
-            note for name in study.strata for note in plausibility.strata_notes(name, matched[name])
-        ],
+        notes,
     )
 
 

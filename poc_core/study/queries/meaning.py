@@ -8,14 +8,15 @@ from typing import Any
 
 from lark import Token
 
-from poc_core.bounds.query import FACTUAL, RELATIONS, Assumption, Event, Levels, Query, collect
+from poc_core.bounds.query import FACTUAL, Assumption, Event, Levels, Query, collect
 from poc_core.errors import InputError, listed, suggest
-from poc_core.model import Floats, Variable
-from poc_core.study.grammar import unquote
-from poc_core.study.labels import key_of
+from poc_core.model import Floats
+from poc_core.study.domain import Domain
+from poc_core.study.grammar import relation_of, unquote
 from poc_core.study.outcome import utilities
 from poc_core.study.spec import Study
 
+EACH = "{x}"
 LARGEST = 1e15
 """No weight may be larger, so that sums and squares stay finite."""
 
@@ -30,28 +31,22 @@ _TYPES = {
 
 @dataclass(frozen=True)
 class Vocabulary:
-    treatment: Variable
-    outcome: Variable
+    treatment: Domain
+    outcome: Domain
     utilities: Floats | None
-    keep_case: frozenset[str]
 
     @classmethod
-    def of(cls, study: Study) -> "Vocabulary":
-        treatment, outcome = map(study.variable, study.pair)
-        cased = frozenset(filter(study.keeps_case, study.pair))
-        return cls(treatment, outcome, utilities(study), cased)
+    def of(cls, study: Study, *, is_stored: bool = False) -> "Vocabulary":
+        x, y = (Domain.of(study, study.variable(name), is_stored=is_stored) for name in study.pair)
+        return cls(x, y, utilities(study))
 
     @property
     def shape(self) -> tuple[int, int]:
         """Treatments and outcomes. A numeric outcome has two: the ends of its range."""
         return len(self.treatment.labels), len(self.outcome.labels) or 2
 
-    def variable(self, node: object) -> Variable:
+    def variable(self, node: object) -> Domain:
         return self.treatment if node == "X" else self.outcome
-
-    def find(self, variable: Variable, label: str) -> int | None:
-        key = key_of(label, keep_case=variable.name in self.keep_case)
-        return variable.keys.index(key) if key in variable.keys else None
 
 
 @dataclass(frozen=True)
@@ -155,25 +150,26 @@ class Meaning:
     def events(self, node: Any) -> Event:
         return reduce(and_, (getattr(self, e.data)(*e.children) for e in node.children), Event())
 
-    def relation(self, variable: Any, relation: str, other: Any) -> Event:
-        relation, levels = relation.replace("==", "="), self._variable(variable)
+    def relation(self, variable: Any, operator: Token, other: Any) -> Event:
+        relation, domain = relation_of(operator), self._variable(variable)
         # An outcome may have a level called Y, as in Y/N, and then that is what is meant.
-        is_y = other == "Y" and variable != "X" and self.vocabulary.find(levels, "Y") is None
+        is_y = other == "Y" and variable != "X" and domain.find("Y") is None
         if is_y or not isinstance(other, Token):
             if variable == "X":
                 raise InputError("X is a treatment, so it cannot be compared with an outcome.")
             return Event(comparisons=((self._arm(variable), relation, self._arm(other)),))
         if other.type == "STAR" and relation != "=":
             raise InputError("`*` follows `=` only.")
-        level = self._level(levels, other)
-        kept = (i for i in range(len(levels.labels)) if RELATIONS[relation](i, level))
-        return self._within(variable, frozenset(kept))
+        if relation in ("=", "!="):
+            return self.membership(variable, operator, other)
+        label = domain.labels[self._level(domain, other)] if other == EACH else unquote(other)
+        return self._within(variable, domain.ordered(relation, label))
 
     def membership(self, variable: Any, operator: Token, *labels: Token) -> Event:
-        levels = self._variable(variable)
-        named = frozenset(self._level(levels, label) for label in labels)
-        every = frozenset(range(len(levels.labels)))
-        return self._within(variable, named if operator.type == "IN" else every - named)
+        domain = self._variable(variable)
+        named = frozenset(self._level(domain, label) for label in labels)
+        every = frozenset(range(len(domain.labels)))
+        return self._within(variable, named if relation_of(operator) == "=" else every - named)
 
     def _within(self, variable: Any, levels: Levels) -> Event:
         if variable == "X":
@@ -191,7 +187,7 @@ class Meaning:
     def _arm(self, node: Any) -> int:
         return FACTUAL if node == "Y" else self._level(self.vocabulary.treatment, node.children[0])
 
-    def _variable(self, node: Any) -> Variable:
+    def _variable(self, node: Any) -> Domain:
         variable = self.vocabulary.variable(node)
         if variable.range:
             raise self._numeric()
@@ -203,16 +199,12 @@ class Meaning:
             "its probabilities, band it with [derive] and give `levels`."
         )
 
-    def _level(self, variable: Variable, token: Token) -> int:
+    def _level(self, variable: Domain, token: Token) -> int:
         if token.type == "STAR":
             return self.stars[token.start_pos or 0]
         if token.type == "EACH" and variable is self.vocabulary.treatment and self.each is not None:
             return self.each
-        label = unquote(token)
-        if (level := self.vocabulary.find(variable, label)) is None:
-            fix = suggest(label, variable.labels)
-            raise InputError(f"{label!r} is not a level of {variable.name!r}. {fix}")
-        return level
+        return variable.code(unquote(token))
 
 
 def _target(treatment: int, levels: Levels) -> Event:

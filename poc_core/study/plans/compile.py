@@ -10,11 +10,20 @@ from poc_core.errors import InputError, Problems, suggest
 from poc_core.model import Floats, Role, Variable
 from poc_core.plans.backdoor import identify_plan
 from poc_core.plans.mediation import identify_mediation
+from poc_core.study.domain import Domain
 from poc_core.study.outcome import utilities
-from poc_core.study.plan_graph import StudyGraph
-from poc_core.study.plan_questions import Covariate, Formula, Intervention, Question
-from poc_core.study.plan_rules import Levels
-from poc_core.study.plan_syntax import Best, Contrast, Effect, Plan, Rule, parse_effect, parse_plan
+from poc_core.study.plans.graph import StudyGraph
+from poc_core.study.plans.questions import Covariate, Formula, Intervention, PlanQuestion
+from poc_core.study.plans.rules import Codebook
+from poc_core.study.plans.syntax import (
+    Best,
+    Contrast,
+    DecisionRule,
+    Effect,
+    Plan,
+    parse_effect,
+    parse_plan,
+)
 from poc_core.study.spec import Study
 
 
@@ -25,13 +34,13 @@ class PlanSet:
     """What to count jointly in that source, besides the strata."""
     identification: dict[str, Any]
     """The graph, and each question's order, sets and formula, as JSON."""
-    questions: Mapping[str, Question]
+    questions: Mapping[str, PlanQuestion]
     utilities: Floats
     """Each outcome level's utility, or the ends of a numeric outcome."""
 
     def check_levels(self, study: Study, variables: Mapping[str, Variable]) -> None:
         """Refuse labels that are no levels of these variables, once the records have told them."""
-        levels, problems = Levels(study, variables), Problems()
+        levels, problems = Codebook(study, variables), Problems()
         for name, question in self.questions.items():
             for action, rule in question.own_rules:
                 with problems.at(f"{question.table}.{name}"):
@@ -42,14 +51,17 @@ class PlanSet:
 def compile_plans(study: Study) -> PlanSet:
     assert study.graph is not None
     problems, graph, worth = Problems(), None, np.zeros(0)
-    source = study.graph.source or ("trial" if study.trial and not study.registry else "registry")
+    source = study.graph_source
     if study.graph.source and source not in study.sources:
         problems.add(f"graph.source: the study has no [{source}].")
     with problems.at():
         worth = _utilities(study) if study.plans or study.effects else worth
     with problems.at("graph"):
-        graph = StudyGraph.of(study, study.graph)
+        graph = StudyGraph.of(study)
     questions = _questions(graph, problems) if graph else {}
+    if graph and study.treatment:
+        with problems.at("strata"):
+            graph.refuse_affected_strata([study.treatment.column])
     problems.raise_any()
     assert graph is not None
     outcome = study.outcome.column
@@ -63,10 +75,10 @@ def compile_plans(study: Study) -> PlanSet:
     return PlanSet(source, (*dict.fromkeys(used), outcome), identification, questions, worth)
 
 
-def _questions(graph: StudyGraph, problems: Problems) -> dict[str, Question]:
-    study, questions = graph.study, dict[str, Question]()
+def _questions(graph: StudyGraph, problems: Problems) -> dict[str, PlanQuestion]:
+    study, questions = graph.study, dict[str, PlanQuestion]()
     declared = [study.variable(study.treatment.column)] if study.treatment else []
-    levels = Levels(study, {variable.name: variable for variable in declared})
+    levels = Codebook(study, {variable.name: variable for variable in declared})
     for table, texts in (("plans", study.plans), ("effects", study.effects)):
         for name, text in texts.items():
             with problems.at(f"{table}.{name}"):
@@ -81,7 +93,7 @@ def _questions(graph: StudyGraph, problems: Problems) -> dict[str, Question]:
     return questions
 
 
-def _plan(graph: StudyGraph, text: str) -> Question:
+def _plan(graph: StudyGraph, text: str) -> PlanQuestion:
     plan, outcome = parse_plan(text, graph.variable), graph.study.outcome
     learns = any(isinstance(rule, Best) for rule in plan.values())
     if learns and outcome.utility is None and outcome.better is None:
@@ -89,12 +101,15 @@ def _plan(graph: StudyGraph, text: str) -> Question:
             'best() must know which outcomes are better. Give [outcome] `better = "higher"`, '
             '`better = "lower"` or a `utility`.'
         )
-    return Question("best" if learns else "plan", text, (_formula(graph, plan),), (*graph.strata,))
+    return PlanQuestion(
+        "best" if learns else "plan", text, (_formula(graph, plan),), (*graph.strata,)
+    )
 
 
 def _formula(graph: StudyGraph, plan: Plan) -> Formula:
     if fixed := [action for action in plan if action in graph.study.strata]:
         raise InputError(f"{fixed[0]!r} is a stratum column, so it cannot be set.")
+    graph.refuse_affected_strata(plan)
     inputs = {
         action: [name for name in rule.inputs if name in graph.causal.observed]
         for action, rule in plan.items()
@@ -105,29 +120,30 @@ def _formula(graph: StudyGraph, plan: Plan) -> Formula:
     return tuple(steps)
 
 
-def _effect(graph: StudyGraph, text: str, plans: Mapping[str, Question]) -> Question:
+def _effect(graph: StudyGraph, text: str, plans: Mapping[str, PlanQuestion]) -> PlanQuestion:
     study, effect = graph.study, parse_effect(text, graph.variable)
     if isinstance(effect, Contrast):
         formulas = tuple(_named_plan(study, name, plans) for name in effect.plans)
-        return Question("contrast", text, formulas, (*graph.strata,))
+        return PlanQuestion("contrast", text, formulas, (*graph.strata,))
     if study.treatment is None:
         raise InputError(f"{effect.kind} is an effect of the treatment. Add a [treatment] table.")
     treatment, arms = graph.column(study.treatment.column), (effect.level, effect.reference)
-    levels = Levels(study, {treatment: study.variable(treatment)})
-    if len({levels.code(treatment, arm) for arm in arms}) == 1:
+    if len(set(map(Domain.of(study, study.variable(treatment)).code, arms))) == 1:
         raise InputError(f"{effect.level!r} is compared with itself. Name two levels.")
-    held = {column: Rule.always(label) for column, label in effect.held}
+    held = {column: DecisionRule.always(label) for column, label in effect.held}
     if treatment in (*held, *(effect.via or ())):
         raise InputError(f"{treatment!r} is the treatment, so it cannot be a mediator.")
     if effect.kind in ("TE", "CDE"):
-        formulas = tuple(_formula(graph, {treatment: Rule.always(arm), **held}) for arm in arms)
+        formulas = tuple(
+            _formula(graph, {treatment: DecisionRule.always(arm), **held}) for arm in arms
+        )
         mediators = tuple(held)
     else:
         formulas, mediators = _natural(graph, treatment, effect)
-    return Question(effect.kind, text, formulas, (*graph.strata,), arms, mediators)
+    return PlanQuestion(effect.kind, text, formulas, (*graph.strata,), arms, mediators)
 
 
-def _named_plan(study: Study, name: str, plans: Mapping[str, Question]) -> Formula:
+def _named_plan(study: Study, name: str, plans: Mapping[str, PlanQuestion]) -> Formula:
     if name not in study.plans:
         fix = suggest(name, study.plans) if study.plans else "Declare it under [plans]."
         raise InputError(f"{name!r} is not a plan. {fix}")
@@ -140,6 +156,7 @@ def _natural(
     graph: StudyGraph, treatment: str, effect: Effect
 ) -> tuple[tuple[Formula, ...], tuple[str, ...]]:
     outcome = graph.study.outcome.column
+    graph.refuse_affected_strata([treatment])
     found = identify_mediation(graph.causal, treatment, outcome, effect.via, graph.strata)
 
     def world(level: str, mediators_under: str) -> Formula:
@@ -148,7 +165,7 @@ def _natural(
         return (
             *map(Covariate, found.covariates),
             *(Covariate(name, (treatment, mediators_under)) for name in mediators),
-            Intervention(treatment, Rule.always(level)),
+            Intervention(treatment, DecisionRule.always(level)),
         )
 
     x, reference = effect.level, effect.reference

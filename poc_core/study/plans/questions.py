@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from poc_core.study.plan_syntax import Best, Rule
+from poc_core.study.plans.syntax import Best, DecisionRule
 
 
 @dataclass(frozen=True)
@@ -16,12 +16,15 @@ class Covariate:
 @dataclass(frozen=True)
 class Intervention:
     column: str
-    rule: Rule | Best
+    rule: DecisionRule | Best
 
     @property
     def constant(self) -> str | None:
         """The level, if the action is unconditional."""
-        if isinstance(self.rule, Rule) and len(self.rule.draws) == len(self.rule.draws[0]) == 1:
+        if (
+            isinstance(self.rule, DecisionRule)
+            and len(self.rule.draws) == len(self.rule.draws[0]) == 1
+        ):
             return self.rule.draws[0][0][0]
         return None
 
@@ -31,7 +34,7 @@ Formula = tuple[Covariate | Intervention, ...]
 
 
 @dataclass(frozen=True)
-class Question:
+class PlanQuestion:
     kind: str
     text: str
     formulas: tuple[Formula, ...]
@@ -51,11 +54,11 @@ class Question:
         return [step for formula in self.formulas for step in formula]
 
     @property
-    def rules(self) -> list[tuple[str, Rule | Best]]:
+    def rules(self) -> list[tuple[str, DecisionRule | Best]]:
         return [(step.column, step.rule) for step in self.steps if isinstance(step, Intervention)]
 
     @property
-    def own_rules(self) -> list[tuple[str, Rule | Best]]:
+    def own_rules(self) -> list[tuple[str, DecisionRule | Best]]:
         """A contrast has none: its plans answer for theirs."""
         return [] if self.kind == "contrast" else self.rules
 

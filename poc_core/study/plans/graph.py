@@ -1,13 +1,17 @@
 """The study's graph, with its nodes named as the study names its columns."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
+import networkx as nx
+
 from poc_core.errors import InputError, suggest
-from poc_core.plans.graph import CausalGraph
-from poc_core.study.dagitty import Diagram, Node, parse_dagitty
+from poc_core.plans.graph import CausalGraph, descendants
 from poc_core.study.labels import key_of, keys_of
-from poc_core.study.spec import Graph, Study
+from poc_core.study.lineage import origins
+from poc_core.study.plans.dagitty import Diagram, Node, read_diagram
+from poc_core.study.spec import Study
 
 
 @dataclass(frozen=True)
@@ -19,13 +23,11 @@ class StudyGraph:
     """Each node, by the key that it is matched by."""
 
     @classmethod
-    def of(cls, study: Study, section: Graph) -> Self:
-        diagram = _respelt(parse_dagitty(_text(study, section)), study)
-        latent = [name for name, node in diagram.nodes.items() if node.latent]
-        observed = [name for name in diagram.nodes if name not in latent]
-        causal = CausalGraph.of(
-            observed, latent, sorted(diagram.arrows), sorted(diagram.bidirected)
-        )
+    def of(cls, study: Study) -> Self:
+        diagram = _respelt(read_diagram(study), study)
+        latent = [name for name in diagram.nodes if name not in diagram.observed]
+        edges = sorted(diagram.arrows), sorted(diagram.bidirected)
+        causal = CausalGraph.of(diagram.observed, latent, *edges)
         graph = cls(study, diagram, causal, {key_of(name): name for name in diagram.nodes})
         for column in (study.outcome.column, *graph.strata):
             graph.column(column)
@@ -54,6 +56,25 @@ class StudyGraph:
             raise InputError(f"{column!r} is the outcome: it cannot be set, read or a mediator.")
         return column
 
+    def refuse_affected_strata(self, actions: Iterable[str]) -> None:
+        """Such a stratum holds different units under different treatments."""
+        made_from = [
+            (column, self.names[key])
+            for column in self.study.strata
+            for key in origins(self.study, column)
+            if key in self.names
+        ]
+        for action in filter(self.diagram.nodes.__contains__, actions):
+            affected = descendants(self.causal.dag, [action])
+            for column, node in made_from:
+                if node in affected:
+                    path = " -> ".join(nx.shortest_path(self.causal.dag, action, node))
+                    link = "" if node == column else f" comes from {node!r}, which"
+                    raise InputError(
+                        f"the stratum column {column!r}{link} is set or affected by the action "
+                        f"{action!r} ({path}). Take it out of `strata`."
+                    )
+
     def describe(self) -> dict[str, Any]:
         diagram = self.diagram
         return {
@@ -68,15 +89,6 @@ class StudyGraph:
             "edges": [[*ends, "->"] for ends in sorted(diagram.arrows)]
             + [[*ends, "<->"] for ends in sorted(diagram.bidirected)],
         }
-
-
-def _text(study: Study, section: Graph) -> str:
-    if section.file is None:
-        return section.dag or ""
-    try:
-        return (study.folder / section.file).read_text(encoding="utf-8-sig")
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {section.file!r} as UTF-8 text: {error}") from None
 
 
 def _respelt(diagram: Diagram, study: Study) -> Diagram:

@@ -9,8 +9,8 @@ from lark import Token
 from lark.visitors import Interpreter
 
 from poc_core.errors import InputError, suggest
-from poc_core.plans.graph import Edge
 from poc_core.study.grammar import parse, unquote
+from poc_core.study.spec import Study
 
 LONGEST = 100_000
 MOST_NODES = 200
@@ -35,8 +35,12 @@ class Node:
 @dataclass
 class Diagram:
     nodes: dict[str, Node] = field(default_factory=dict)
-    arrows: set[Edge] = field(default_factory=set)
-    bidirected: set[Edge] = field(default_factory=set)
+    arrows: set[tuple[str, str]] = field(default_factory=set)
+    bidirected: set[tuple[str, str]] = field(default_factory=set)
+
+    @property
+    def observed(self) -> tuple[str, ...]:
+        return tuple(name for name, node in self.nodes.items() if not node.latent)
 
     def node(self, name: str) -> Node:
         node = self.nodes.setdefault(name, Node(name))
@@ -55,13 +59,24 @@ class Diagram:
             raise InputError(f"a graph may have at most {MOST_EDGES:,} arrows.")
 
 
+def read_diagram(study: Study) -> Diagram:
+    assert study.graph
+    if (file := study.graph.file) is None:
+        return parse_dagitty(study.graph.dag or "")
+    try:
+        text = (study.folder / file).read_text(encoding="utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {file!r} as UTF-8 text: {error}") from None
+    return parse_dagitty(text)
+
+
 def parse_dagitty(text: str) -> Diagram:
-    reader = _Reader()
-    reader.visit(parse("dagitty", "start", text, longest=LONGEST, example=_EXAMPLE))
+    reader = _DiagramReader()
+    reader.visit(parse("plans/dagitty", "start", text, longest=LONGEST, example=_EXAMPLE))
     return reader.diagram
 
 
-class _Reader(Interpreter[Token, None]):
+class _DiagramReader(Interpreter[Token, None]):
     """Reads nodes and edges. Settings, and the attributes of edges, only say how to draw."""
 
     def __init__(self) -> None:

@@ -5,17 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, product
 
-from lark import ParseTree, Token, Tree
+from lark import ParseTree, Token
 
 from poc_core.bounds.query import Assumption, Query
 from poc_core.errors import InputError
 from poc_core.study.grammar import QUOTE_HINT, parse
-from poc_core.study.meaning import Meaning, Vocabulary
+from poc_core.study.queries.meaning import EACH, Meaning, Vocabulary
 
 LONGEST = 20_000
 DEEPEST = 30
 MOST_QUERIES = 5_000
-EACH = "{x}"
 
 _QUERY = (
     "Write, for example, `P(Y[a] = cured, Y[b] != cured | X = a)`, `PNS(a, b, cured)` or "
@@ -25,12 +24,12 @@ _ASSUMPTION = f"Write `Y[a] >= Y[b]`, `P(Y[a] < Y[b]) <= 0.05` or `unconfounded`
 
 
 @dataclass(frozen=True)
-class Asked:
+class NamedQuery:
     name: str
     query: Query
 
 
-def parse_queries(name: str, text: str, vocabulary: Vocabulary) -> Iterator[Asked]:
+def parse_queries(name: str, text: str, vocabulary: Vocabulary) -> Iterator[NamedQuery]:
     """One query, or one for each treatment in place of `{x}` and each level in place of `*`."""
     tree = _parse("query", text, _QUERY)
     is_template = any(tree.scan_values(lambda token: _is(token, "EACH")))
@@ -53,7 +52,7 @@ def parse_queries(name: str, text: str, vocabulary: Vocabulary) -> Iterator[Aske
             chosen = {at: level for (at, _), level in zip(stars, levels, strict=True)}
             query = Meaning(vocabulary, each, chosen).query(tree)
             shown = ",".join(labels[chosen[at]] for at, labels in stars)
-            yield Asked(f"{stem}[{shown}]" if stars else stem, query)
+            yield NamedQuery(f"{stem}[{shown}]" if stars else stem, query)
 
 
 def parse_assumptions(text: str, vocabulary: Vocabulary) -> list[Assumption]:
@@ -68,10 +67,7 @@ def _is(token: object, kind: str) -> bool:
 
 
 def _parse(start: str, text: str, example: str) -> ParseTree:
-    if (
-        max(accumulate((mark == "(") - (mark == ")") for mark in text[:LONGEST]), default=0)
-        > DEEPEST
-    ):
+    depths = accumulate((mark == "(") - (mark == ")") for mark in text[:LONGEST])
+    if max(depths, default=0) > DEEPEST:
         raise InputError(f"brackets may nest {DEEPEST} deep, and these go deeper.")
-    tree: Tree[Token] = parse("queries", start, text, longest=LONGEST, example=example)
-    return tree
+    return parse("queries/queries", start, text, longest=LONGEST, example=example)

@@ -9,7 +9,7 @@ from lark import ParseTree, Token, Transformer, Tree, v_args
 from lark.exceptions import VisitError
 
 from poc_core.errors import InputError
-from poc_core.study.grammar import QUOTE_HINT, parse, unquote
+from poc_core.study.grammar import QUOTE_HINT, parse, relation_of, unquote
 
 LONGEST = 10_000
 DEEPEST = 20
@@ -44,18 +44,18 @@ class Junction:
 
 
 Draw = tuple[tuple[str, float], ...]
-"""Levels of an action, with their probabilities."""
+"""Codebook of an action, with their probabilities."""
 
 
 @dataclass(frozen=True)
-class Rule:
+class DecisionRule:
     """The draw of the first condition that holds, or else the last draw."""
 
     draws: tuple[Draw, ...]
     conditions: tuple[Comparison | Junction, ...] = ()
 
     @classmethod
-    def always(cls, label: str) -> "Rule":
+    def always(cls, label: str) -> "DecisionRule":
         return cls((((label, 1.0),),))
 
     @property
@@ -72,7 +72,7 @@ class Best:
     inputs: tuple[str, ...]
 
 
-Plan = dict[str, Rule | Best]
+Plan = dict[str, DecisionRule | Best]
 """Each action's rule, in the order written."""
 
 
@@ -105,11 +105,11 @@ def parse_effect(text: str, resolve: Resolve) -> Effect | Contrast:
 
 
 def _read(start: str, text: str, resolve: Resolve, example: str) -> Any:
-    tree = parse("plans", start, text, longest=LONGEST, example=example)
+    tree = parse("plans/plans", start, text, longest=LONGEST, example=example)
     if _nesting(tree) > DEEPEST:
         raise InputError(f"conditions may nest at most {DEEPEST} deep.")
     try:
-        return _Reader(resolve).transform(tree)
+        return _PlanReader(resolve).transform(tree)
     except VisitError as error:
         raise error.orig_exc from None
 
@@ -134,7 +134,7 @@ def _once_each(pairs: tuple[tuple[str, Any], ...]) -> dict[str, Any]:
 
 
 @v_args(inline=True)
-class _Reader(Transformer[Token, Any]):
+class _PlanReader(Transformer[Token, Any]):
     def __init__(self, resolve: Resolve) -> None:
         super().__init__()
         self.resolve = resolve
@@ -142,7 +142,7 @@ class _Reader(Transformer[Token, Any]):
     def label(self, token: Token) -> str:
         return unquote(token)
 
-    def plan(self, *actions: tuple[str, Rule | Best]) -> Plan:
+    def plan(self, *actions: tuple[str, DecisionRule | Best]) -> Plan:
         return _once_each(actions)
 
     def setting(self, name: str, value: Any) -> tuple[str, Any]:
@@ -154,8 +154,8 @@ class _Reader(Transformer[Token, Any]):
     def best(self, inputs: tuple[str, ...] | None) -> Best:
         return Best(inputs or ())
 
-    def rule(self, *parts: Any) -> Rule:
-        return Rule(parts[::2], parts[1::2])
+    def rule(self, *parts: Any) -> DecisionRule:
+        return DecisionRule(parts[::2], parts[1::2])
 
     def certainly(self, label: str) -> Draw:
         return ((label, 1.0),)
@@ -175,8 +175,7 @@ class _Reader(Transformer[Token, Any]):
         return tuple((label, chance / total) for label, chance in chances)
 
     def test(self, name: str, operator: Token, *labels: str) -> Comparison:
-        symbol = {"IN": "=", "NOT_IN": "!="}.get(operator.type, str(operator))
-        return Comparison(self.resolve(name), symbol, labels)
+        return Comparison(self.resolve(name), relation_of(operator), labels)
 
     def any(self, *parts: Comparison | Junction) -> Junction:
         return Junction("or", parts)

@@ -1,0 +1,34 @@
+"""Which columns a derived or renamed column is made from."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from poc_core.study.labels import key_of
+from poc_core.study.spec import Study
+
+
+def origins(study: Study, column: str) -> list[str]:
+    """The keys of the column and of all that it is made from, in any source."""
+    found = [key_of(column)]
+    for key in found:
+        found += sorted(set(map(key_of, _inputs(study, key))).difference(found))
+    return found
+
+
+def _inputs(study: Study, key: str) -> Iterator[str]:
+    sources = study.sources.values()
+    for source in sources:
+        yield from (theirs for theirs, ours in source.rename.items() if key_of(ours) == key)
+    for table in (study.derive, *(source.derive for source in sources)):
+        for name, text in table.items():
+            if key_of(name) == key:
+                yield from _columns_in(text)
+
+
+def _columns_in(text: str) -> Iterator[str]:
+    import sqlglot  # only a study with SQL pays for the import
+
+    # Text that is no SQL is refused, with its place, before any record is read.
+    with suppress(sqlglot.errors.SqlglotError, RecursionError):
+        tree = sqlglot.parse_one(text.replace("`", '"'), dialect="duckdb")
+        yield from (column.name for column in tree.find_all(sqlglot.exp.Column))

@@ -1,0 +1,1 @@
+"""Graphs, plans and effects: from their text to g-formulas."""

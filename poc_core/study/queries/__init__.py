@@ -1,0 +1,1 @@
+"""Queries and assumptions: from their text to events on treatments and outcomes."""
