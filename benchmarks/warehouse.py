@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from poc_core.results.result import Result
 
 from benchmarks.harness import timed, within
 from poc_core.exports import export_run
 from poc_core.results.folder import load, open_run
-from poc_core.results.result import Result
+from poc_core.results.manifest import FORMAT_VERSION
 from poc_core.study.load import load_study
 
 STRATA, QUERIES = 200_000, 10
@@ -35,7 +36,7 @@ def published(out: Path) -> Result:
     with open_run(out, "bench") as run:
         bounds.write_parquet(part := run.staging / "bounds.parquet")
         manifest = {
-            "format_version": 1, "run_id": run.run_id, "version": "0", "status": "ok",
+            "format_version": FORMAT_VERSION, "run_id": run.run_id, "version": "0", "status": "ok",
             "started_at": "2026-01-01T00:00Z", "finished_at": "2026-01-01T00:01Z",
             "study": {"name": "bench"}, "strata": ["region", "segment"], "unit_id": None,
             "tables": {"bounds": [run.relative(part)]},

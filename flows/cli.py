@@ -165,9 +165,9 @@ def ask(
 
     result = api.ask(folder, query)
     if as_json:
-        print(
-            f'{{"rollups": {result.rollups.write_json()}, "bounds": {result.bounds.write_json()}}}'
-        )
+        names = ("rollups", "bounds", "trial_alone")
+        tables = (f'"{name}": {result.scan(name).collect().write_json()}' for name in names)
+        print(f"{{{', '.join(tables)}}}")
     else:
         terminal.show_answers(result)
 

@@ -13,8 +13,8 @@ from poc_core.flows.scheduled import study_at
 from poc_core.flows.summary import leave_summary
 from poc_core.flows.tasks import as_tasks
 from poc_core.pipeline import run_pipeline
+from poc_core.result import Result
 from poc_core.results.folder import default_folder, load, scratch_folder
-from poc_core.results.result import Result
 from poc_core.runner import Threads
 
 

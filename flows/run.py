@@ -14,7 +14,7 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 from poc_core.errors import ServiceError
 from poc_core.flows import server
 from poc_core.flows.scheduled import study_at
-from poc_core.results.result import Result
+from poc_core.result import Result
 from poc_core.runner import Runner
 
 _RETRY_DELAYS = (1, 3)

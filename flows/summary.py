@@ -7,19 +7,19 @@ from string import punctuation
 import polars as pl
 from prefect.artifacts import create_markdown_artifact
 
-from poc_core.results.result import Result
+from poc_core.results.run import FinishedRun
 
 MOST_ROWS = 50
 
 _ESCAPES = str.maketrans({mark: f"\\{mark}" for mark in punctuation})
 
 
-def leave_summary(result: Result) -> None:
+def leave_summary(result: FinishedRun) -> None:
     key = re.sub("[^a-z0-9]+", "-", f"poc-{result.manifest['study']['name'].lower()}")
     create_markdown_artifact(summary(result), key=key.strip("-"), description="The main answers")
 
 
-def summary(result: Result) -> str:
+def summary(result: FinishedRun) -> str:
     manifest = result.manifest
     rollups = (
         result.scan("rollups")

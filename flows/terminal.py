@@ -12,12 +12,13 @@ from rich.text import Text
 
 from poc_core.errors import printable
 from poc_core.results.manifest import Gain
-from poc_core.results.result import Result
+from poc_core.results.run import FinishedRun
+from poc_core.schemas.columns import ANSWER
 
 MOST_ROWS = 30
 
 
-def show_run(result: Result) -> None:
+def show_run(result: FinishedRun) -> None:
     manifest = result.manifest
     show_answers(result)
     if selection := manifest["selection"]:
@@ -36,10 +37,11 @@ def show_run(result: Result) -> None:
             _say(f"Report:  {_short(result.folder / manifest['report'])}")
 
 
-def show_answers(result: Result) -> None:
+def show_answers(result: FinishedRun) -> None:
     """The population first, then the groups and the strata where they are few."""
     manifest, rollups = result.manifest, result.scan("rollups")
     _answers(result, "Whole population", rollups.filter(pl.col("by") == ""), [])
+    _show_trial_alone(result)
     if manifest["study"]["rollups"]:
         _answers(result, "Groups", rollups.filter(pl.col("by") != ""), manifest["strata"])
     for table in ("bounds", "plans", "effects") if manifest["strata"] else ():
@@ -53,9 +55,11 @@ def show_answers(result: Result) -> None:
         _say(f"Assuming: {'; '.join(manifest['assumptions'])}")
     if share := manifest["quality"]["share_lacking_an_arm"]:
         _say(f"{_percent(share)} of the population is in strata that lack an arm, so bounds widen.")
+    _show_widening(result)
+    _show_left_out(result)
 
 
-def show_conflicts(result: Result) -> None:
+def show_conflicts(result: FinishedRun) -> None:
     strata = result.manifest["strata"]
     rows = result.scan("strata").filter(status="conflict").sort("units", descending=True).head(10)
     found = rows.select(*strata, "p_conflict", "detail").collect().rows()
@@ -64,7 +68,7 @@ def show_conflicts(result: Result) -> None:
     _show_quality(result)
 
 
-def show_check(result: Result) -> None:
+def show_check(result: FinishedRun) -> None:
     manifest = result.manifest
     sources = [
         (
@@ -89,6 +93,7 @@ def show_check(result: Result) -> None:
     if "trial" in manifest["sources"]:
         share = _percent(manifest["quality"]["share_lacking_an_arm"])
         _say(f"{share} of the population is in strata that lack an arm.")
+        _show_left_out(result)
     for name, question in manifest["identification"].get("questions", {}).items():
         _say(f"\n{name}: {question['text']}")
         for key in ("order", "sets", "formula"):
@@ -104,7 +109,56 @@ def show_simulation(summary: pl.DataFrame, title: str, figure: Path) -> None:
     _say(f"Figure: {figure}")
 
 
-def _show_lone_strata(result: Result) -> None:
+def _show_trial_alone(result: FinishedRun) -> None:
+    """Under equal weights, the answers that the registry changed. Under unequal ones, all."""
+    alone, both = (
+        result.scan(table).filter(by="").select("query", *(column.name for column in ANSWER))
+        for table in ("trial_alone", "rollups")
+    )
+    alone = alone.join(both.head(MOST_ROWS), on="query", suffix="_both", maintain_order="left")
+    if distance := result.manifest["quality"]["trial_mix_distance"]:
+        if "trial_alone" in result.tables:
+            _answers(result, "The trial alone, for its own mix of strata", alone, [])
+            _say(
+                f"The registry's mix of strata, which weighs the whole population, differs by "
+                f"{_percent(distance).lower()}. That too can move the answers; a [population] "
+                "weighs both alike.\n"
+            )
+        return
+    ends = ("lower", "upper", "ci_lower", "ci_upper")
+    differs = (pl.col(end).round(4).ne_missing(pl.col(f"{end}_both").round(4)) for end in ends)
+    _answers(result, "The trial alone", alone.filter(pl.any_horizontal(differs)), [])
+
+
+def _show_widening(result: FinishedRun) -> None:
+    """Plans are not tested stratum by stratum, so only queries and actions widen."""
+    manifest = result.manifest
+    is_plan = pl.col("query").is_in(list(manifest["identification"].get("questions", ())))
+    widened = result.scan("rollups").filter(~is_plan, by="").drop_nulls("lower")
+    if widened.head(1).collect().is_empty():
+        return
+    if share := manifest["quality"]["conflict_share"]:
+        _say(
+            f"{_percent(share)} of the population is in strata where the sources conflict. They "
+            "count with a query's whole range, so roll-ups widen."
+        )
+    if refuted := manifest["quality"]["refuted_share"]:
+        _say(
+            f"{_percent(refuted)} of the population is in strata that refute an assumption. They "
+            "count with their bounds without the assumptions, so roll-ups widen."
+        )
+
+
+def _show_left_out(result: FinishedRun) -> None:
+    quality = result.manifest["quality"]
+    if share := quality["trial_share_left_out"]:
+        _say(
+            f"{_percent(share)} of the trial's units are in strata that the "
+            f"{quality['weighted_by']} lacks. Those have weight 0, so roll-ups leave them out."
+        )
+
+
+def _show_lone_strata(result: FinishedRun) -> None:
     for role, other in (("trial", "registry"), ("registry", "trial")):
         lone = result.strata.filter(pl.col(f"n_{role}") > 0, pl.col(f"n_{other}") == 0)
         first = lone.select(result.manifest["strata"]).head(5).rows()
@@ -112,7 +166,7 @@ def _show_lone_strata(result: Result) -> None:
         _say(f"Strata only in the {role}: {len(lone):,}" + (f" ({examples})" if examples else ""))
 
 
-def _show_quality(result: Result) -> None:
+def _show_quality(result: FinishedRun) -> None:
     manifest = result.manifest
     tally = ", ".join(f"{n:,} {status}" for status, n in manifest["quality"]["statuses"].items())
     _say(f"Strata: {tally}")
@@ -129,7 +183,7 @@ def _show_quality(result: Result) -> None:
         _say(f"Note: {note}")
 
 
-def _answers(result: Result, title: str, table: pl.LazyFrame, strata: Sequence[str]) -> None:
+def _answers(result: FinishedRun, title: str, table: pl.LazyFrame, strata: Sequence[str]) -> None:
     frame = table.head(MOST_ROWS + 1).collect()
     strata = [name for name in strata if frame[name].is_not_null().any()]
     is_exact = not result.manifest["study"]["confidence"]
@@ -152,7 +206,7 @@ def _answers(result: Result, title: str, table: pl.LazyFrame, strata: Sequence[s
         _say(f"These are the first {MOST_ROWS} rows; the tables hold them all.\n")
 
 
-def _interval_name(result: Result) -> str:
+def _interval_name(result: FinishedRun) -> str:
     confidence = result.manifest["study"]["confidence"]
     return f"{confidence * 100:g}% interval" if confidence else "interval"
 

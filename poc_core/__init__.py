@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 from poc_core.errors import ConflictError, InputError, PocError, ServiceError
 
 if TYPE_CHECKING:
-    from poc_core.api import analyze, ask, run
+    from poc_core.api import analyze, ask, load, run
     from poc_core.arrays import Bounds, bound
-    from poc_core.results.folder import load
-    from poc_core.results.result import Result
+    from poc_core.result import Result
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,10 +26,9 @@ __all__ = [
 ]
 
 _HOMES = {
-    "api": ("analyze", "ask", "run"),
+    "api": ("analyze", "ask", "load", "run"),
     "arrays": ("Bounds", "bound"),
-    "results.folder": ("load",),
-    "results.result": ("Result",),
+    "result": ("Result",),
 }
 
 

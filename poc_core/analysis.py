@@ -14,7 +14,7 @@ from poc_core.errors import InputError
 from poc_core.model import Ints, Role
 from poc_core.records import Tally, count_records, unit_parts
 from poc_core.results.manifest import FORMAT_VERSION, Manifest, Quality, SelectionSummary
-from poc_core.results.result import Result
+from poc_core.results.run import FinishedRun
 from poc_core.results.store import Part, Store
 from poc_core.runner import Runner, Timed
 from poc_core.schemas.tables import TABLES, published_names
@@ -34,7 +34,9 @@ MOST_ROWS = 500_000_000
 Frames = Mapping[Role, object]
 
 
-def in_memory(design: Design, runner: Runner, frames: Frames, tally: Tally | None = None) -> Result:
+def in_memory(
+    design: Design, runner: Runner, frames: Frames, tally: Tally | None = None
+) -> FinishedRun:
     """The same tables, with nothing written. A `tally` spares the counting."""
     timed, started = Timed(runner), now()
     tally = tally or count_records(design.study, design.columns, runner=timed, frames=frames)
@@ -44,7 +46,7 @@ def in_memory(design: Design, runner: Runner, frames: Frames, tally: Tally | Non
         table: pl.concat([part for part in parts if isinstance(part, pl.DataFrame)])
         for table, parts in analysis.parts.items()
     }
-    return Result(analysis.manifest("", started, str), frames=tables)
+    return FinishedRun(analysis.manifest("", started, str), frames=tables)
 
 
 def now() -> str:

@@ -7,8 +7,8 @@ from pathlib import Path
 from poc_core.analysis import in_memory
 from poc_core.model import Role
 from poc_core.pipeline import run_pipeline
-from poc_core.results.folder import load
-from poc_core.results.result import Result
+from poc_core.result import Result
+from poc_core.results import folder
 from poc_core.runner import Threads
 from poc_core.stages.recount import study_of, tally_of
 from poc_core.study.design import compile_study
@@ -28,8 +28,13 @@ def run(
     Raises `InputError` for a mistake in the study or the data, and `ConflictError` where the trial
     and the registry cannot describe one population.
     """
-    folder = None if out is None else Path(out)
-    return run_pipeline(load_study(study, params), folder, Threads(), refresh=full_refresh)
+    path = None if out is None else Path(out)
+    return run_pipeline(load_study(study, params), path, Threads(), refresh=full_refresh)
+
+
+def load(out: str | PathLike[str], run_id: str | None = None) -> Result:
+    """The latest run in an output folder, or the one named. `out` may be a run's own folder."""
+    return Result.of(folder.load(out, run_id))
 
 
 def analyze(
@@ -48,7 +53,7 @@ def analyze(
     frames = {role: frame for role, frame in given.items() if frame is not None}
     loaded = load_study(study, params)
     added = {str(role): Source() for role in frames if role not in loaded.sources}
-    return in_memory(compile_study(loaded.model_copy(update=added)), Threads(), frames)
+    return Result.of(in_memory(compile_study(loaded.model_copy(update=added)), Threads(), frames))
 
 
 def ask(run: Result | str | PathLike[str], query: str | Mapping[str, str]) -> Result:
@@ -56,6 +61,6 @@ def ask(run: Result | str | PathLike[str], query: str | Mapping[str, str]) -> Re
     result = run if isinstance(run, Result) else load(run)
     if isinstance(query, str):
         query = {"answer_{x}" if "{x}" in query else "answer": query}
-    study = study_of(result, queries=dict(query))
+    study = study_of(result, query)
     design = compile_study(study, is_stored=True)
-    return in_memory(design, Threads(), {}, tally_of(result, study))
+    return Result.of(in_memory(design, Threads(), {}, tally_of(result, study)))

@@ -4,7 +4,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from itertools import islice
-from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 class PocError(Exception):
@@ -35,7 +38,7 @@ class ConflictError(PocError):
 
     exit_code = 3
 
-    def __init__(self, message: str, folder: Path | None = None) -> None:
+    def __init__(self, message: str, folder: "Path | None" = None) -> None:
         super().__init__(message)
         self.folder = folder
 

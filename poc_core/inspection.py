@@ -6,13 +6,13 @@ from poc_core.analysis import in_memory
 from poc_core.errors import Problems
 from poc_core.exports import check_exports
 from poc_core.records import count_records
-from poc_core.results.result import Result
+from poc_core.results.run import FinishedRun
 from poc_core.runner import Runner
 from poc_core.study.design import Design, columns_to_count, compile_study
 from poc_core.study.spec import Study
 
 
-def inspect(study: Study, runner: Runner) -> Result:
+def inspect(study: Study, runner: Runner) -> FinishedRun:
     """The `counts` and `strata` tables, in memory. Sources are read even if a query is wrong."""
     problems, design = Problems(), Design(study)
     with problems.at():

@@ -7,9 +7,9 @@ from poc_core.analysis import Analysis, now
 from poc_core.errors import ConflictError
 from poc_core.exports import check_exports, export_run
 from poc_core.records import count_records
+from poc_core.result import Result
 from poc_core.results.folder import Run, default_folder, open_run
 from poc_core.results.manifest import Manifest
-from poc_core.results.result import Result
 from poc_core.runner import Runner, Timed
 from poc_core.study.design import compile_study
 from poc_core.study.spec import Study

@@ -5,7 +5,7 @@ from importlib import import_module
 from types import ModuleType
 
 from poc_core.errors import InputError, PocError, Problems, ServiceError
-from poc_core.results.result import Result
+from poc_core.results.run import FinishedRun
 from poc_core.study.spec import Export, Study
 
 
@@ -18,7 +18,7 @@ def check_exports(study: Study) -> None:
     problems.raise_any()
 
 
-def export_run(study: Study, result: Result) -> list[str]:
+def export_run(study: Study, result: FinishedRun) -> list[str]:
     """Do every export, even after one fails. Returns a line for each."""
     _refuse_if_unfit(study, result)
     check_exports(study)
@@ -39,7 +39,7 @@ def _kind(export: Export) -> ModuleType:
     return import_module(f"{__name__}.{export.kind}")
 
 
-def _refuse_if_unfit(study: Study, result: Result) -> None:
+def _refuse_if_unfit(study: Study, result: FinishedRun) -> None:
     run_id, owner = result.manifest["run_id"], result.manifest["study"]["name"]
     if owner != study.name:
         raise InputError(f"Run {run_id} is of study {owner!r}, not {study.name!r}. Check --out.")
@@ -47,7 +47,7 @@ def _refuse_if_unfit(study: Study, result: Result) -> None:
         raise InputError(f"Run {run_id} has too much conflict to export. It is kept to inspect.")
 
 
-def _failure(result: Result, done: list[str], failed: dict[str, Exception]) -> str:
+def _failure(result: FinishedRun, done: list[str], failed: dict[str, Exception]) -> str:
     run_id = result.manifest["run_id"]
     return "\n".join(
         [

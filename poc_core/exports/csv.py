@@ -6,8 +6,8 @@ import polars as pl
 import polars.selectors as cs
 
 from poc_core.exports.files import destination, drafts_for, in_the_way, sole_writer
-from poc_core.exports.tables import EXPORTED, Exported, sheets
-from poc_core.results.result import Result
+from poc_core.exports.tables import EXPORTED, Exported, refuse_shared_names, sheets
+from poc_core.results.run import FinishedRun
 from poc_core.study.spec import Export, Study
 
 _HEADER = b'"run_id",'
@@ -17,14 +17,16 @@ _NUMBER = r"^[+-][0-9]+(\.[0-9]+)?$"
 
 
 def check(study: Study, export: Export) -> None:
-    for path in _files(study, destination(study, export, is_folder=True)).values():
+    folder = destination(study, export, is_folder=True)
+    refuse_shared_names(study.name, lambda table: (folder / f"{table}.csv").exists())
+    for path in _files(study, folder).values():
         if path.exists():
             with path.open("rb") as file:
                 if file.read(len(_HEADER)) != _HEADER:
                     raise in_the_way(path)
 
 
-def write(study: Study, export: Export, result: Result) -> str:
+def write(study: Study, export: Export, result: FinishedRun) -> str:
     folder = destination(study, export, is_folder=True)
     files = _files(study, folder)
     with sole_writer(folder):

@@ -3,19 +3,20 @@
 from pathlib import Path
 
 from poc_core.exports.files import destination, in_the_way, sole_writer
-from poc_core.exports.tables import Exported, result_tables, runs_table
+from poc_core.exports.tables import Exported, refuse_shared_names, result_tables, runs_table
 from poc_core.exports.warehouse import literal
 from poc_core.extras import require
-from poc_core.results.result import Result
+from poc_core.results.run import FinishedRun
 from poc_core.study.spec import Export, Study
 
 
 def check(study: Study, export: Export) -> None:
     require("deltalake", "delta")
-    destination(study, export, is_folder=True)
+    folder = destination(study, export, is_folder=True)
+    refuse_shared_names(study.name, lambda table: (folder / table).exists())
 
 
-def write(study: Study, export: Export, result: Result) -> str:
+def write(study: Study, export: Export, result: FinishedRun) -> str:
     folder = destination(study, export, is_folder=True)
     run_id = result.manifest["run_id"]
     place = f"{folder}, as Delta tables {study.name}_*"

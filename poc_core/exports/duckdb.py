@@ -8,7 +8,7 @@ from poc_core.errors import ServiceError
 from poc_core.exports.files import destination, sole_writer
 from poc_core.exports.warehouse import Warehouse, quoted
 from poc_core.extras import require
-from poc_core.results.result import Result
+from poc_core.results.run import FinishedRun
 from poc_core.study.spec import Export, Study
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ def check(study: Study, export: Export) -> None:
     destination(study, export, is_folder=False)
 
 
-def write(study: Study, export: Export, result: Result) -> str:
+def write(study: Study, export: Export, result: FinishedRun) -> str:
     duckdb = require("duckdb", "duckdb")
     path = destination(study, export, is_folder=False)
     schema = export.schema_name or "main"

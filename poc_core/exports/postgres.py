@@ -10,7 +10,7 @@ from poc_core.exports.tables import EXPORTED
 from poc_core.exports.warehouse import Warehouse, quoted
 from poc_core.extras import require
 from poc_core.postgres import address, connect
-from poc_core.results.result import Result
+from poc_core.results.run import FinishedRun
 from poc_core.schemas.columns import Column
 from poc_core.schemas.tables import published_names
 from poc_core.study.spec import Export, Study
@@ -40,7 +40,7 @@ def check(study: Study, export: Export) -> None:
     problems.raise_any()
 
 
-def write(study: Study, export: Export, result: Result) -> str:
+def write(study: Study, export: Export, result: FinishedRun) -> str:
     with connect(str(export.url_env)) as connection, connection.cursor() as cursor:
         warehouse = _Postgres(study.name, cursor)
         schema = warehouse.enter(export.schema_name)

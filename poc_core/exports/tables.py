@@ -1,7 +1,7 @@
 """A run as every export sees it: described tables whose rows start with `run_id`."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -10,7 +10,8 @@ from typing import Self
 import polars as pl
 import pyarrow as pa
 
-from poc_core.results.result import Result
+from poc_core.errors import InputError
+from poc_core.results.run import FinishedRun
 from poc_core.schemas.columns import RUN_ID, Column
 from poc_core.schemas.tables import TABLES
 
@@ -72,7 +73,19 @@ class Exported:
         return replace(self, columns=columns, rows=self.rows.rename(names))
 
 
-def result_tables(result: Result) -> list[Exported]:
+def refuse_shared_names(study_name: str, exists: Callable[[str], bool]) -> None:
+    """Study `a`'s table `trial_alone_bounds` has the name of study `a_trial_alone`'s `bounds`."""
+    suffix = "_trial_alone"
+    for other in {study_name + suffix, study_name.removesuffix(suffix)} - {study_name}:
+        if exists(f"{other}_runs"):
+            shared = f"{max(study_name, other, key=len)}_bounds"
+            raise InputError(
+                f"Study {other!r} is exported to the same place, and both would write {shared}. "
+                "Export one of them elsewhere."
+            )
+
+
+def result_tables(result: FinishedRun) -> list[Exported]:
     return [
         Exported(
             name,
@@ -85,7 +98,7 @@ def result_tables(result: Result) -> list[Exported]:
     ]
 
 
-def runs_table(result: Result) -> Exported:
+def runs_table(result: FinishedRun) -> Exported:
     manifest = result.manifest
     row = (
         manifest["run_id"],
@@ -99,7 +112,7 @@ def runs_table(result: Result) -> Exported:
     return Exported("runs", "One row per run that was exported whole.", _RUN_COLUMNS, rows)
 
 
-def sheets(result: Result) -> list[Exported]:
+def sheets(result: FinishedRun) -> list[Exported]:
     """For formats that cannot describe a column or hold a manifest in a cell."""
     tables, runs = result_tables(result), runs_table(result)
     runs = replace(runs, columns=runs.columns[:-1], rows=runs.rows.drop("manifest"))
@@ -114,6 +127,6 @@ def sheets(result: Result) -> list[Exported]:
     return [*tables, dictionary, runs]
 
 
-def _of_run(result: Result, rows: pl.LazyFrame) -> pl.LazyFrame:
+def _of_run(result: FinishedRun, rows: pl.LazyFrame) -> pl.LazyFrame:
     run_id = pl.lit(result.manifest["run_id"]).alias(RUN_ID.name)
     return rows.with_columns(run_id).select(RUN_ID.name, pl.exclude(RUN_ID.name))

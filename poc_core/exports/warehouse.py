@@ -8,8 +8,14 @@ import polars as pl
 import pyarrow as pa
 
 from poc_core.errors import InputError
-from poc_core.exports.tables import FINISHED_AT, Exported, result_tables, runs_table
-from poc_core.results.result import Result
+from poc_core.exports.tables import (
+    FINISHED_AT,
+    Exported,
+    refuse_shared_names,
+    result_tables,
+    runs_table,
+)
+from poc_core.results.run import FinishedRun
 from poc_core.schemas.columns import Column
 
 _TYPES = {
@@ -51,8 +57,9 @@ class Warehouse(ABC):
     def create(self, table: str, columns: Sequence[Column]) -> None:
         self.execute(f"CREATE TABLE {quoted(table)} ({', '.join(map(_declared, columns))})")
 
-    def add(self, result: Result) -> str:
+    def add(self, result: FinishedRun) -> str:
         """Add a run, unless it is there already. Says which."""
+        refuse_shared_names(self.study_name, lambda table: bool(self.columns(table)))
         runs = self._fit(runs_table(result))
         known = dict(self.execute(f"SELECT run_id, study FROM {quoted(self.runs)}"))
         if others := set(known.values()) - {self.study_name}:

@@ -13,7 +13,7 @@ from poc_core.errors import InputError
 from poc_core.exports.files import destination, drafts_for, in_the_way, sole_writer
 from poc_core.exports.tables import Exported, sheets
 from poc_core.extras import require
-from poc_core.results.result import Result
+from poc_core.results.run import FinishedRun
 from poc_core.study.spec import Export, Study
 
 SHEET_ROWS = 1_048_575
@@ -29,7 +29,7 @@ def check(study: Study, export: Export) -> None:
         raise in_the_way(path)
 
 
-def write(study: Study, export: Export, result: Result) -> str:
+def write(study: Study, export: Export, result: FinishedRun) -> str:
     path = destination(study, export, is_folder=False)
     finished = datetime.fromisoformat(result.manifest["finished_at"])
     with sole_writer(path.parent), drafts_for(path.parent) as drafts:

@@ -18,7 +18,7 @@ from poc_core.report.marks import BLUE, GREY, INK, PALE, RED
 from poc_core.report.questions import questions
 from poc_core.report.run import Run
 from poc_core.report.subgroups import Subgroups
-from poc_core.results.result import Result
+from poc_core.results.run import FinishedRun
 
 POPULATIONS = 100
 
@@ -34,7 +34,7 @@ class ShownFigure(Figure):
         return image.getvalue()
 
 
-def plot(result: Result, name: str) -> Figure:
+def plot(result: FinishedRun, name: str) -> Figure:
     run = Run(result)
     asked = {each.name: each for each in questions(run)}
     if name not in asked:

@@ -14,9 +14,11 @@ from poc_core.report.marks import BLUE, GREY, INK, Segment, across, strokes, upr
 from poc_core.report.run import EVERYONE, Ends, Run
 from poc_core.report.subgroups import Subgroups
 from poc_core.report.topic import Topic
-from poc_core.report.trial_alone import Key, key, trial_alone
 
 ANSWER, ALONE = "Answer", "Trial alone"
+
+Key = tuple[str, str | None, int]
+"""The query, the `by` of a group or None for a stratum, and the `stratum_id`."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Forest:
     topic: Topic
     listing: Listing
     remark: str | None
-    """What the registry added, for the whole population."""
+    """The whole population's answer from the trial alone."""
 
     @property
     def shows_trial(self) -> bool:
@@ -46,8 +48,7 @@ class Forest:
 
 def forests(run: Run, topics: Sequence[Topic], subgroups: Subgroups) -> list[Forest]:
     plotted = {topic.name: subgroups.plotted(run, topic.name) for topic in topics}
-    wanted = [rows for each in topics if each.query for rows in plotted[each.name].values()]
-    alone = trial_alone(run, topics, wanted)
+    alone = _trial_alone(run, plotted)
     return [_forest(run, topic, plotted[topic.name], alone) for topic in topics]
 
 
@@ -70,26 +71,41 @@ def families(run: Run, topics: Sequence[Topic]) -> list[tuple[str, Listing]]:
     return [(text, side_by_side(run, kin, {})) for (text, _), kin in found.items() if len(kin) > 1]
 
 
+def _trial_alone(
+    run: Run, plotted: Mapping[str, Mapping[str, pl.DataFrame]]
+) -> dict[Key, Ends | None]:
+    ids = {at for parts in plotted.values() for rows in parts.values() for at in rows["stratum_id"]}
+    is_plotted = pl.col("query").is_in(list(plotted)) & pl.col("stratum_id").is_in([0, *ids])
+    tables = (run.scan(name).filter(is_plotted) for name in ("trial_alone", "trial_alone_bounds"))
+    return {_key(row): Ends.of(row) for rows in tables for row in rows.collect().to_dicts()}
+
+
+def _key(row: dict[str, Any]) -> Key:
+    return row["query"], row.get("by"), row["stratum_id"]
+
+
 def _forest(
     run: Run, topic: Topic, plotted: Mapping[str, pl.DataFrame], alone: Mapping[Key, Ends | None]
 ) -> Forest:
     def line(row: dict[str, Any]) -> Line:
         aside = [counted(row["units"], "unit")] if "units" in row else []
         aside += ["repaired"] * (row["status"] == "repaired" and "by" not in row)
-        trial = alone.get(key(row))
+        trial = alone.get(_key(row))
         return Line(row["subgroup"], row["status"], Ends.of(row), trial, ", ".join(aside))
 
     everyone = line(run.everyone[topic.name] | {"subgroup": EVERYONE, "units": run.units})
     lines, written = [replace(everyone, is_main=True)], topic.wording.format
     for heading, rows in plotted.items():
         lines += [Line(heading), *map(line, rows.iter_rows(named=True))]
-    return Forest(topic, _listing(run, lines, written), _added(everyone, written))
+    return Forest(topic, _listing(run, lines, written), _compared(run, everyone, written))
 
 
-def _added(everyone: Line, written: Format) -> str | None:
+def _compared(run: Run, everyone: Line, written: Format) -> str | None:
     if not (everyone.ends and everyone.alone):
         return None
     before, after = (_span(ends, written) for ends in (everyone.alone, everyone.ends))
+    if run.manifest["quality"]["trial_mix_distance"]:
+        return f"The trial alone, for its own mix of subgroups, gives {before}{written.unit}."
     if before == after:
         return "For the whole population, the trial alone gives the same answer."
     return f"The trial alone gives {before}{written.unit}; with the registry, {after}."

@@ -6,6 +6,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from poc_core.report import provenance
+from poc_core.report.agreement import agreement
 from poc_core.report.answers import assumed, other_answers, statements
 from poc_core.report.forest import families, forests
 from poc_core.report.formats import NUMBER, SHARE, counted, label, series
@@ -15,10 +16,10 @@ from poc_core.report.questions import featured, questions
 from poc_core.report.run import Run
 from poc_core.report.selection import Selection
 from poc_core.report.subgroups import Subgroups
-from poc_core.results.result import Result
+from poc_core.results.run import FinishedRun
 
 
-def write_report(result: Result, path: Path) -> None:
+def write_report(result: FinishedRun, path: Path) -> None:
     """Write a run's report: one HTML file that needs no network."""
     run = Run(result)
     topics = featured(run, list(questions(run)))
@@ -40,13 +41,14 @@ def write_report(result: Result, path: Path) -> None:
             subgroups=subgroups,
             subgroup_table=subgroups.table(run, topics) if subgroups and run.study.strata else [],
             quality=Quality(run),
+            agreement=agreement(run),
             provenance=provenance,
         )
     )
     path.write_text(page, encoding="utf-8", errors="replace")
 
 
-def notebook_html(result: Result) -> str:
+def notebook_html(result: FinishedRun) -> str:
     """The answers alone, with no script, and no style that could leak into the notebook."""
     run = Run(result)
     return (

@@ -51,7 +51,7 @@ _TESTS = {
 def plan_wording(run: Run, name: str) -> Wording:
     identification = run.manifest["identification"]
     question, quantity = identification["questions"][name], identification["quantity"]
-    is_share = quantity.startswith("the probability")
+    is_share = identification["is_probability"]
     if question["table"] == "plans":
         steps = parse_plan(question["text"], str).items()
         claim = Markup("if everyone followed the plan {}, {} would be {}")

@@ -6,12 +6,12 @@ from functools import partial
 
 from markupsafe import Markup
 
-from poc_core.bounds.query import Event, Query
+from poc_core.bounds.query import Event
 from poc_core.report.plan_words import plan_wording
 from poc_core.report.query_words import Words
 from poc_core.report.run import Run
 from poc_core.report.topic import Topic, Wording
-from poc_core.study.design import is_unconfounded, net_gain
+from poc_core.study.design import is_unconfounded
 from poc_core.study.queries.meaning import Vocabulary
 from poc_core.study.queries.parse import parse_assumptions, parse_queries
 
@@ -27,14 +27,13 @@ class Asked:
     table: str
     text: str
     words: Callable[[], Wording]
-    query: Query | None = None
     is_expanded: bool = False
     """Whether it is one of several that a `*` or an `{x}` stands for."""
 
     def topic(self, run: Run) -> Topic:
         wording, everyone = self.words(), run.everyone[self.name]
         written = wording.format.fitted(everyone["ci_lower"], everyone["ci_upper"])
-        return Topic(self.name, self.table, self.text, replace(wording, format=written), self.query)
+        return Topic(self.name, self.table, self.text, replace(wording, format=written))
 
 
 def questions(run: Run) -> Iterator[Asked]:
@@ -44,12 +43,11 @@ def questions(run: Run) -> Iterator[Asked]:
         for name, text in study.queries.items():
             for each in parse_queries(name, text, words.vocabulary):
                 wording = partial(words.query, each.query)
-                yield Asked(each.name, "bounds", text, wording, each.query, each.name != name)
+                yield Asked(each.name, "bounds", text, wording, each.name != name)
         for name, action in study.selection.actions.items() if study.selection else ():
             for each in parse_queries(name, action.gain, words.vocabulary):
                 wording = partial(words.gain, each.name, each.query, action.cost)
-                net = net_gain(each, action.cost)
-                yield Asked(each.name, "selection", action.gain, wording, net, each.name != name)
+                yield Asked(each.name, "selection", action.gain, wording, each.name != name)
     for name, question in run.manifest["identification"].get("questions", {}).items():
         yield Asked(name, question["table"], question["text"], partial(plan_wording, run, name))
 

@@ -6,11 +6,10 @@ from typing import Any, Self
 
 import polars as pl
 
-from poc_core.results.result import Result
+from poc_core.results.formats import stored_study
+from poc_core.results.run import FinishedRun
 from poc_core.schemas.tables import TABLES
-from poc_core.stages.blocks import weighing_source
 from poc_core.study.design import is_unconfounded
-from poc_core.study.load import load_study
 
 EVERYONE = "Whole population"
 LONGEST_NAME = 200
@@ -34,9 +33,9 @@ class Ends:
 
 
 class Run:
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: FinishedRun) -> None:
         self.result, self.manifest = result, result.manifest
-        self.study = load_study(result.manifest["study"])
+        self.study = stored_study(result.manifest)
 
     @property
     def level(self) -> str | None:
@@ -46,10 +45,6 @@ class Run:
     @property
     def has_both_sources(self) -> bool:
         return bool(self.study.treatment and self.study.trial and self.study.registry)
-
-    @property
-    def weighed_by(self) -> str:
-        return weighing_source(self.study)
 
     @property
     def is_unconfounded(self) -> bool:

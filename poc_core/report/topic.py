@@ -1,10 +1,10 @@
 """A question, in words."""
 
+import re
 from dataclasses import dataclass, field
 
 from markupsafe import Markup
 
-from poc_core.bounds.query import Query
 from poc_core.report.formats import Format
 from poc_core.report.run import Ends
 
@@ -38,7 +38,6 @@ class Wording:
             return Markup("{} has no answer: {}.").format(self.title, NO_ANSWER[status])
         claim = self.claim or Markup("{} is {}").format(self.subject, BLANK)
         found = amount(ends, self.format, is_exact=is_exact)
-        found = found[0].upper() + found[1:] if claim.startswith(BLANK) else found
         return _capitalized(claim.replace(BLANK, Markup("<strong>{}</strong>").format(found))) + "."
 
 
@@ -50,8 +49,6 @@ class Topic:
     text: str
     """As the study file has it."""
     wording: Wording
-    query: Query | None
-    """The algebra of a query, or of an action's net gain. None for a plan or an effect."""
 
 
 def amount(ends: Ends, written: Format, *, is_exact: bool) -> str:
@@ -62,4 +59,5 @@ def amount(ends: Ends, written: Format, *, is_exact: bool) -> str:
 
 
 def _capitalized(text: Markup) -> Markup:
-    return text[:1].upper() + text[1:]
+    """Emphasis is looked through. A user's label, which is in other tags, keeps its case."""
+    return Markup(re.sub(r"^(<strong>)?(\w)", lambda at: (at[1] or "") + at[2].upper(), text))

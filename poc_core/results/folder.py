@@ -15,8 +15,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from poc_core.errors import InputError, ServiceError, listed
+from poc_core.results.formats import migrated
 from poc_core.results.manifest import FORMAT_VERSION, Manifest
-from poc_core.results.result import Result
+from poc_core.results.run import FinishedRun
 from poc_core.study.spec import Study
 
 LOCK_PATIENCE = 3600
@@ -124,7 +125,7 @@ def sync(*paths: Path) -> None:
             os.close(descriptor)
 
 
-def load(out: str | PathLike[str], run_id: str | None = None) -> Result:
+def load(out: str | PathLike[str], run_id: str | None = None) -> FinishedRun:
     """The latest run in an output folder, or the one named. `out` may be a run's own folder."""
     folder = Path(out).resolve()
     if run_id is not None:
@@ -132,11 +133,11 @@ def load(out: str | PathLike[str], run_id: str | None = None) -> Result:
         if run_id not in runs:
             known = f"Its newest runs are {listed(runs, 3)}." if runs else "It holds no runs."
             raise InputError(f"{out} has no run {run_id!r}. {known}")
-        return Result(_read(folder / "runs" / run_id / "manifest.json"), folder)
+        return FinishedRun(_read(folder / "runs" / run_id / "manifest.json"), folder)
     if (folder / "latest.json").is_file():
-        return Result(_read(folder / "latest.json"), folder)
+        return FinishedRun(_read(folder / "latest.json"), folder)
     if (folder / "manifest.json").is_file():
-        return Result(_rebased(_read(folder / "manifest.json")), folder)
+        return FinishedRun(_rebased(_read(folder / "manifest.json")), folder)
     if manifests := _manifests(folder):
         raise InputError(f"{out} has no good run. To inspect its last, name {manifests[-1].parent}")
     raise InputError(f"{out} holds no results. Name the folder that `poc run` wrote to.")
@@ -159,9 +160,9 @@ def _manifests(out: Path) -> list[Path]:
 
 def _read(path: Path) -> Manifest:
     try:
-        manifest: Manifest = json.loads(path.read_bytes())
+        manifest = json.loads(path.read_bytes())
         if manifest["format_version"] <= FORMAT_VERSION and manifest["study"]["name"]:
-            return manifest
+            return migrated(manifest)
     except (ValueError, LookupError, TypeError):
         raise InputError(
             f"{path} is damaged, or is not a run's manifest. Remove it, or use another folder."

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Input(TypedDict):
@@ -43,6 +43,10 @@ class SelectionSummary(TypedDict):
 
 
 class Quality(TypedDict):
+    """A share is None in a run whose format did not record it."""
+
+    weighted_by: str
+    """The source whose units weigh the strata."""
     statuses: dict[str, int]
     """Strata, by status."""
     conflict_share: float

@@ -9,7 +9,7 @@ import numpy as np
 from poc_core.inference.conflict import LEVEL
 from poc_core.model import Counts, Ints, Status
 from poc_core.results.manifest import Quality
-from poc_core.stages.blocks import used
+from poc_core.stages.blocks import used, weighing_source
 from poc_core.stages.check import Checked, faults
 from poc_core.study.design import Design
 
@@ -25,14 +25,16 @@ def assess(
     trial = used(study, counts).totals("trial")
     mix = trial / max(trial.sum(), 1)
     is_weighted_apart = bool(study.trial and study.registry and not study.population)
+    distance = round(float(np.abs(mix - weights).sum()) / 2, 12)
     quality = Quality(
+        weighted_by=weighing_source(study),
         statuses={each.name: int(tally[each]) for each in Status if tally[each]},
         conflict_share=min(1.0, float(weights[status == Status.conflict].sum())),
         refuted_share=min(1.0, float(weights[status == Status.refuted].sum())),
         p_pooled_conflict=None,
         share_lacking_an_arm=min(1.0, float(weights[lacks_arm].sum())) if study.trial else 0.0,
         trial_share_left_out=min(1.0, float(mix[units == 0].sum())),
-        trial_mix_distance=float(np.abs(mix - weights).sum() / 2) if is_weighted_apart else 0.0,
+        trial_mix_distance=distance if is_weighted_apart else 0.0,
     )
     reason = None
     if study.trial and study.registry and design.setting:

@@ -1,7 +1,6 @@
 """A finished run's counts, so that new questions need no records."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
@@ -9,26 +8,25 @@ import polars as pl
 from poc_core.errors import InputError
 from poc_core.model import Cells, Counts, Role, Variable
 from poc_core.records import Tally
-from poc_core.results.result import Result
-from poc_core.study.load import load_study
+from poc_core.results.formats import stored_study
+from poc_core.results.run import FinishedRun
 from poc_core.study.spec import Study
 
 
-def study_of(result: Result, **changes: Any) -> Study:
-    """The run's study, with no question in it but those in `changes`."""
+def study_of(result: FinishedRun, queries: Mapping[str, str]) -> Study:
+    """The run's study, with no question in it but these."""
     if "counts" not in result.tables:
         raise InputError("This run has no [treatment], so it has no counts to put a query to.")
-    asked = ("queries", "selection", "graph", "plans", "effects", "exports")
-    kept = {key: value for key, value in result.manifest["study"].items() if key not in asked}
-    kept["outcome"] = kept["outcome"] | {"better": None}  # only plans read it
-    return load_study(kept | changes)
+    if not all(isinstance(text, str) for pair in queries.items() for text in pair):
+        raise InputError("Give a query as text, or a dict from names to such texts.")
+    study = stored_study(result.manifest)
+    outcome = study.outcome.model_copy(update={"better": None})  # only plans read it
+    asked = {"queries": dict(queries), "selection": None, "graph": None, "plans": {}, "effects": {}}
+    return study.model_copy(update={"outcome": outcome, **asked})
 
 
-def tally_of(result: Result, study: Study, only: Sequence[int] | None = None) -> Tally:
-    """The counts of the sources that `study` has; with `only`, in the strata of those ids."""
-    strata = result.scan("strata")
-    strata = strata if only is None else strata.filter(pl.col("stratum_id").is_in(only))
-    found = strata.collect()
+def tally_of(result: FinishedRun, study: Study) -> Tally:
+    found = result.scan("strata").collect()
     labels = found.select("stratum_id", *result.manifest["strata"])
     places = found.select("stratum_id").with_row_index("place").lazy()
     rows = result.scan("counts").select("stratum_id", "source", "treatment", "outcome", "n")

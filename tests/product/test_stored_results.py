@@ -1,5 +1,7 @@
 """Results that a released version wrote open whole. The folders hold simulated data."""
 
+import json
+import shutil
 from pathlib import Path
 
 import polars as pl
@@ -7,7 +9,8 @@ import pytest
 
 import poc_core as poc
 from poc_core.report import write_report
-from poc_core.results.manifest import FORMAT_VERSION
+from poc_core.results.manifest import Manifest, Quality
+from poc_core.schemas.tables import TABLES, published_names
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -26,9 +29,49 @@ ROWS = {
 WEST = 6066081807155882543
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=sorted(path.name for path in STORED.glob("format-*")))
 def result(request):
-    return poc.load(STORED / f"format-{request.param}")
+    return poc.load(STORED / request.param)
+
+
+def test_the_manifest_has_todays_keys(result):
+    assert set(result.manifest) == set(Manifest.__annotations__)
+    assert set(result.manifest["quality"]) == set(Quality.__annotations__)
+    assert result.manifest["quality"]["weighted_by"] == "population"
+    assert result.manifest["identification"]["is_probability"]
+
+
+def test_format_1_claims_nothing_that_it_did_not_record():
+    result = poc.load(STORED / "format-1")
+    assert result.manifest["format_version"] == 1
+    assert result.manifest["quality"]["trial_share_left_out"] is None
+    assert result.trial_alone.is_empty()
+    assert len(poc.ask(result, "PNS(1, 0, 1)").trial_alone) == 1
+
+
+def test_a_study_that_is_now_refused_keeps_its_meaning(tmp_path):
+    folder = shutil.copytree(STORED / "format-1", tmp_path / "out")
+    manifest = json.loads((folder / "latest.json").read_text())
+    study = manifest["study"]
+    study["outcome"] |= {"levels": [1, 0], "utility": {"1": 1, "0": 0}, "better": "lower"}
+    # In the declared order, what is below 0 is 1.
+    study |= {"queries": {"pns": "P(Y[1] < 0, Y[0] = 0)"}, "assume": ["P(Y[1] = 0, Y[0] < 0) <= 0"]}
+    study["a_key_that_was_retired"] = True
+    (folder / "latest.json").write_text(json.dumps(manifest))
+    result = poc.load(folder)
+    write_report(result, tmp_path / "report.html")
+    assert "the outcome <bdi>y = 0</bdi> under" in (tmp_path / "report.html").read_text()
+    assert poc.ask(result, "P(Y[1] = 0, Y[0] = 1)").rollups["upper"].item() == 0
+
+
+def test_no_new_column_renames_a_users():
+    """A stored run's stratum column, and a warehouse's, would otherwise change its name."""
+    names = {column.name for table in TABLES.values() for column in table.own}
+    stored = poc.load(STORED / "format-1")
+    assert names == {name for table in ROWS for name in getattr(stored, table).columns} - {
+        "stratum_id", "site", "member"
+    }  # fmt: skip
+    assert published_names(["trial_alone", "weighted_by"]) == ["trial_alone", "weighted_by"]
 
 
 def test_every_table_opens_whole(result):

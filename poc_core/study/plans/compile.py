@@ -71,6 +71,7 @@ def compile_plans(study: Study) -> PlanSet:
         "graph": graph.describe(),
         "questions": {name: question.describe(outcome) for name, question in questions.items()},
         "quantity": _quantity(study, worth),
+        "is_probability": _is_probability(study, worth),
     }
     return PlanSet(source, (*dict.fromkeys(used), outcome), identification, questions, worth)
 
@@ -189,9 +190,13 @@ def _utilities(study: Study) -> Floats:
     return worth
 
 
+def _is_probability(study: Study, worth: Floats) -> bool:
+    return bool(study.outcome.levels) and set(worth) == {0, 1}
+
+
 def _quantity(study: Study, worth: Floats) -> str:
     outcome = study.variable(study.outcome.column)
-    if outcome.labels and set(worth) == {0, 1}:
+    if _is_probability(study, worth):
         levels = (label for label, one in zip(outcome.labels, worth, strict=True) if one)
         return f"the probability that {outcome.name} = {' or '.join(levels)}"
     return "expected utility" if study.outcome.utility else f"the mean of {outcome.name}"

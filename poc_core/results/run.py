@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -12,9 +11,6 @@ from poc_core.results.manifest import Manifest
 from poc_core.schemas.columns import Column
 from poc_core.schemas.tables import TABLES
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 class _Table:
     """Gives a table as an attribute, read when first used."""
@@ -22,7 +18,7 @@ class _Table:
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def __get__(self, result: "Result", owner: type) -> pl.DataFrame:
+    def __get__(self, result: "FinishedRun", owner: type) -> pl.DataFrame:
         if result is None:
             return self
         frame = result.__dict__[self.name] = result.scan(self.name).collect()
@@ -30,9 +26,7 @@ class _Table:
 
 
 @dataclass(eq=False)
-class Result:
-    """Each table is a Polars frame. One that the study does not ask for has no rows."""
-
+class FinishedRun:
     manifest: Manifest = field(repr=False)
     folder: Path | None = None
     """The output folder, which the manifest's paths start from. None after `analyze`."""
@@ -77,14 +71,3 @@ class Result:
         if paths := self.paths(table):
             return pl.scan_parquet(paths, glob=False, hive_partitioning=False)
         return pl.LazyFrame(schema={column.name: column.dtype for column in self.columns(table)})
-
-    def plot(self, query: str) -> "Figure":
-        """The forest plot of a query, action, plan or effect, by its name."""
-        from poc_core.report.figures import plot  # the plotting library is slow to import
-
-        return plot(self, query)
-
-    def _repr_html_(self) -> str:
-        from poc_core.report import notebook_html
-
-        return notebook_html(self)

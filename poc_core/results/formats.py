@@ -1,0 +1,50 @@
+"""A stored run is read by its format: an older manifest is brought up to date as it is loaded."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from poc_core.results.manifest import FORMAT_VERSION, Manifest
+from poc_core.study.spec import Action, Graph, Outcome, Section, Selection, Source, Study, Treatment
+
+Json = dict[str, Any]
+
+_SECTIONS: dict[str, type[Section]] = {
+    "treatment": Treatment,
+    "outcome": Outcome,
+    "trial": Source,
+    "registry": Source,
+    "population": Source,
+    "selection": Selection,
+    "graph": Graph,
+}
+
+
+def migrated(manifest: Json) -> Manifest:
+    """With the current format's keys. `format_version` still says how the tables were written."""
+    for version in range(manifest["format_version"], FORMAT_VERSION):
+        manifest = _MIGRATIONS[version](manifest)
+    return cast(Manifest, manifest)
+
+
+def _from_format_1(manifest: Json) -> Json:
+    roles = (role for role in ("population", "registry", "trial") if manifest["study"][role])
+    unmeasured = dict.fromkeys(("refuted_share", "trial_share_left_out", "trial_mix_distance"))
+    quality = manifest["quality"] | unmeasured | {"weighted_by": next(roles)}
+    if plans := manifest["identification"]:
+        plans = plans | {"is_probability": plans["quantity"].startswith("the probability that ")}
+    return manifest | {"quality": quality, "identification": plans}
+
+
+_MIGRATIONS: dict[int, Callable[[Json], Json]] = {1: _from_format_1}
+
+
+def stored_study(manifest: Manifest) -> Study:
+    """The study as it ran. It passed the checks of its day, so today's are not put to it."""
+    keys: Json = manifest["study"] | {"exports": {}}
+    if span := keys["outcome"]["range"]:
+        keys["outcome"] = keys["outcome"] | {"range": tuple(span)}
+    if selection := keys["selection"]:
+        actions = {name: Action.model_construct(**it) for name, it in selection["actions"].items()}
+        keys["selection"] = selection | {"actions": actions}
+    keys |= {at: kind.model_construct(**keys[at]) for at, kind in _SECTIONS.items() if keys[at]}
+    return Study.model_construct(**keys)

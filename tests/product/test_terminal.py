@@ -1,0 +1,48 @@
+"""What the terminal says beside the answers."""
+
+import polars as pl
+import pytest
+from report.studies import analyzed, study, table
+
+from poc_core.flows.terminal import show_answers
+
+EVEN = [100] * 6
+CURED = {"q": "P(Y[drug] = cured)"}
+
+
+@pytest.fixture
+def shown(capsys):
+    def show(keys, *frames, **more):
+        show_answers(analyzed(study(confidence=False, **keys), *frames, **more))
+        return " ".join(capsys.readouterr().out.replace("─", "").split())
+
+    return show
+
+
+def test_a_registry_that_narrows_an_answer_is_shown_beside_the_trial_alone(shown):
+    trial, registry = table(a=[25, 25, 50] * 2), table(a=[0, 0, 50, 0, 0, 50])
+    text = shown({"queries": CURED | {"pns": "PNS(drug, placebo, cured)"}}, trial, registry)
+    assert (
+        "pns 0.5000 to 0.5000 ok The trial alone query bounds status pns 0.0000 to 0.5000" in text
+    )
+    assert "trial alone" not in shown({"queries": CURED}, trial, registry)
+
+
+def test_another_mix_of_strata_is_named_as_a_cause(shown):
+    trial, registry = table(a=EVEN, b=[0, 0, 900, 300, 300, 300]), table(a=EVEN)
+    text = shown({"queries": CURED}, trial, registry)
+    assert "for its own mix of strata query bounds status q 0.8333 to 0.8333" in text
+    assert "differs by 75.0%" in text
+    assert "75.0% of the trial's units are in strata that the registry lacks" in text
+    text = shown({"queries": CURED}, trial, registry, population=pl.DataFrame({"site": ["a"]}))
+    assert "that the population lacks" in text
+    assert "mix" not in text
+
+
+def test_strata_that_widen_a_roll_up(shown):
+    text = shown({}, table(a=EVEN, b=EVEN), table(a=[300] * 6, b=[600, 0, 0, 0, 0, 0]))
+    assert "25.0% of the population is in strata where the sources conflict" in text
+    keys = {"registry": None, "assume": ["Y[drug] >= Y[placebo]"]}
+    text = shown(keys, table(a=EVEN, b=[200, 0, 0, 0, 0, 200]))
+    assert "40.0% of the population is in strata that refute an assumption" in text
+    assert "widen" not in shown({}, table(a=EVEN), table(a=EVEN))
