@@ -70,7 +70,7 @@ def run(
         raise InputError("--dask runs through Prefect, so leave out --direct.")
     params = _parameters(settings)
     from poc_core.flows import terminal
-    from poc_core.flows.progress import watched
+    from poc_core.flows.progress import with_progress
     from poc_core.results.folder import load
 
     try:
@@ -80,13 +80,13 @@ def run(
             from poc_core.runner import Threads
 
             loaded = study_at(study, params, datetime.now(UTC), None)
-            result = run_pipeline(loaded, out, watched(Threads()), refresh=refresh)
+            result = run_pipeline(loaded, out, with_progress(Threads()), refresh=refresh)
         else:
             from poc_core.flows.run import run_flow
 
             folder = str(out) if out else None
             result = run_flow(
-                str(study), folder, params=params, refresh=refresh, dask=dask, watch=watched
+                str(study), folder, params=params, refresh=refresh, dask=dask, watch=with_progress
             )
     except ConflictError as error:
         if error.folder and as_json:
@@ -104,12 +104,12 @@ def run(
 def check(study: StudyFile, settings: Settings = None) -> None:
     """Report every problem of a study and its sources. Writes nothing."""
     from poc_core.flows import terminal
-    from poc_core.flows.progress import watched
+    from poc_core.flows.progress import with_progress
     from poc_core.inspection import inspect
     from poc_core.runner import Threads
     from poc_core.study.load import load_study
 
-    result = inspect(load_study(study, _parameters(settings)), watched(Threads()))
+    result = inspect(load_study(study, _parameters(settings)), with_progress(Threads()))
     terminal.show_check(result)
     if conflict := result.manifest["conflict"]:
         raise ConflictError(conflict)

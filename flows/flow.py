@@ -10,7 +10,7 @@ from prefect.runtime import flow_run
 from poc_core.errors import ConflictError
 from poc_core.flows.cluster import on_dask
 from poc_core.flows.scheduled import study_at
-from poc_core.flows.summary import leave_summary
+from poc_core.flows.summary import publish_summary
 from poc_core.flows.tasks import as_tasks
 from poc_core.pipeline import run_pipeline
 from poc_core.result import Result
@@ -46,7 +46,7 @@ def run_study(
             result = run_pipeline(loaded, folder, as_tasks(workers, retry_delays), refresh=refresh)
         except ConflictError as error:
             if error.folder:
-                leave_summary(load(error.folder))
+                publish_summary(load(error.folder))
             raise
-    leave_summary(result)
+    publish_summary(result)
     return result

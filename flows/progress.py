@@ -13,13 +13,13 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def watched(runner: Runner) -> Runner:
+def with_progress(runner: Runner) -> Runner:
     console = Console(stderr=True)
-    return _Watched(runner, console) if console.is_terminal else runner
+    return _WithProgress(runner, console) if console.is_terminal else runner
 
 
 @dataclass(frozen=True)
-class _Watched:
+class _WithProgress:
     inner: Runner
     console: Console
 

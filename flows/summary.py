@@ -14,7 +14,7 @@ MOST_ROWS = 50
 _ESCAPES = str.maketrans({mark: f"\\{mark}" for mark in punctuation})
 
 
-def leave_summary(result: FinishedRun) -> None:
+def publish_summary(result: FinishedRun) -> None:
     key = re.sub("[^a-z0-9]+", "-", f"poc-{result.manifest['study']['name'].lower()}")
     create_markdown_artifact(summary(result), key=key.strip("-"), description="The main answers")
 

@@ -56,7 +56,7 @@ class Tasks:
                 if done < len(items):  # the task ends before the last, which a caller may stop at
                     yield
 
-        with closing(_apart(self._task(stage, remaining)())) as steps:
+        with closing(_in_own_context(self._task(stage, remaining)())) as steps:
             for _ in steps:
                 yield ready.popleft()
         yield from ready
@@ -71,11 +71,11 @@ class Tasks:
             persist_result=False,
             retries=len(self.retry_delays),
             retry_delay_seconds=list(self.retry_delays),
-            retry_condition_fn=_may_pass,
+            retry_condition_fn=_is_transient,
         )
 
 
-def _may_pass(task: Task[..., Any], task_run: TaskRun, state: State[Any]) -> bool:
+def _is_transient(task: Task[..., Any], task_run: TaskRun, state: State[Any]) -> bool:
     if not isinstance(state.data, ServiceError):
         return False
     if task_run.run_count <= task.retries:
@@ -84,7 +84,7 @@ def _may_pass(task: Task[..., Any], task_run: TaskRun, state: State[Any]) -> boo
     return True
 
 
-def _apart(steps: Any) -> Generator[None]:
+def _in_own_context(steps: Any) -> Generator[None]:
     """Run a generator task in its own context, or our caller would be inside it between steps."""
     context = copy_context()
     try:

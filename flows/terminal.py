@@ -89,7 +89,7 @@ def show_check(result: FinishedRun) -> None:
             for label, spellings in list(merged.items())[:MOST_ROWS]:
                 _say(f"{role}, {column}: read {', '.join(map(repr, spellings))} as {label!r}")
     if {"trial", "registry"} <= set(manifest["sources"]):
-        _show_lone_strata(result)
+        _show_unshared_strata(result)
     if "trial" in manifest["sources"]:
         share = _percent(manifest["quality"]["share_lacking_an_arm"])
         _say(f"{share} of the population is in strata that lack an arm.")
@@ -158,12 +158,14 @@ def _show_left_out(result: FinishedRun) -> None:
         )
 
 
-def _show_lone_strata(result: FinishedRun) -> None:
+def _show_unshared_strata(result: FinishedRun) -> None:
     for role, other in (("trial", "registry"), ("registry", "trial")):
-        lone = result.strata.filter(pl.col(f"n_{role}") > 0, pl.col(f"n_{other}") == 0)
-        first = lone.select(result.manifest["strata"]).head(5).rows()
+        unshared = result.strata.filter(pl.col(f"n_{role}") > 0, pl.col(f"n_{other}") == 0)
+        first = unshared.select(result.manifest["strata"]).head(5).rows()
         examples = "; ".join(", ".join(label or "(blank)" for label in row) for row in first)
-        _say(f"Strata only in the {role}: {len(lone):,}" + (f" ({examples})" if examples else ""))
+        _say(
+            f"Strata only in the {role}: {len(unshared):,}" + (f" ({examples})" if examples else "")
+        )
 
 
 def _show_quality(result: FinishedRun) -> None:

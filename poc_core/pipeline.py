@@ -8,7 +8,7 @@ from poc_core.errors import ConflictError
 from poc_core.exports import check_exports, export_run
 from poc_core.records import count_records
 from poc_core.result import Result
-from poc_core.results.folder import Run, default_folder, open_run
+from poc_core.results.folder import StagedRun, default_folder, open_run
 from poc_core.results.manifest import Manifest
 from poc_core.runner import Runner, Timed
 from poc_core.study.design import compile_study
@@ -40,7 +40,7 @@ def run_pipeline(
     return result
 
 
-def _report(analysis: Analysis, manifest: Manifest, run: Run) -> str:
+def _report(analysis: Analysis, manifest: Manifest, run: StagedRun) -> str:
     from poc_core.report import write_report  # the plotting library is slow to import
 
     staged = analysis.manifest(run.run_id, manifest["started_at"], str)

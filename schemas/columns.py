@@ -11,7 +11,7 @@ REASONS = ("selected", "limit_reached", "no_gain", "no_evidence", "refuted", "co
 
 
 @dataclass(frozen=True)
-class Column:
+class ColumnSpec:
     name: str
     dtype: type[pl.DataType]
     description: str
@@ -21,27 +21,29 @@ class Column:
     values: tuple[str, ...] = ()
 
 
-def _text(name: str, text: str, *, nullable: bool = False, values: tuple[str, ...] = ()) -> Column:
-    return Column(name, pl.String, text, nullable, values=values)
+def _text(
+    name: str, text: str, *, nullable: bool = False, values: tuple[str, ...] = ()
+) -> ColumnSpec:
+    return ColumnSpec(name, pl.String, text, nullable, values=values)
 
 
-def _count(name: str, text: str, *, nullable: bool = False) -> Column:
-    return Column(name, pl.Int64, text, nullable, least=0)
+def _count(name: str, text: str, *, nullable: bool = False) -> ColumnSpec:
+    return ColumnSpec(name, pl.Int64, text, nullable, least=0)
 
 
-def _share(name: str, text: str, *, nullable: bool = True) -> Column:
-    return Column(name, pl.Float64, text, nullable, least=0, most=1)
+def _share(name: str, text: str, *, nullable: bool = True) -> ColumnSpec:
+    return ColumnSpec(name, pl.Float64, text, nullable, least=0, most=1)
 
 
-def _end(name: str, text: str) -> Column:
-    return Column(name, pl.Float64, text, nullable=True)
+def _end(name: str, text: str) -> ColumnSpec:
+    return ColumnSpec(name, pl.Float64, text, nullable=True)
 
 
-def stratum_column(name: str) -> Column:
+def stratum_column(name: str) -> ColumnSpec:
     return _text(name, "A label of the stratum; null if blank, or rolled up.", nullable=True)
 
 
-STRATUM_ID = Column("stratum_id", pl.Int64, "A hash of the labels, the same in every run.")
+STRATUM_ID = ColumnSpec("stratum_id", pl.Int64, "A hash of the labels, the same in every run.")
 RUN_ID = _text("run_id", "The run that wrote the row.")
 
 SOURCE = _text("source", "Which source was counted.", values=("trial", "registry"))
@@ -76,7 +78,7 @@ RULE_CHOICE = _text("choice", "The level chosen; null where no record can tell."
 
 ACTION = _text("action", "The name of the action.")
 VERDICT = _text("verdict", "What the evidence says of the action's gain.", values=VERDICTS)
-CHOSEN = Column("chosen", pl.Boolean, "Whether this is the stratum's best action, and it pays.")
+CHOSEN = ColumnSpec("chosen", pl.Boolean, "Whether this is the stratum's best action, and it pays.")
 RANK = _count("rank", "The order in which strata are filled; null unless chosen.", nullable=True)
 UNITS_SELECTED = _count("units_selected", "Units that get the action, within the limits.")
 ASSIGNED = _text("action", "The action to take; null to leave the unit alone.", nullable=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from poc_core.schemas.columns import ANSWER, STRATUM_ID, Column
+from poc_core.schemas.columns import ANSWER, STRATUM_ID, ColumnSpec
 from poc_core.schemas.tables import TABLES
 
 
@@ -10,16 +10,13 @@ def dictionary() -> str:
     sections = [_section("The key", "Every table starts with it, and the strata.", [STRATUM_ID])]
     sections.append(_section("The answer", "Several tables have these columns.", ANSWER))
     for table in TABLES.values():
-        shown = [
-            column for column in table.own if ANSWER[0] not in table.own or column not in ANSWER[1:]
-        ]
-        sections.append(
-            _section(f"`{table.name}`", f"One row for each {table.grain}.", shown, fold=True)
-        )
+        shown = [c for c in table.own if ANSWER[0] not in table.own or c not in ANSWER[1:]]
+        lead = f"One row for each {table.grain}."
+        sections.append(_section(f"`{table.name}`", lead, shown, fold=True))
     return "\n".join(sections)
 
 
-def _section(title: str, lead: str, columns: Iterable[Column], *, fold: bool = False) -> str:
+def _section(title: str, lead: str, columns: Iterable[ColumnSpec], *, fold: bool = False) -> str:
     rows = (
         "| [The answer](#the-answer) | | |" if fold and c is ANSWER[0] else _row(c) for c in columns
     )
@@ -27,7 +24,7 @@ def _section(title: str, lead: str, columns: Iterable[Column], *, fold: bool = F
     return "\n".join([f"### {title}\n\n{lead}\n\n{header}", *rows, ""])
 
 
-def _row(column: Column) -> str:
+def _row(column: ColumnSpec) -> str:
     values = ", ".join(f"`{value}`" for value in column.values)
     meaning = f"{column.description} One of {values}." if values else column.description
     kind = f"{column.dtype.__name__}{', or null' if column.nullable else ''}"

@@ -7,20 +7,20 @@ import pandera.polars as pa
 import polars as pl
 
 from poc_core.schemas import columns as c
-from poc_core.schemas.columns import Column
+from poc_core.schemas.columns import ColumnSpec
 
 
 @dataclass(frozen=True)
-class Table:
+class TableSpec:
     name: str
     grain: str
     """What one row stands for."""
-    own: tuple[Column, ...]
+    own: tuple[ColumnSpec, ...]
     """The columns after `stratum_id` and the strata."""
 
-    def columns(self, strata: Sequence[str], unit_id: str | None = None) -> list[Column]:
+    def columns(self, strata: Sequence[str], unit_id: str | None = None) -> list[ColumnSpec]:
         """All columns in order, given the published names of the strata and of a unit's id."""
-        unit = [Column(unit_id, pl.String, "The unit's id.")] if unit_id else []
+        unit = [ColumnSpec(unit_id, pl.String, "The unit's id.")] if unit_id else []
         return [c.STRATUM_ID, *map(c.stratum_column, strata), *unit, *self.own]
 
     def model(self, strata: Sequence[str], unit_id: str | None = None) -> pa.DataFrameSchema:
@@ -33,7 +33,7 @@ class Table:
         )
 
 
-def _model(column: Column) -> pa.Column:
+def _model(column: ColumnSpec) -> pa.Column:
     checks = [
         *([pa.Check.ge(column.least)] if column.least is not None else []),
         *([pa.Check.le(column.most)] if column.most is not None else []),
@@ -61,31 +61,33 @@ _ANSWER_CHECKS = [pa.Check(_ends_in_order, name="ends_in_order")]
 TABLES = {
     table.name: table
     for table in (
-        Table("counts", "source and cell", (c.SOURCE, c.TREATMENT, c.OUTCOME, c.N, c.PROBABILITY)),
-        Table(
+        TableSpec(
+            "counts", "source and cell", (c.SOURCE, c.TREATMENT, c.OUTCOME, c.N, c.PROBABILITY)
+        ),
+        TableSpec(
             "strata",
             "stratum",
             (c.N_TRIAL, c.N_REGISTRY, c.UNITS, c.WEIGHT, c.EVIDENCE, c.STATUS, c.P_CONFLICT,
              c.DETAIL),
         ),
-        Table("bounds", "stratum and query", (c.QUERY, *c.ANSWER)),
-        Table("plans", "stratum and plan", (c.QUERY, *c.ANSWER, c.ADJUSTED_FOR)),
-        Table("effects", "stratum and effect", (c.QUERY, *c.ANSWER, c.ADJUSTED_FOR)),
-        Table("plan_outcomes", "stratum, plan and outcome", (c.QUERY, c.OUTCOME, *c.ANSWER)),
-        Table(
+        TableSpec("bounds", "stratum and query", (c.QUERY, *c.ANSWER)),
+        TableSpec("plans", "stratum and plan", (c.QUERY, *c.ANSWER, c.ADJUSTED_FOR)),
+        TableSpec("effects", "stratum and effect", (c.QUERY, *c.ANSWER, c.ADJUSTED_FOR)),
+        TableSpec("plan_outcomes", "stratum, plan and outcome", (c.QUERY, c.OUTCOME, *c.ANSWER)),
+        TableSpec(
             "plan_rules",
             "stratum, plan, action and case",
             (c.QUERY, c.RULE_ACTION, c.RULE_WHEN, c.RULE_CHOICE),
         ),
-        Table("rollups", "group and query, action, plan or effect", (c.BY, c.QUERY, *c.ANSWER)),
-        Table("trial_alone", "group and query or action", (c.BY, c.QUERY, *c.ANSWER)),
-        Table("trial_alone_bounds", "stratum and query or action", (c.QUERY, *c.ANSWER)),
-        Table(
+        TableSpec("rollups", "group and query, action, plan or effect", (c.BY, c.QUERY, *c.ANSWER)),
+        TableSpec("trial_alone", "group and query or action", (c.BY, c.QUERY, *c.ANSWER)),
+        TableSpec("trial_alone_bounds", "stratum and query or action", (c.QUERY, *c.ANSWER)),
+        TableSpec(
             "selection",
             "stratum and action",
             (c.ACTION, *c.ANSWER, c.VERDICT, c.CHOSEN, c.RANK, c.UNITS, c.UNITS_SELECTED),
         ),
-        Table("assignments", "unit of the population", (c.ASSIGNED, c.REASON)),
+        TableSpec("assignments", "unit of the population", (c.ASSIGNED, c.REASON)),
     )
 }  # fmt: skip
 

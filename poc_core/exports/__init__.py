@@ -20,7 +20,7 @@ def check_exports(study: Study) -> None:
 
 def export_run(study: Study, result: FinishedRun) -> list[str]:
     """Do every export, even after one fails. Returns a line for each."""
-    _refuse_if_unfit(study, result)
+    _check_run(study, result)
     check_exports(study)
     done: list[str] = []
     failed: dict[str, Exception] = {}
@@ -30,8 +30,8 @@ def export_run(study: Study, result: FinishedRun) -> list[str]:
         except Exception as error:  # each library has errors of its own, and all end the same way
             failed[name] = error
     if failed:
-        may_pass = any(isinstance(error, ServiceError) for error in failed.values())
-        raise (ServiceError if may_pass else PocError)(_failure(result, done, failed))
+        is_transient = any(isinstance(error, ServiceError) for error in failed.values())
+        raise (ServiceError if is_transient else PocError)(_failure(result, done, failed))
     return done
 
 
@@ -39,7 +39,7 @@ def _kind(export: Export) -> ModuleType:
     return import_module(f"{__name__}.{export.kind}")
 
 
-def _refuse_if_unfit(study: Study, result: FinishedRun) -> None:
+def _check_run(study: Study, result: FinishedRun) -> None:
     run_id, owner = result.manifest["run_id"], result.manifest["study"]["name"]
     if owner != study.name:
         raise InputError(f"Run {run_id} is of study {owner!r}, not {study.name!r}. Check --out.")

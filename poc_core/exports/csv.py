@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 import polars.selectors as cs
 
-from poc_core.exports.files import destination, drafts_for, in_the_way, sole_writer
+from poc_core.exports.files import destination, foreign_path_error, staging_for, write_lock
 from poc_core.exports.tables import EXPORTED, Exported, refuse_shared_names, sheets
 from poc_core.results.run import FinishedRun
 from poc_core.study.spec import Export, Study
@@ -23,17 +23,17 @@ def check(study: Study, export: Export) -> None:
         if path.exists():
             with path.open("rb") as file:
                 if file.read(len(_HEADER)) != _HEADER:
-                    raise in_the_way(path)
+                    raise foreign_path_error(path)
 
 
 def write(study: Study, export: Export, result: FinishedRun) -> str:
     folder = destination(study, export, is_folder=True)
     files = _files(study, folder)
-    with sole_writer(folder):
-        with drafts_for(folder) as drafts:
+    with write_lock(folder):
+        with staging_for(folder) as staging:
             for table in sheets(result):
-                draft = drafts / files.pop(table.name).name
-                _inert(table).sink_csv(draft, quote_style="non_numeric")
+                draft = staging / files.pop(table.name).name
+                _escaped(table).sink_csv(draft, quote_style="non_numeric")
         for stale in files.values():
             stale.unlink(missing_ok=True)
     return f"written to {folder}, as {study.name}_*.csv"
@@ -43,7 +43,7 @@ def _files(study: Study, folder: Path) -> dict[str, Path]:
     return {name: folder / f"{study.name}_{name}.csv" for name in (*EXPORTED, "columns", "runs")}
 
 
-def _inert(table: Exported) -> pl.LazyFrame:
+def _escaped(table: Exported) -> pl.LazyFrame:
     names = pl.DataFrame({"name": [column.name for column in table.columns]})
     header = dict(zip(names["name"], names.select(_as_text(pl.all()))["name"], strict=True))
     return table.rows.with_columns(_as_text(cs.string())).rename(header)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from poc_core.exports.files import destination, in_the_way, sole_writer
+from poc_core.exports.files import destination, foreign_path_error, write_lock
 from poc_core.exports.tables import Exported, refuse_shared_names, result_tables, runs_table
 from poc_core.exports.warehouse import literal
 from poc_core.extras import require
@@ -20,7 +20,7 @@ def write(study: Study, export: Export, result: FinishedRun) -> str:
     folder = destination(study, export, is_folder=True)
     run_id = result.manifest["run_id"]
     place = f"{folder}, as Delta tables {study.name}_*"
-    with sole_writer(folder):
+    with write_lock(folder):
         if _holds(folder / f"{study.name}_runs", run_id):
             return f"already in {place}"
         for table in (*result_tables(result), runs_table(result)):
@@ -41,7 +41,7 @@ def _columns(path: Path) -> list[str]:
         return []
     table = DeltaTable(path)
     if table.metadata().partition_columns != ["run_id"]:
-        raise in_the_way(path)
+        raise foreign_path_error(path)
     return [field.name for field in table.schema().fields]
 
 
@@ -49,7 +49,7 @@ def _replace_run(path: Path, table: Exported, run_id: str) -> None:
     """Replaces and does not append, since an export that failed may have got this far."""
     from deltalake import write_deltalake
 
-    with table.spelt_as(_columns(path)).stream() as rows:
+    with table.with_case_of(_columns(path)).stream() as rows:
         write_deltalake(
             path,
             rows,

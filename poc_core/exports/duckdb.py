@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from poc_core.errors import ServiceError
-from poc_core.exports.files import destination, sole_writer
+from poc_core.exports.files import destination, write_lock
 from poc_core.exports.warehouse import Warehouse, quoted
 from poc_core.extras import require
 from poc_core.results.run import FinishedRun
@@ -24,7 +24,7 @@ def write(study: Study, export: Export, result: FinishedRun) -> str:
     duckdb = require("duckdb", "duckdb")
     path = destination(study, export, is_folder=False)
     schema = export.schema_name or "main"
-    with sole_writer(path.parent):
+    with write_lock(path.parent):
         try:
             connection = duckdb.connect(path)
         except duckdb.IOException as error:

@@ -22,27 +22,27 @@ def destination(study: Study, export: Export, *, is_folder: bool) -> Path:
 
 
 @contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
+def write_lock(folder: Path) -> Iterator[None]:
     with locked(folder / ".poc-export.lock"):
         yield
 
 
 @contextmanager
-def drafts_for(folder: Path) -> Iterator[Path]:
+def staging_for(folder: Path) -> Iterator[Path]:
     """A place to write files, which replace those in `folder` once all of them are whole."""
-    drafts = folder / ".poc-export-drafts"
-    shutil.rmtree(drafts, ignore_errors=True)  # a killed export's
-    drafts.mkdir()
+    staging = folder / ".poc-export-drafts"
+    shutil.rmtree(staging, ignore_errors=True)  # a killed export's
+    staging.mkdir()
     try:
-        yield drafts
-        files = sorted(drafts.iterdir())
+        yield staging
+        files = sorted(staging.iterdir())
         sync(*files)
         for file in files:
             file.replace(folder / file.name)
         sync(folder)
     finally:
-        shutil.rmtree(drafts, ignore_errors=True)
+        shutil.rmtree(staging, ignore_errors=True)
 
 
-def in_the_way(path: Path) -> InputError:
+def foreign_path_error(path: Path) -> InputError:
     return InputError(f"{path} exists, and poc did not write it. Move it, or use another `path`.")

@@ -11,7 +11,7 @@ from poc_core.exports.warehouse import Warehouse, quoted
 from poc_core.extras import require
 from poc_core.postgres import address, connect
 from poc_core.results.run import FinishedRun
-from poc_core.schemas.columns import Column
+from poc_core.schemas.columns import ColumnSpec
 from poc_core.schemas.tables import published_names
 from poc_core.study.spec import Export, Study
 
@@ -82,7 +82,7 @@ class _Postgres(Warehouse):
         )
         return [name for (name,) in self.execute(query, quoted(table))]
 
-    def create(self, table: str, columns: Sequence[Column]) -> None:
+    def create(self, table: str, columns: Sequence[ColumnSpec]) -> None:
         super().create(table, columns)
         if table == self.runs:
             self.execute(f"ALTER TABLE {quoted(table)} ADD PRIMARY KEY (run_id)")

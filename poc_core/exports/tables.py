@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from poc_core.errors import InputError
 from poc_core.results.run import FinishedRun
-from poc_core.schemas.columns import RUN_ID, Column
+from poc_core.schemas.columns import RUN_ID, ColumnSpec
 from poc_core.schemas.tables import TABLES
 
 BATCH_ROWS = 65_536
@@ -20,14 +20,14 @@ BATCH_ROWS = 65_536
 # Counts stay in the output folder: a small cell can point at a person.
 EXPORTED = tuple(name for name in TABLES if name != "counts")
 
-FINISHED_AT = Column("finished_at", pl.Datetime, "When the run finished.")
+FINISHED_AT = ColumnSpec("finished_at", pl.Datetime, "When the run finished.")
 _RUN_COLUMNS = (
     RUN_ID,
-    Column("study", pl.String, "The study's name."),
-    Column("started_at", pl.Datetime, "When the run started."),
+    ColumnSpec("study", pl.String, "The study's name."),
+    ColumnSpec("started_at", pl.Datetime, "When the run started."),
     FINISHED_AT,
-    Column("version", pl.String, "The version of poc-core."),
-    Column("manifest", pl.String, "The run's manifest, as JSON."),
+    ColumnSpec("version", pl.String, "The version of poc-core."),
+    ColumnSpec("manifest", pl.String, "The run's manifest, as JSON."),
 )
 
 
@@ -35,7 +35,7 @@ _RUN_COLUMNS = (
 class Exported:
     name: str
     description: str
-    columns: Sequence[Column]
+    columns: Sequence[ColumnSpec]
     rows: pl.LazyFrame
 
     def batches(self) -> Iterator[pl.DataFrame]:
@@ -65,7 +65,7 @@ class Exported:
             # An engine wraps whatever stopped its input, Ctrl-C included, in an error of its own.
             raise next((s for s in stops if not isinstance(s, GeneratorExit)), error) from None
 
-    def spelt_as(self, existing: Iterable[str]) -> Self:
+    def with_case_of(self, existing: Iterable[str]) -> Self:
         """With an earlier run's letter case in its names, which most engines cannot tell apart."""
         spelling = {name.lower(): name for name in existing}
         names = {own.name: spelling.get(own.name.lower(), own.name) for own in self.columns}
@@ -121,7 +121,7 @@ def sheets(result: FinishedRun) -> list[Exported]:
     dictionary = Exported(
         "columns",
         "One row per column.",
-        [RUN_ID, *(Column(name, pl.String, "") for name in names)],
+        [RUN_ID, *(ColumnSpec(name, pl.String, "") for name in names)],
         _of_run(result, pl.LazyFrame(entries, names, orient="row")),
     )
     return [*tables, dictionary, runs]

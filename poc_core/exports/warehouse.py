@@ -16,7 +16,7 @@ from poc_core.exports.tables import (
     runs_table,
 )
 from poc_core.results.run import FinishedRun
-from poc_core.schemas.columns import Column
+from poc_core.schemas.columns import ColumnSpec
 
 _TYPES = {
     pl.Boolean: "BOOLEAN",
@@ -54,30 +54,30 @@ class Warehouse(ABC):
     def columns(self, table: str) -> list[str]:
         """A table's columns in order; none if there is no such table."""
 
-    def create(self, table: str, columns: Sequence[Column]) -> None:
+    def create(self, table: str, columns: Sequence[ColumnSpec]) -> None:
         self.execute(f"CREATE TABLE {quoted(table)} ({', '.join(map(_declared, columns))})")
 
     def add(self, result: FinishedRun) -> str:
         """Add a run, unless it is there already. Says which."""
         refuse_shared_names(self.study_name, lambda table: bool(self.columns(table)))
-        runs = self._fit(runs_table(result))
+        runs = self._ensure_columns(runs_table(result))
         known = dict(self.execute(f"SELECT run_id, study FROM {quoted(self.runs)}"))
         if others := set(known.values()) - {self.study_name}:
             raise InputError(f"{self.runs} belongs to study {min(others)!r}. Use another `schema`.")
         if result.manifest["run_id"] in known:
             return "already in"
-        for table in (*map(self._fit, result_tables(result)), runs):
+        for table in (*map(self._ensure_columns, result_tables(result)), runs):
             with table.stream() as rows:
                 self.append(f"{self.study_name}_{table.name}", rows)
         return "added to"
 
-    def _fit(self, table: Exported) -> Exported:
+    def _ensure_columns(self, table: Exported) -> Exported:
         """Give the table all its columns. Most runs need no change, and so block no reader."""
         name = f"{self.study_name}_{table.name}"
         existing = self.columns(name)
         if existing and existing[:2] != [column.name for column in table.columns[:2]]:
             raise InputError(f"A table {name} exists, and is not poc's. Use another `schema`.")
-        table = table.spelt_as(existing)
+        table = table.with_case_of(existing)
         new = [column for column in table.columns if column.name not in existing]
         if existing:
             for column in new:
@@ -101,14 +101,14 @@ class Warehouse(ABC):
             f"WHERE run_id = (SELECT max(run_id) FROM {quoted(self.runs)})"
         )
 
-    def _describe(self, kind: str, name: str, text: str, columns: Sequence[Column]) -> None:
+    def _describe(self, kind: str, name: str, text: str, columns: Sequence[ColumnSpec]) -> None:
         self.execute(f"COMMENT ON {kind} {quoted(name)} IS {literal(text)}")
         for column in columns:
             target = f"{quoted(name)}.{quoted(column.name)}"
             self.execute(f"COMMENT ON COLUMN {target} IS {literal(column.description)}")
 
 
-def _declared(column: Column) -> str:
+def _declared(column: ColumnSpec) -> str:
     return f"{quoted(column.name)} {_TYPES[column.dtype]}"
 
 

@@ -10,7 +10,7 @@ from zipfile import BadZipFile, ZipFile
 import polars as pl
 
 from poc_core.errors import InputError
-from poc_core.exports.files import destination, drafts_for, in_the_way, sole_writer
+from poc_core.exports.files import destination, foreign_path_error, staging_for, write_lock
 from poc_core.exports.tables import Exported, sheets
 from poc_core.extras import require
 from poc_core.results.run import FinishedRun
@@ -26,15 +26,15 @@ def check(study: Study, export: Export) -> None:
     require("xlsxwriter", "xlsx")
     path = destination(study, export, is_folder=False)
     if path.exists() and not _is_ours(path):
-        raise in_the_way(path)
+        raise foreign_path_error(path)
 
 
 def write(study: Study, export: Export, result: FinishedRun) -> str:
     path = destination(study, export, is_folder=False)
     finished = datetime.fromisoformat(result.manifest["finished_at"])
-    with sole_writer(path.parent), drafts_for(path.parent) as drafts:
-        options = {"constant_memory": True, "tmpdir": drafts, "use_zip64": True}
-        with require("xlsxwriter", "xlsx").Workbook(drafts / path.name, options) as book:
+    with write_lock(path.parent), staging_for(path.parent) as staging:
+        options = {"constant_memory": True, "tmpdir": staging, "use_zip64": True}
+        with require("xlsxwriter", "xlsx").Workbook(staging / path.name, options) as book:
             book.set_properties({"title": study.name, "author": _AUTHOR, "created": finished})
             for table in sheets(result):
                 for number, rows in enumerate(_pages(table), start=1):

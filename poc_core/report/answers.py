@@ -39,7 +39,7 @@ def assumed(run: Run) -> str:
 
 
 def _statement(run: Run, topic: Topic, assumption: str) -> Statement:
-    row, written = run.everyone[topic.name], topic.wording.format
+    row, written = topic.answer, topic.wording.format
     ends, caveats = Ends.of(row), list[str]()
     if ends and topic.wording.format.suffix and (ends.lower, ends.upper) == (0, 1):
         caveats.append("In other words, these data cannot tell.")
@@ -68,7 +68,7 @@ def end_cells(run: Run, row: Mapping[str, Any], written: Format) -> dict[str, Ce
 def other_answers(run: Run, topics: Iterable[Topic]) -> Table:
     """The questions that have no sentence, as plain numbers."""
     featured = {topic.name for topic in topics}
-    rows = (row for name, row in run.everyone.items() if name not in featured)
+    rows = (row for name, row in run.population.items() if name not in featured)
     return [
         {
             "Question": clipped(row["query"], LONGEST_NAME),

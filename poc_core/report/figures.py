@@ -40,7 +40,7 @@ def plot(result: FinishedRun, name: str) -> Figure:
     if name not in asked:
         fix = suggest(name, asked) if asked else "This run has none."
         raise InputError(f"There is no query, action, plan or effect called {name!r}. {fix}")
-    topics = [asked[name].topic(run)]
+    topics = [asked[name]]
     (forest,) = forests(run, topics, Subgroups.of(run, topics))
     return _figure(forest.listing, f"{name}\n{fill(topics[0].wording.title.striptags(), 90)}")
 

@@ -11,7 +11,7 @@ from poc_core.report.answers import STATUSES
 from poc_core.report.charts import Axis, Listing, Row
 from poc_core.report.formats import Format, counted
 from poc_core.report.marks import BLUE, GREY, INK, Segment, across, strokes, upright
-from poc_core.report.run import EVERYONE, Ends, Run
+from poc_core.report.run import WHOLE_POPULATION, Ends, Run
 from poc_core.report.subgroups import Subgroups
 from poc_core.report.topic import Topic
 
@@ -54,10 +54,9 @@ def forests(run: Run, topics: Sequence[Topic], subgroups: Subgroups) -> list[For
 
 def side_by_side(run: Run, topics: Sequence[Topic], asides: Mapping[str, str]) -> Listing:
     """The whole population's answers to questions of one kind, on one scale."""
-    rows = (run.everyone[topic.name] for topic in topics)
     lines = [
-        Line(row["query"], row["status"], Ends.of(row), aside=asides.get(row["query"], ""))
-        for row in rows
+        Line(it.name, it.answer["status"], Ends.of(it.answer), aside=asides.get(it.name, ""))
+        for it in topics
     ]
     finest = max((topic.wording.format for topic in topics), key=lambda each: each.decimals)
     return _listing(run, lines, finest)
@@ -93,7 +92,7 @@ def _forest(
         trial = alone.get(_key(row))
         return Line(row["subgroup"], row["status"], Ends.of(row), trial, ", ".join(aside))
 
-    everyone = line(run.everyone[topic.name] | {"subgroup": EVERYONE, "units": run.units})
+    everyone = line({**topic.answer, "subgroup": WHOLE_POPULATION, "units": run.units})
     lines, written = [replace(everyone, is_main=True)], topic.wording.format
     for heading, rows in plotted.items():
         lines += [Line(heading), *map(line, rows.iter_rows(named=True))]

@@ -10,40 +10,37 @@ from poc_core.report.agreement import agreement
 from poc_core.report.answers import assumed, other_answers, statements
 from poc_core.report.forest import families, forests
 from poc_core.report.formats import NUMBER, SHARE, counted, label, series
-from poc_core.report.plans import Plans
-from poc_core.report.quality import Quality
-from poc_core.report.questions import featured, questions
+from poc_core.report.plans import PlansSection
+from poc_core.report.quality import QualitySection
+from poc_core.report.questions import featured
 from poc_core.report.run import Run
-from poc_core.report.selection import Selection
+from poc_core.report.selection import SelectionSection
 from poc_core.report.subgroups import Subgroups
+from poc_core.report.topic import Topic
 from poc_core.results.run import FinishedRun
 
 
 def write_report(result: FinishedRun, path: Path) -> None:
     """Write a run's report: one HTML file that needs no network."""
     run = Run(result)
-    topics = featured(run, list(questions(run)))
+    topics = featured(run)
     planned = [topic for topic in topics if topic.table in ("plans", "effects")]
     subgroups = Subgroups.of(run, topics) if topics else None
     # Without strata, the plots that compare plans or effects already say it all.
     plotted = [topic for topic in topics if run.study.strata or topic not in planned]
-    page = (
-        _templates()
-        .get_template("page.html")
-        .render(
-            run=run,
-            statements=statements(run, topics),
-            other_answers=other_answers(run, topics),
-            selection=(summary := run.manifest["selection"]) and Selection(run, summary),
-            plans=Plans(run, planned) if planned else None,
-            forests=forests(run, plotted, subgroups) if subgroups else [],
-            families=families(run, topics),
-            subgroups=subgroups,
-            subgroup_table=subgroups.table(run, topics) if subgroups and run.study.strata else [],
-            quality=Quality(run),
-            agreement=agreement(run),
-            provenance=provenance,
-        )
+    page = _render(
+        "page.html",
+        run,
+        topics,
+        other_answers=other_answers(run, topics),
+        plans=PlansSection(run, planned) if planned else None,
+        forests=forests(run, plotted, subgroups) if subgroups else [],
+        families=families(run, topics),
+        subgroups=subgroups,
+        subgroup_table=subgroups.table(run, topics) if subgroups and run.study.strata else [],
+        quality=QualitySection(run),
+        agreement=agreement(run),
+        provenance=provenance,
     )
     path.write_text(page, encoding="utf-8", errors="replace")
 
@@ -51,15 +48,13 @@ def write_report(result: FinishedRun, path: Path) -> None:
 def notebook_html(result: FinishedRun) -> str:
     """The answers alone, with no script, and no style that could leak into the notebook."""
     run = Run(result)
-    return (
-        _templates()
-        .get_template("notebook.html")
-        .render(
-            run=run,
-            statements=statements(run, featured(run, list(questions(run)))),
-            selection=(summary := run.manifest["selection"]) and Selection(run, summary),
-        )
-    )
+    return _render("notebook.html", run, featured(run))
+
+
+def _render(name: str, run: Run, topics: list[Topic], **sections: object) -> str:
+    selection = (summary := run.manifest["selection"]) and SelectionSection(run, summary)
+    page = _templates().get_template(name)
+    return page.render(sections, run=run, statements=statements(run, topics), selection=selection)
 
 
 @cache

@@ -20,7 +20,7 @@ MOST_STRATA, MOST_ROWS = 50, 500
 
 
 @dataclass(frozen=True)
-class Plans:
+class PlansSection:
     run: Run
     topics: Sequence[Topic]
 
@@ -97,7 +97,7 @@ class Plans:
         return next(totals, None)
 
     def _ratio(self, name: str, total: str) -> str:
-        part, whole = (Ends.of(self.run.everyone[each]) for each in (name, total))
+        part, whole = (Ends.of(self.run.population[each]) for each in (name, total))
         if not (part and whole) or whole.ci_lower <= 0 <= whole.ci_upper:
             return "not meaningful, since the total effect may be zero"
         corners = product((part.lower, part.upper), (whole.lower, whole.upper))

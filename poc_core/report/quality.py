@@ -21,7 +21,7 @@ STATUSES = {
 
 
 @dataclass(frozen=True)
-class Quality:
+class QualitySection:
     run: Run
 
     def sources(self) -> Table:

@@ -11,7 +11,7 @@ from poc_core.results.run import FinishedRun
 from poc_core.schemas.tables import TABLES
 from poc_core.study.design import is_unconfounded
 
-EVERYONE = "Whole population"
+WHOLE_POPULATION = "Whole population"
 LONGEST_NAME = 200
 
 
@@ -72,7 +72,7 @@ class Run:
         return int(self.strata["units"].sum())
 
     @cached_property
-    def everyone(self) -> dict[str, dict[str, Any]]:
+    def population(self) -> dict[str, dict[str, Any]]:
         """The whole population's row for each question."""
         rows = self.scan("rollups").filter(by="").collect()
         return {row["query"]: row for row in rows.iter_rows(named=True)}
@@ -95,5 +95,5 @@ class Run:
                 is_kept = ("," + pl.col("by") + ",").str.contains(f",{column},", literal=True)
                 part = pl.when(is_kept).then(part)
             parts.append(part)
-        name = pl.concat_str(parts or [pl.lit(EVERYONE)], separator=", ", ignore_nulls=True)
+        name = pl.concat_str(parts or [pl.lit(WHOLE_POPULATION)], separator=", ", ignore_nulls=True)
         return name.str.head(LONGEST_NAME).alias("subgroup")

@@ -47,7 +47,7 @@ RULES = {
 
 
 @dataclass
-class Selection:
+class SelectionSection:
     run: Run
     summary: SelectionSummary
 
@@ -60,8 +60,8 @@ class Selection:
         return self.rows.filter("chosen").sort("rank")
 
     @cached_property
-    def passed_over(self) -> pl.DataFrame:
-        """Each stratum without an action: its most hopeful action's row, and the `decision`."""
+    def unselected(self) -> pl.DataFrame:
+        """Each stratum without an action: its best action's row, and the `decision`."""
         could_gain, evidence = pl.col("ci_upper") > 0, pl.col("evidence")
         lacking = ["none", "partial"]
         if self.run.study.trial and not self.run.is_unconfounded:
@@ -108,9 +108,9 @@ class Selection:
         selected = pl.col("units_selected")
         units = {
             "Selected": self.chosen.filter(selected > 0)["units_selected"],
-            "Beyond the limit": self._beyond()["units"],
+            "Beyond the limit": self._over_limit()["units"],
         }
-        for (decision,), rows in self.passed_over.group_by("decision"):
+        for (decision,), rows in self.unselected.group_by("decision"):
             units[decision] = rows["units"]
         return [
             {
@@ -155,14 +155,14 @@ class Selection:
         ]
 
     def others(self) -> Table:
-        largest = self.passed_over.top_k(MOST_ROWS, by=["units", "stratum_id"])
+        largest = self.unselected.top_k(MOST_ROWS, by=["units", "stratum_id"])
         rows = self.run.with_names(largest).sort("case", -pl.col("units"), maintain_order=True)
         written = _format(rows)
         return [
             {
                 "Subgroup": row["subgroup"],
                 "Decision": row["decision"],
-                "Most hopeful action": row["query"] if row["lower"] is not None else "",
+                "Best action": row["query"] if row["lower"] is not None else "",
                 "Units": NUMBER.cell(row["units"]),
                 **end_cells(self.run, row, written),
             }
@@ -174,7 +174,7 @@ class Selection:
         if not self.chosen["units"].sum():
             return None
         taken = self.chosen.with_columns(units="units_selected").filter(pl.col("units") > 0)
-        units, lower, upper = pl.concat([taken, self._beyond()])["units", "lower", "upper"]
+        units, lower, upper = pl.concat([taken, self._over_limit()])["units", "lower", "upper"]
         sums = np.cumsum([units, units * lower, units * upper], axis=1)
         kept = np.linspace(0, len(units) - 1, MOST_POINTS).round().astype(int)
         kept = np.union1d(kept, [max(len(taken) - 1, 0)])
@@ -191,7 +191,7 @@ class Selection:
         reach = [low.min(), high.max(), total["ci_lower"], total["ci_upper"]]
         return Chart(Axis.around([0, x[-1]], NUMBER), Axis.around(reach, CHANGE), marks)
 
-    def _beyond(self) -> pl.DataFrame:
+    def _over_limit(self) -> pl.DataFrame:
         left = pl.col("units") - pl.col("units_selected")
         return self.chosen.with_columns(units=left).filter(pl.col("units") > 0)
 

@@ -37,7 +37,7 @@ class Subgroups:
         names = [topic.name for topic in topics]
         whole = run.largest(max(FEW, MOST_ROWS // len(names)))
         tables = dict.fromkeys(topic.table for topic in topics)
-        strata = pl.concat(_notable(run, table, names, whole) for table in tables)
+        strata = pl.concat(_largest_and_extreme(run, table, names, whole) for table in tables)
         groups = run.scan("rollups", named=True).filter(
             pl.col("by") != "", pl.col("query").is_in(names)
         )
@@ -46,7 +46,7 @@ class Subgroups:
             groups.head(max(FEW, MOST_GROUP_ROWS // len(names)) * len(names)).collect(),
             run.largest(LARGEST).to_list(),
             len(whole),
-            run.height("rollups") // len(run.everyone) - 1,
+            run.height("rollups") // len(run.population) - 1,
         )
 
     @staticmethod
@@ -97,7 +97,7 @@ def _top(rows: pl.DataFrame, by: pl.Expr) -> pl.DataFrame:
     return ranked.head(EXTREME)
 
 
-def _notable(run: Run, table: str, names: list[str], whole: pl.Series) -> pl.DataFrame:
+def _largest_and_extreme(run: Run, table: str, names: list[str], whole: pl.Series) -> pl.DataFrame:
     """One pass over a table, a slice at a time, so that memory is flat in its size."""
     scan = run.scan(table).select(_COLUMNS)
     kept = pl.DataFrame(schema=scan.collect_schema())

@@ -1,7 +1,10 @@
 """A question, in words."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 from markupsafe import Markup
 
@@ -48,7 +51,17 @@ class Topic:
     """Which holds its answer in each stratum."""
     text: str
     """As the study file has it."""
-    wording: Wording
+    answer: Mapping[str, Any]
+    """The whole population's row."""
+    words: Callable[[], Wording]
+    is_expanded: bool = False
+    """Whether it is one of several that a `*` or an `{x}` stands for."""
+
+    @cached_property
+    def wording(self) -> Wording:
+        """Written when first read, since a study may have thousands of questions."""
+        wording, ends = self.words(), (self.answer["ci_lower"], self.answer["ci_upper"])
+        return replace(wording, format=wording.format.fitted(*ends))
 
 
 def amount(ends: Ends, written: Format, *, is_exact: bool) -> str:

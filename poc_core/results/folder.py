@@ -32,7 +32,7 @@ _LAKE_TAGS = {
 
 
 @dataclass(frozen=True)
-class Run:
+class StagedRun:
     """A run that is being written."""
 
     out: Path
@@ -81,14 +81,14 @@ def scratch_folder(out: Path) -> Path:
 
 
 @contextmanager
-def open_run(out: Path, study_name: str) -> Iterator[Run]:
+def open_run(out: Path, study_name: str) -> Iterator[StagedRun]:
     """Hold the output folder for one run. What is not published is gone afterwards."""
     out = out.absolute()
     _refuse_if_taken(out, study_name)  # before we put a lock file in it
     with locked(out / ".poc.lock"):
         _refuse_if_taken(out, study_name)  # another study may have run while we waited
         _sweep(out)
-        run = Run(out, f"{datetime.now(UTC):%Y%m%dT%H%M%S%fZ}-{secrets.token_hex(2)}")
+        run = StagedRun(out, f"{datetime.now(UTC):%Y%m%dT%H%M%S%fZ}-{secrets.token_hex(2)}")
         try:
             _make_lake(run.lake)
             run.staging.mkdir(parents=True)

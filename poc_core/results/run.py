@@ -8,7 +8,7 @@ import polars as pl
 
 from poc_core.errors import InputError, suggest
 from poc_core.results.manifest import Manifest
-from poc_core.schemas.columns import Column
+from poc_core.schemas.columns import ColumnSpec
 from poc_core.schemas.tables import TABLES
 
 
@@ -53,7 +53,7 @@ class FinishedRun:
         """The tables that this run made."""
         return list(self.manifest["tables"])
 
-    def columns(self, table: str) -> list[Column]:
+    def columns(self, table: str) -> list[ColumnSpec]:
         if table not in TABLES:
             raise InputError(f"There is no table {table!r}. {suggest(table, TABLES)}")
         unit_id = self.manifest["unit_id"] if table == "assignments" else None

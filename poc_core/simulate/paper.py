@@ -32,11 +32,7 @@ class Simulation:
         rows = []
         for method, found in self.bounds.items():
             defined = ~np.isnan(found.lower[0])
-            lower, upper, truth = (
-                found.lower[0, defined],
-                found.upper[0, defined],
-                self.truth[defined],
-            )
+            lower, upper, truth = np.array([found.lower[0], found.upper[0], self.truth])[:, defined]
             inside = (lower - 1e-9 <= truth) & (truth <= upper + 1e-9)
             rows.append((method, float((upper - lower).mean()), float(inside.mean())))
         return pl.DataFrame(rows, ["method", "mean_width", "share_inside"], orient="row")

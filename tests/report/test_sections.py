@@ -7,9 +7,9 @@ import pytest
 from poc_core.report import subgroups
 from poc_core.report.agreement import agreement
 from poc_core.report.forest import forests
-from poc_core.report.questions import featured, questions
+from poc_core.report.questions import featured
 from poc_core.report.run import Run
-from poc_core.report.selection import Selection
+from poc_core.report.selection import SelectionSection
 from report.studies import analyzed, counts, page_of, study, table, text_of
 
 SITES = [f"s{number}" for number in range(3000)]
@@ -22,7 +22,7 @@ def many():
 
 def first_plot(result):
     run = Run(result)
-    topics = featured(run, list(questions(run)))
+    topics = featured(run)
     return forests(run, topics, subgroups.Subgroups.of(run, topics))[0].listing.rows
 
 
@@ -109,7 +109,7 @@ def test_each_kind_of_decision():
     action = "100 * PNS(drug, placebo, cured) - 30"
     keys = study(registry=None, selection={"actions": {"give": action}, "max_units": 2500})
     result = analyzed(keys, trial)
-    selection = Selection(Run(result), result.manifest["selection"])
+    selection = SelectionSection(Run(result), result.manifest["selection"])
     assert {row["Decision"]: row["Units"].value for row in selection.decisions()} == {
         "Selected": 2500,
         "Beyond the limit": 1500,
