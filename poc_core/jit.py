@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -14,6 +15,8 @@ def kernel(function: F) -> F:
 
     Numba notices changes only in a kernel's own file, so kernels call no other file's kernels.
     """
+    if numba.config.DISABLE_JIT:  # hashes overflow on purpose, and machine code does not warn
+        return np.errstate(all="ignore")(function)
     compiled = numba.njit(function, nogil=True, error_model="numpy")
     with suppress(RuntimeError):  # no writable folder: every process compiles for itself
         compiled.enable_caching()
