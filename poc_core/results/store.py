@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
+import pyarrow.parquet as pq
 
 from poc_core.schemas.tables import TABLES
 
@@ -23,15 +24,23 @@ class Store:
         unit_id = self.unit_id if table == "assignments" else None
         TABLES[table].model(self.strata, unit_id).validate(frame)
 
-    def path(self, table: str, number: int) -> Path:
+    def path(self, table: str, *numbers: int) -> Path:
         assert self.folder
         (self.folder / table).mkdir(exist_ok=True)
-        return self.folder / table / f"part-{number:05}.parquet"
+        return self.folder / table / f"part-{'-'.join(f'{n:05}' for n in numbers)}.parquet"
 
-    def put(self, table: str, number: int, frame: pl.DataFrame) -> Part:
+    def put(self, table: str, number: int, frame: pl.DataFrame, *pieces: int) -> Part:
+        """Keep a table's part `number`, or one of the pieces of that part."""
         self.check(table, frame)
         if self.folder is None:
             return frame
-        path = self.path(table, number)
+        path = self.path(table, number, *pieces)
         frame.write_parquet(path, compression="snappy")
         return path
+
+
+def rows_in(parts: Sequence[Part]) -> int:
+    """What the parts hold now. A file that was written twice counts once."""
+    paths = {part for part in parts if isinstance(part, Path)}
+    in_memory = sum(part.height for part in parts if isinstance(part, pl.DataFrame))
+    return in_memory + sum(int(pq.read_metadata(path).num_rows) for path in paths)

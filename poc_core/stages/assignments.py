@@ -1,23 +1,25 @@
 """Every unit of the population, with its action. The units stream through, and are never held."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
-from poc_core.errors import ServiceError
+from poc_core.errors import PocError, ServiceError
 from poc_core.hashing import Hashes
 from poc_core.model import Ints
-from poc_core.records import UnitPart, read_units
+from poc_core.records import UnitPart, Units, read_units
 from poc_core.records.text_hash import hash_text
-from poc_core.results.store import Part, Store
+from poc_core.results.store import Part, Store, rows_in
 from poc_core.runner import Runner
 from poc_core.schemas.columns import ASSIGNED, REASON, REASONS
 from poc_core.stages.frames import named
 from poc_core.stages.selection import Selected
 
+_LEAST_PIECE = 1 << 14
 _TOP = 2**64 - 1
 _CHANGED = "The population changed after it was counted. Run again."
 
@@ -70,7 +72,10 @@ def assign(
     totals = sum(counts for _, counts in written)
     if not np.array_equal(totals, np.append(units - wanted, wanted)):
         raise ServiceError(_CHANGED)
-    return [part for pieces, _ in written for part in pieces]
+    stored = [part for pieces, _ in written for part in pieces]
+    if (rows := rows_in(stored)) != units.sum():
+        raise PocError(f"Of {units.sum():,} units, {rows:,} were written. Nothing is published.")
+    return stored
 
 
 def _near_cuts(ids: Ints, cuts: Sequence[_Cut], part: UnitPart) -> list[tuple[int, Hashes]]:
@@ -103,7 +108,7 @@ def _write(
     """One part's rows, and how many of them are of each case."""
     (number, part), strata = numbered, len(is_selected)
     pieces, counts = [], np.zeros(len(cases), dtype=np.int64)
-    for piece, units in enumerate(read_units(part, cases[:strata, 0].to_numpy())):
+    for piece, units in enumerate(_gathered(read_units(part, cases[:strata, 0].to_numpy()))):
         gets = is_selected[units.stratum]
         for stratum, last_hash in last.items():
             members = np.flatnonzero(units.stratum == stratum)
@@ -111,5 +116,16 @@ def _write(
         case = units.stratum + strata * gets
         counts += np.bincount(case, minlength=len(cases))
         rows = cases[case].insert_column(cases.width - 2, pl.Series(store.unit_id, units.ids))
-        pieces.append(store.put("assignments", number * 10_000 + piece, rows))
+        pieces.append(store.put("assignments", number, rows, piece))
     return pieces, counts
+
+
+def _gathered(batches: Iterator[Units]) -> Iterator[Units]:
+    """Small batches together, so that a source of thousands does not give thousands of files."""
+    for first in batches:
+        held, rows = [first], len(first.ids)
+        while rows < _LEAST_PIECE and (units := next(batches, None)):
+            held.append(units)
+            rows += len(units.ids)
+        strata = np.concatenate([units.stratum for units in held])
+        yield Units(strata, pa.concat_arrays([units.ids for units in held])) if held[1:] else first
