@@ -42,6 +42,11 @@ _FAULTS: dict[str, type[PocError]] = {
 _CUT_OFF = re.compile("connection|server closed|could not (send|receive)|SSL|canceling statement")
 
 
+def quoted(name: str) -> str:
+    """A name as SQL has it."""
+    return '"' + name.replace('"', '""') + '"'
+
+
 def address(url_env: str) -> str:
     """The address that the variable holds. Never print it."""
     if not url_env.isidentifier():  # perhaps the address itself, so it is not shown
@@ -66,6 +71,8 @@ def connect(url_env: str) -> Iterator["Connection"]:
         _raise_alone(kind(f"Cannot connect to the PostgreSQL server in ${url_env}: {reason}."))
     try:
         with connection:
+            with connection.cursor() as cursor:  # else text travels in the database's own encoding
+                cursor.execute("SET client_encoding = 'UTF8'")
             yield connection
     except Exception as error:
         # In the middle of a stream, the driver's errors arrive as Arrow's.

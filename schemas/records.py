@@ -18,7 +18,7 @@ MOST_UNITS = 10**15
 Model = pa.DataFrameSchema
 
 
-class Rule(NamedTuple):
+class ValueRule(NamedTuple):
     error: str
     """Ends the sentence "the value ..."."""
     fix: str
@@ -37,13 +37,13 @@ def records_model(
 
 def failures(
     model: Model, column: str, values: pl.Series
-) -> Iterator[tuple[Rule, NDArray[np.bool_]]]:
+) -> Iterator[tuple[ValueRule, NDArray[np.bool_]]]:
     """Each rule that some values fail, and which. Pandera's own report would hold the records."""
     frame = values.alias(column).to_frame().lazy()
     for check in model.columns[column].checks:
         passed = check(frame, column).check_output.collect().to_series()
         if not passed.all():
-            yield Rule(str(check.error), str(check.description)), ~passed.to_numpy()
+            yield ValueRule(str(check.error), str(check.description)), ~passed.to_numpy()
 
 
 def _level(keys: Sequence[str]) -> pa.Column:

@@ -6,8 +6,9 @@ import pyarrow as pa
 
 from poc_core.errors import ServiceError
 from poc_core.exports.files import destination, write_lock
-from poc_core.exports.warehouse import Warehouse, quoted
+from poc_core.exports.warehouse import Warehouse
 from poc_core.extras import require
+from poc_core.postgres import quoted
 from poc_core.results.run import FinishedRun
 from poc_core.study.spec import Export, Study
 

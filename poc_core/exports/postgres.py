@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from poc_core.errors import InputError, Problems
 from poc_core.exports.tables import EXPORTED
-from poc_core.exports.warehouse import Warehouse, quoted
+from poc_core.exports.warehouse import Warehouse
 from poc_core.extras import require
-from poc_core.postgres import address, connect
+from poc_core.postgres import address, connect, quoted
 from poc_core.results.run import FinishedRun
 from poc_core.schemas.columns import ColumnSpec
 from poc_core.schemas.tables import published_names

@@ -15,6 +15,7 @@ from poc_core.exports.tables import (
     result_tables,
     runs_table,
 )
+from poc_core.postgres import quoted
 from poc_core.results.run import FinishedRun
 from poc_core.schemas.columns import ColumnSpec
 
@@ -25,10 +26,6 @@ _TYPES = {
     pl.Int64: "BIGINT",
     pl.String: "TEXT",
 }
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 class Warehouse(ABC):

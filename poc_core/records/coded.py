@@ -59,7 +59,7 @@ def encode(array: pa.Array) -> Coded:
     if pa.types.is_dictionary(array.type):
         return _from_dictionary(array)
     if pa.types.is_null(array.type):
-        return constant(None, len(array))
+        return _from_dictionary(constant(None, len(array)))
     if pa.types.is_boolean(array.type):
         codes = array.cast(pa.int32())
         return _from_dictionary(pa.DictionaryArray.from_arrays(codes, [False, True], safe=False))
@@ -78,8 +78,9 @@ def encode_if_repetitive(array: pa.Array) -> Coded:
     return Coded(None, array) if varied else encode(array)
 
 
-def constant(text: str | None, rows: int) -> Coded:
-    return Coded(np.zeros(rows, dtype=np.int32), pa.array([text], pa.large_string()))
+def constant(text: str | None, rows: int) -> pa.Array:
+    values = pa.array([text], pa.large_string())
+    return pa.DictionaryArray.from_arrays(np.zeros(rows, dtype=np.int32), values, safe=False)
 
 
 def _from_dictionary(array: pa.DictionaryArray) -> Coded:

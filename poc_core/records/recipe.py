@@ -1,11 +1,12 @@
 """What a study wants of one source, whatever files it is in."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from poc_core.errors import Problems, listed
 from poc_core.model import Role, Variable
+from poc_core.records.cleaning.spelling import Shown
 from poc_core.records.expressions.expression import Expression
 from poc_core.records.expressions.sql import compile_sql
 from poc_core.schemas.records import Model, records_model
@@ -37,6 +38,8 @@ class Recipe:
     where: Formula | None
     nodes: tuple[str, ...]
     """What the graph says is recorded. These columns must be there, even if nothing reads them."""
+    shown: Mapping[str, Shown] = field(default_factory=dict, kw_only=True)
+    """By file, what is known beforehand of its columns' spelling."""
 
     @property
     def counted(self) -> tuple[str, ...]:

@@ -2,7 +2,10 @@
 
 import gzip
 import json
+import re
+import struct
 import zipfile
+from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
 
@@ -10,14 +13,17 @@ import openpyxl
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pyreadstat
 import pytest
+import xlsxwriter
 from records.helpers import EXPECTED, FRAME, ROWS, TEXT, cells, count, refusal, save
 
 from poc_core.errors import InputError
 from poc_core.records.readers import statistical
 
 ASCII = FRAME.with_columns(pl.col("site").replace("Süd", "South"))
+DAYS_FROM_1960 = (date(2026, 1, 1) - date(1960, 1, 1)).days
 
 WRITERS = {
     "parquet": pl.DataFrame.write_parquet,
@@ -89,7 +95,7 @@ def test_frames_with_unusual_types():
     for frame in (wide, FRAME.to_pandas().assign(site=[2**70] * 6)):
         assert count(frame).labels["site"].to_list() == [str(2**70)]
     assert "not a Series" in refusal(pd.Series([1]))
-    long = pa.array([Decimal(1)] * 6, pa.decimal256(50, 2))
+    long = pa.array([Decimal(10**40)] * 6, pa.decimal256(50, 2))
     assert "Cast it to text" in refusal(FRAME.to_arrow().set_column(0, "site", long))
 
 
@@ -154,9 +160,153 @@ def test_what_is_ambiguous_in_a_workbook(tmp_path):
 
 
 def test_a_formula_with_no_value_is_no_blank(tmp_path):
-    rows = [FRAME.columns, *ROWS, ["North", "drug", '=IF(1, "ill", "cured")']]
+    rows = [FRAME.columns, *ROWS, ['=IF(1, "North", "Süd")', "drug", "ill"]]
     message = refusal(workbook(tmp_path / "a.xlsx", data=rows))
-    assert "row 8: in column 'result', '(a formula that was never calculated)'" in message
+    assert "row 8: in column 'site', '(a formula)' was never calculated" in message
+
+
+@pytest.mark.parametrize("mode", ["auto", "manual"])
+def test_the_zero_that_xlsxwriter_stores_for_a_formula_is_not_counted(mode, tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        book.set_calc_mode(mode)
+        sheet = book.add_worksheet()
+        for at, row in enumerate(
+            [["site", "arm", "x", "result"], *[[s, "drug", 1, 0] for s in "abcd"]]
+        ):
+            sheet.write_row(at, 0, row)
+        sheet.write_formula("D2", "=C2", value=1)
+        sheet.write_formula("D3", "=C3")
+        sheet.write_array_formula("C4:D4", "{=C2:D2}")
+    keys = {"outcome": {"column": "result", "levels": [0, 1]}}
+    assert "row 3: in column 'result', '(a formula)' was never calculated (2 rows)" in refusal(
+        path, **keys
+    )
+    assert "never calculated" in refusal(path, source={"where": "x = 5"}, **keys)
+    others = count(path, source={"where": "site IN ('a', 'd')"}, **keys)
+    assert cells(others) == {("a", "drug", "1"): 1, ("d", "drug", "0"): 1}
+
+    with zipfile.ZipFile(path) as written, zipfile.ZipFile(tmp_path / "b.xlsx", "w") as saved:
+        for name in written.namelist():  # as Excel marks a workbook that it has calculated
+            saved.writestr(
+                name, re.sub(rb"<calcPr.*?>", b'<calcPr calcId="191029"/>', written.read(name))
+            )
+    assert cells(count(tmp_path / "b.xlsx", **keys))["b", "drug", "0"] == 1
+
+
+def binary_workbook(path, second):
+    """A sheet of `ROWS`, and an entry in the folder `second` that holds no cells."""
+
+    def record(kind, body=b""):
+        return (
+            bytes([kind] if kind < 128 else [kind & 127 | 128, kind >> 7])
+            + bytes([len(body)])
+            + body
+        )
+
+    def text(value):
+        return struct.pack("<I", len(value)) + value.encode("utf-16-le")
+
+    rows = b"".join(
+        record(0, struct.pack("<I13x", at))
+        + b"".join(record(6, struct.pack("<II", c, 0) + text(v)) for c, v in enumerate(row) if v)
+        for at, row in enumerate([FRAME.columns, *ROWS])
+    )
+    extent = record(148, struct.pack("<4I", 0, len(ROWS), 0, 2))
+    parts = {
+        second: record(129),
+        "worksheets": record(129) + extent + record(145) + rows + record(146),
+    }
+    names = [f"{folder.split()[0]}/sheet{at}.bin" for at, folder in enumerate(parts)]
+    sheets = [
+        record(156, struct.pack("<II", 0, at) + text(f"r{at}") + text(f"S{at}")) for at in (0, 1)
+    ]
+    kind = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    links = "".join(
+        f'<Relationship Id="r{at}" Type="{kind}/{name.split("s/")[0]}" Target="{name}"/>'
+        for at, name in enumerate(names)
+    )
+    book = f'<Relationship Id="b" Type="{kind}/officeDocument" Target="xl/workbook.bin"/>'
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("_rels/.rels", f"<Relationships>{book}</Relationships>")
+        archive.writestr(
+            "xl/workbook.bin", b"".join([*sheets, record(144), record(157), record(132)])
+        )
+        archive.writestr("xl/_rels/workbook.bin.rels", f"<Relationships>{links}</Relationships>")
+        for name, data in zip(names, parts.values(), strict=True):
+            archive.writestr(f"xl/{name}", data + record(130))
+    return path
+
+
+def test_a_binary_workbooks_chart_sheet_is_passed_over_and_a_damaged_sheet_is_not(tmp_path):
+    assert cells(count(binary_workbook(tmp_path / "a.xlsb", "chartsheets"))) == EXPECTED
+    assert "damaged" in refusal(binary_workbook(tmp_path / "b.xlsb", "worksheets cut short"))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "shown", "stored"),
+    [
+        ("dta", "%tdDD/NN/CCYY", DAYS_FROM_1960),
+        ("dta", "%-tdMonth_dd,_CCYY", DAYS_FROM_1960),
+        ("dta", "%dM_d,_CY", DAYS_FROM_1960),
+        ("dta", "%tcDDmonCCYY_HH:MM", DAYS_FROM_1960 * 86_400_000),
+        ("xpt", "MONYY7.", DAYS_FROM_1960),
+        ("xpt", "YYQ6.", DAYS_FROM_1960),
+        ("xpt", "WORDDATE18.", DAYS_FROM_1960),
+        ("xpt", "DTMONYY7.", DAYS_FROM_1960 * 86_400),
+        ("sav", "MOYR8", (date(2026, 1, 1) - date(1582, 10, 14)).total_seconds()),
+    ],
+)
+def test_a_date_with_a_display_format(suffix, shown, stored, tmp_path):
+    frame, path = ASCII.with_columns(site=float(stored)), tmp_path / f"trial.{suffix}"
+    WRITERS[suffix](frame, str(path), variable_format={"site": shown})
+    tally = count(path, source={"where": "site > DATE '2025-12-31'"})
+    assert tally.labels["site"].to_list() == ["2026-01-01"]
+
+
+@pytest.mark.parametrize("suffix", ["json", "jsonl"])
+def test_a_json_column_may_mix_types(suffix, tmp_path):
+    records = [
+        {"site": site, "arm": "drug", "result": "ill", "unused": unused}
+        for site, unused in [(True, True), (1, 1), (1.0, []), (0, {"arm": "none"})]
+    ]
+    text = json.dumps(records) if suffix == "json" else "\n".join(map(json.dumps, records))
+    found = cells(count(save(tmp_path, text, f"a.{suffix}")))
+    assert found == {("1", "drug", "ill"): 3, ("0", "drug", "ill"): 1}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [('{"a": 1}\n\n{"a": }\n{"a": 1}', "row 3 is not valid JSON"), ("[1, [2]]", "a JSON object")],
+)
+def test_json_that_holds_no_records(text, message, tmp_path):
+    assert message in refusal(save(tmp_path, text, "a.json"))
+
+
+@pytest.mark.parametrize("encoding", ["DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_parquet_text_in_a_delta_encoding(encoding, tmp_path):
+    options = {"use_dictionary": ["arm"], "column_encoding": {"site": encoding}}
+    pq.write_table(FRAME.to_arrow(), tmp_path / "a.parquet", **options)
+    assert cells(count(tmp_path)) == EXPECTED
+
+
+def test_sparks_timestamps_reach_the_year_9999(tmp_path):
+    frame = FRAME.with_columns(site=datetime(9999, 12, 31)).to_arrow()
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    pq.write_table(frame, tmp_path / "a.parquet", **options)
+    assert count(tmp_path).labels["site"].to_list() == ["9999-12-31"]
+
+
+@pytest.mark.parametrize("name", ["trial.rda", "trial.rds", "trial.sqlite"])
+def test_a_format_that_cannot_be_read_is_named(name, tmp_path):
+    message = refusal(save(tmp_path, gzip.compress(b"RDX3\nX\n"), name))
+    assert f"{name[5:]} is no format that can be read" in message
+
+
+def test_markers_are_skipped_and_columns_named_like_them_are_not(tmp_path):
+    save(tmp_path, TEXT, "_started_on=1/a.csv")
+    save(tmp_path, "", "_started_on=1_$folder$")
+    save(tmp_path, "", "_started_123")
+    assert cells(count(tmp_path)) == EXPECTED
 
 
 def test_in_a_file_of_one_column_a_blank_row_is_a_blank_value(tmp_path):
@@ -223,5 +373,3 @@ def test_places_with_no_records(tmp_path):
     assert "holds no file of records" in refusal(str(tmp_path / "*.csv"))
     assert "say where the records are" in refusal(None)
     assert "not a int" in refusal(5)
-    save(tmp_path, "{}", "_delta_log/0.json")
-    assert "Delta" in refusal(tmp_path)

@@ -5,11 +5,12 @@ import traceback
 from datetime import date
 
 import pytest
-from records.helpers import EXPECTED, FRAME, TEXT, cells, count, refusal
+from records.helpers import EXPECTED, FRAME, STUDY, TEXT, cells, count, refusal
 from services import free_port
-from services.postgres import postgres, postgres_server  # noqa: F401
+from services.postgres import Database, postgres, postgres_server  # noqa: F401
 from services.s3 import SECRET, bucket, s3_endpoint  # noqa: F401
 
+import poc_core as poc
 from poc_core.errors import ServiceError
 
 # ruff: noqa: F811 (fixtures are imported by name)
@@ -66,3 +67,61 @@ def test_counting_in_the_database_with_parameters(postgres):
     assert tally.labels["site"].to_list() == ["Süd"]
     assert postgres.url not in str(tally.inputs)
     assert "absent" in refusal(None, source=source | {"query": "SELECT absent FROM plain"})
+
+
+def test_infinity_money_and_intervals(postgres):
+    postgres.execute(
+        "CREATE DOMAIN price AS money",
+        """CREATE TABLE t AS SELECT 'drug' AS arm, 'ill' AS result, day::date, day::timestamp AS at,
+           day::timestamptz AS zoned, 12.5::money AS fee, 12.5::price AS price, stay::interval,
+           '1 year'::interval AS age, 'infinity'::float8 AS huge FROM (VALUES
+           ('infinity', '2 days'), ('-infinity', '25:00'), ('2026-01-01 00:00Z', '1 day'),
+           (NULL, NULL)) AS v (day, stay)""",
+    )
+    source = {"url_env": postgres.url_env, "table": "t"}
+    for name in ("day", "at", "zoned"):
+        labels = count(None, source=source, strata=[name]).labels[name].to_list()
+        assert labels == ["0001-01-01", "2026-01-01", "9999-12-31", None]
+    for where in (
+        "day > DATE '2026-06-01'",
+        "zoned < DATE '2026-06-01'",
+        "stay > INTERVAL '1 day'",
+    ):
+        (expected,) = postgres.read(f"SELECT count(*) FROM t WHERE {where}").row(0)
+        tally = count(None, source=source | {"where": where}, strata=[])
+        assert tally.sources["trial"]["units"] == expected
+    paid = count(None, source=source | {"where": "fee = 12.5 AND price = 12.5"}, strata=[])
+    assert paid.sources["trial"]["units"] == 4
+    assert "holds months" in refusal(None, source=source, strata=["age"])
+    assert "is not a number" in refusal(None, source=source | {"where": "huge > 1"}, strata=[])
+
+
+def test_a_parameter_takes_the_type_that_its_place_needs(postgres):
+    postgres.write("plain", FRAME)
+    postgres.execute("CREATE TYPE arm AS ENUM ('drug', 'placebo')")
+    query = """SELECT * FROM plain WHERE arm::arm = $arm AND $day - $days = '2026-01-31'
+               AND 1-$days = 31 AND $share * 2 = 1 AND $yes AND length($odd) = 3"""
+    params = {"arm": "drug", "day": date(2026, 1, 1), "days": -30, "share": 0.5, "yes": True}
+    source = {"url_env": postgres.url_env, "query": query}
+    tally = count(None, source=source, params=params | {"odd": "\\'$"})
+    assert tally.sources["trial"]["units"] == 3
+
+
+def test_a_database_in_a_windows_encoding_both_ways(postgres, monkeypatch, tmp_path):
+    postgres.execute("CREATE DATABASE windows ENCODING 'WIN1252' TEMPLATE template0")
+    windows = Database(postgres.server, postgres.server.url("windows"))
+    monkeypatch.setenv(windows.url_env, windows.url)
+    windows.execute(
+        r"""CREATE TABLE t AS SELECT U&'S\00FCd \20AC' AS site, arm, result
+            FROM unnest('{drug,placebo}'::text[]) arm, unnest('{ill,cured}'::text[]) result"""
+    )
+    study = STUDY | {
+        "name": "s",
+        "queries": {"q": "P(Y[drug] = cured)"},
+        "report": False,
+        "trial": {"url_env": windows.url_env, "table": "t"},
+        "exports": {"db": {"kind": "postgres", "url_env": windows.url_env}},
+    }
+    result = poc.run(study, out=tmp_path)
+    assert result.strata["site"].to_list() == ["Süd €"]
+    assert windows.read("SELECT convert_to(site, 'UTF8') FROM s_strata").item() == "Süd €".encode()

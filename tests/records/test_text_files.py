@@ -5,6 +5,8 @@ import gzip
 import pytest
 from records.helpers import EXPECTED, TEXT, cells, count, refusal, save
 
+from poc_core.records.readers import text_blocks
+
 COUNTS = "site,arm,result,n\na,drug,ill,{}\na,placebo,ill,20\n"
 WIDE = "patient,site,arm,result,age\nP1,a,drug,ill,50\nP2,a,placebo,ill,60\n"
 
@@ -45,6 +47,7 @@ AMBIGUOUS = {
     "repeated header": (TEXT + TEXT, "row 8: in column 'arm', 'arm' is not one of its levels"),
     "doubled column": ("site,arm,result,arm\na,drug,ill,placebo\n", "all match 'arm'"),
     "no header": ("P1,a,drug,ill,50\n", "No row seems to be a header"),
+    "spaces": (TEXT.replace(",", " "), 'set separator = " "'),
     "only a header": ("site,arm,result\n", "there are no records"),
     "empty": ("", "the file is empty"),
     "windows encoding": (TEXT.encode("cp1252"), "Set the source's `encoding`"),
@@ -116,3 +119,36 @@ def test_decimal_commas_in_a_semicolon_file(tmp_path):
     path = save(tmp_path, "site;arm;result\n0,5;drug;1,25\n1,0;drug;1.000,5\n")
     tally = count(path, outcome={"column": "result", "range": [0, 2000]})
     assert cells(tally) == {("0.5", "drug", 1.25): 1, ("1", "drug", 1000.5): 1}
+
+
+def test_blank_rows_are_counted_in_a_note(tmp_path):
+    path = save(tmp_path, "site,arm,result,age\na,drug,ill,5\n,,,\n,\na,drug,ill,7\n")
+    for most in (6, 6, 9):  # from the text, from the cached counts, and from the copy
+        tally = count(path, lake=tmp_path / "out/lake", source={"where": f"age < {most}"})
+        assert tally.notes == ["trial: 2 wholly blank row(s) were skipped, and count as no units."]
+
+
+@pytest.mark.parametrize("block", [100_000, 1 << 22])
+@pytest.mark.parametrize("note", ["word " * 30_000, "a,drug,ill,line\n" * 40_000], ids=len)
+def test_a_long_quoted_value(note, block, tmp_path, monkeypatch):
+    monkeypatch.setattr(text_blocks, "BLOCK_BYTES", block)
+    text = "site,arm,result,note\n" + f'a,drug,ill,"{note}"\nb,drug,ill,"two\nlines"\n' * 3
+    assert cells(count(save(tmp_path, text))) == {("a", "drug", "ill"): 3, ("b", "drug", "ill"): 3}
+
+
+def test_a_stray_mark_in_a_value_is_text_beside_a_value_that_spans_lines(tmp_path):
+    text = 'site,arm,result,note\na,drug,ill,5" nail\na,drug,ill,"x" y\na,drug,ill,"two\nlines"\n'
+    assert cells(count(save(tmp_path, text))) == {("a", "drug", "ill"): 3}
+
+
+def test_strata_whose_names_start_as_totals_do(tmp_path):
+    def table(**sizes):
+        rows = (
+            f"{site},{arm},ill,{n}\n" for site, n in sizes.items() for arm in ("drug", "placebo")
+        )
+        return save(tmp_path, "site,arm,result,n\n" + "".join(rows).replace("_", " "))
+
+    knees = count(table(Total_knee=5, Partial_knee=5), source={"count": "n"})
+    assert knees.sources["trial"]["units"] == 20
+    totals = table(Total_patients=9, Men=4, Women=5)
+    assert "look like totals" in refusal(totals, source={"count": "n"})

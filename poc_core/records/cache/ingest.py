@@ -14,9 +14,8 @@ import pyarrow.parquet as pq
 
 from poc_core.records.cache.lake import draft_of, keep
 from poc_core.records.cleaning.batch import Records
-from poc_core.records.cleaning.fields import Fields
 from poc_core.records.cleaning.reading import Account, read_part
-from poc_core.records.readers.table import Lacking, Table
+from poc_core.records.readers.table import Lacking, SourceTable
 from poc_core.records.recipe import Recipe
 from poc_core.records.sources.files import File, version_of
 from poc_core.records.sources.parts import FilePart, Part
@@ -27,16 +26,19 @@ _ABOUT = b"poc_core"
 
 @dataclass(frozen=True)
 class CopyPart:
-    """A part that is read from its copy."""
+    """A part that is read from its copy. Opening it tells `account` what the rows no longer do."""
 
     name: str
     path: Path
+    account: Account
 
-    def open(self, source: Source, lacking: Lacking) -> Table:
+    def open(self, source: Source, lacking: Lacking) -> SourceTable:
         status = self.path.stat()
         file = File(str(self.path), self.name, status.st_size, version_of(status))
-        table = FilePart(file).open(source, lacking)
-        header, separator = json.loads(pq.read_metadata(self.path).metadata[_ABOUT])
+        table, spelling = FilePart(file).open(source, lacking), self.account.spelling
+        about = json.loads(pq.read_metadata(self.path).metadata[_ABOUT])
+        header, separator, self.account.skipped, shown, spelling.assumed = about
+        spelling.shown = shown | spelling.shown
         return replace(table, header=tuple(header), separator=separator)
 
 
@@ -46,23 +48,24 @@ def read_and_copy(recipe: Recipe, part: Part, account: Account, entry: Path) -> 
         draft = stack.enter_context(draft_of(entry))
         writer, faithful = None, True
         for records in read_part(recipe, part, account):
-            faithful = faithful and records.fields.is_flawless and not account.failed
+            fields = records.fields
+            faithful = faithful and fields.is_flawless and not account.failed
             if faithful:
-                batch = pa.record_batch(records.fields.as_stored())
-                writer = writer or stack.enter_context(_writer(draft, batch.schema, records.fields))
+                batch = pa.record_batch(fields.as_stored())
+                coded = [name for name, repeats in fields.binding.columns.items() if repeats]
+                options = {"write_statistics": False, "write_page_checksum": True}
+                writer = writer or stack.enter_context(
+                    pq.ParquetWriter(draft, batch.schema, use_dictionary=coded, **options)
+                )
                 writer.write_batch(batch)
             yield records
         if writer and faithful and not account.failed:
+            # What a derived column shows may change with a parameter, and will be seen again.
+            shown, assumed = (
+                {column: bits for column, bits in known.items() if column.split()[1] == "in"}
+                for known in (account.spelling.shown, account.spelling.assumed)
+            )
+            about = [fields.table.header, fields.table.separator, account.skipped, shown, assumed]
+            writer.add_key_value_metadata({_ABOUT: json.dumps(about)})
             writer.close()
             keep(draft, entry)
-
-
-def _writer(sink: object, schema: pa.Schema, fields: Fields) -> pq.ParquetWriter:
-    about = json.dumps([fields.table.header, fields.table.separator])
-    return pq.ParquetWriter(
-        sink,
-        schema.with_metadata({_ABOUT: about}),
-        use_dictionary=[name for name, repeats in fields.binding.columns.items() if repeats],
-        write_statistics=False,
-        write_page_checksum=True,
-    )

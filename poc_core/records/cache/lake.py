@@ -11,7 +11,7 @@ import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -23,13 +23,14 @@ import pyarrow as pa
 
 from poc_core.hashing import Hashes
 from poc_core.records.cleaning.reading import Account
+from poc_core.records.cleaning.spelling import Spelling
 from poc_core.records.coded import Coded
 from poc_core.records.counting.counter import Cube
 from poc_core.records.recipe import Recipe
 from poc_core.records.sources.files import READERS
 from poc_core.records.sources.parts import FilePart, Part
 
-_FORMAT = 1
+_FORMAT = 2
 _TEXT_READERS = ("delimited", "json_lines", "workbook")
 _CHECKSUM_BYTES = 4
 
@@ -45,7 +46,7 @@ class Scan:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class Cache:
     """One source's entries in the lake."""
 
     lake: Path
@@ -122,7 +123,7 @@ def save_counts(entry: Path, scan: Scan) -> None:
     arrays += [array for column in scan.cube.columns for array in (column.codes, column.values)]
     edges = (pa.array([0, len(array)], pa.int64()) for array in arrays)
     cells = list(map(pa.LargeListArray.from_arrays, edges, arrays))
-    facts = json.dumps([account.rows, account.filtered, account.undecided, account.unmatched])
+    facts = json.dumps(asdict(account))
     row = pa.record_batch(cells, list(map(str, range(len(cells)))), metadata={"account": facts})
     data = pa.BufferOutputStream()
     with pa.ipc.new_stream(data, row.schema) as writer:
@@ -147,6 +148,6 @@ def load_counts(entry: Path, name: str) -> Scan | None:
     columns = [
         Coded(c.to_numpy(), values) for c, values in zip(pairs[::2], pairs[1::2], strict=True)
     ]
-    rows, filtered, undecided, unmatched = json.loads(row.schema.metadata[b"account"])
-    account = Account(name, rows, filtered, undecided, unmatched, reused=True)
+    facts = json.loads(row.schema.metadata[b"account"]) | {"name": name, "reused": True}
+    account = Account(**facts | {"spelling": Spelling(**facts["spelling"])})
     return Scan(Cube(columns, n.to_numpy().astype(np.int64)), ids.to_numpy(), [account])

@@ -17,7 +17,7 @@ from poc_core.records.cleaning.values import as_ids
 from poc_core.records.coded import Coded
 from poc_core.records.counting.grid import Weights
 from poc_core.records.recipe import Recipe
-from poc_core.schemas.records import MOST_UNITS, Rule, failures
+from poc_core.schemas.records import ValueRule, failures
 
 _NOT_A_RECORD = "Delete it, or leave it out with `where`."
 
@@ -75,7 +75,7 @@ def _labels(fields: Fields, field: Field, variable: Variable) -> Coded:
 @lru_cache(maxsize=64)
 def _undeclared(
     recipe: Recipe, variable: Variable, texts: tuple[str, ...]
-) -> list[tuple[Rule, Flags]]:
+) -> list[tuple[ValueRule, Flags]]:
     """Remembered, because batch after batch holds the same few spellings."""
     keep_case = recipe.keeps_case(variable.name)
     keys = level_keys(pl.Series(texts, dtype=pl.String), variable.keys, keep_case=keep_case)
@@ -83,7 +83,7 @@ def _undeclared(
 
 
 def _report_labels(
-    fields: Fields, variable: Variable, labels: Coded, rule: Rule, failed: Flags
+    fields: Fields, variable: Variable, labels: Coded, rule: ValueRule, failed: Flags
 ) -> None:
     """Each of the first few labels gets its own nearest level; the rest are only counted."""
     fixes = np.full(len(failed), rule.fix, dtype=object)
@@ -106,10 +106,7 @@ def _counts(fields: Fields, field: Field) -> Weights:
     column, kept = fields[field], fields.findings.kept
     numbers = _checked_numbers(fields, field, column, str(fields.binding.recipe.source.count))
     counts = column.per_row(numbers.cast(pl.Int64, strict=False).fill_null(0).to_numpy())
-    counts = counts if kept is None else counts * kept
-    if counts.sum(dtype=np.float64) > MOST_UNITS:
-        raise InputError(f"the counts add up to more than the limit of {MOST_UNITS:.0e} units.")
-    return counts
+    return counts if kept is None else counts * kept
 
 
 def _checked_numbers(fields: Fields, field: Field, column: Coded, name: str) -> pl.Series:

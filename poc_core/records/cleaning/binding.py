@@ -26,6 +26,10 @@ class Field:
     lacking: tuple[str, ...] = ()
     """The columns that it needs and the table has not."""
 
+    @property
+    def origin(self) -> str:
+        return f"of {self.formula.place}" if self.formula else f"in {self.stored}"
+
 
 class Binding:
     """A recipe's fields, in a table with this header."""
@@ -103,6 +107,8 @@ class Binding:
 
     def _fix(self, name: str) -> str:
         names = [name for name in self.header if name.strip()]
+        if len(names) == 1 and key_of(name) in keys_of(names[0].replace('"', "").split()):
+            return 'If spaces separate the columns, set separator = " ".'
         # A row with numbers in it is more likely a record than a header, so it is not shown.
         if not names or (not self.columns and any(re.fullmatch(r"[-\d.,/ ]+", n) for n in names)):
             return "No row seems to be a header: add one that names the columns."
@@ -136,15 +142,9 @@ class Binding:
             inputs = tuple(self._find(use.column, inner) for use in formula.expression.uses)
             absent = tuple(dict.fromkeys(name for field in inputs for name in field.lacking))
             na = () if key in self.by_key else self._na([formula.name])
-            self.fields[key, formula.place] = Field(
-                formula.name,
-                self.recipe.keeps_case(formula.name),
-                na,
-                None,
-                formula,
-                inputs,
-                absent,
-            )
+            keep_case = self.recipe.keeps_case(formula.name)
+            field = Field(formula.name, keep_case, na, None, formula, inputs, absent)
+            self.fields[key, formula.place] = field
         return self.fields[key, formula.place]
 
     def _stored(self, name: str) -> Field:

@@ -35,7 +35,7 @@ class Fault:
 
 
 @dataclass
-class Findings:
+class FaultLog:
     """The faults of one batch. Once `where` has been applied, only the rows it keeps have any."""
 
     numbers: range | Ints

@@ -2,25 +2,30 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from math import prod
+from typing import Literal
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from poc_core.errors import InputError
 from poc_core.model import Flags
 from poc_core.records.cleaning import values as read
 from poc_core.records.cleaning.binding import Binding, Field
-from poc_core.records.cleaning.faults import Findings
+from poc_core.records.cleaning.faults import FaultLog
 from poc_core.records.cleaning.levels import level_keys, respelled
+from poc_core.records.cleaning.spelling import FIRST, Spelling
 from poc_core.records.coded import Coded, Indices, encode, encode_if_repetitive
 from poc_core.records.counting.grid import Packing, lookups
 from poc_core.records.expressions.expression import Use
-from poc_core.records.readers.table import Batch, Table
+from poc_core.records.readers.table import UNCALCULATED, Batch, SourceTable
 from poc_core.study.labels import keys_of, tidy
 
 _IF_BLANK = "Correct it, or name it in `na` if it means a blank."
+_UNCALCULATED = ("was never calculated", "Open the workbook in Excel, and save it again.")
 _UNREADABLE = {
     "number": (
         "is not a number, or has over 15 digits",
@@ -46,9 +51,11 @@ _AMBIGUOUS = {
 class Fields:
     """Each field is computed once, when it is first asked for."""
 
-    def __init__(self, binding: Binding, table: Table, batch: Batch) -> None:
-        self.binding, self.table, self.batch = binding, table, batch
-        self.findings = Findings(batch.numbers)
+    def __init__(
+        self, binding: Binding, table: SourceTable, batch: Batch, spelling: Spelling
+    ) -> None:
+        self.binding, self.table, self.batch, self.spelling = binding, table, batch, spelling
+        self.findings = FaultLog(batch.numbers)
         self.is_flawless = not batch.doubts
         """Whether every row could be read, even those that `where` leaves out."""
         self._computed: dict[Field, Coded] = {}
@@ -72,12 +79,12 @@ class Fields:
 
     def typed(self, field: Field, column: Coded, kind: str) -> tuple[pl.Series, Flags]:
         """The column's values as numbers, dates or flags, and which of them could not be read."""
-        series = column.series
+        series, choose = column.series, partial(self.spelling.choose, f"{kind} {field.origin}")
         if kind == "number":
             whole = field is self.binding.count
-            typed = read.as_numbers(series, self._separator(field), whole=whole)
+            typed = read.as_numbers(series, choose, self._separator(field), whole=whole)
         else:
-            typed = read.as_dates(series) if kind == "date" else read.as_flags(series)
+            typed = read.as_dates(series, choose) if kind == "date" else read.as_flags(series)
         self._typed[field] = column.holding(typed)
         failed = np.zeros(len(typed), dtype=np.bool_)
         if typed.null_count() > series.null_count():
@@ -103,6 +110,12 @@ class Fields:
 
     def _stored(self, field: Field) -> Coded:
         array = read.understood(self.batch.columns[str(field.stored)], field.name)
+        if self.table.sheet and (unknown := pc.equal(array, UNCALCULATED)).true_count:
+            self.is_flawless = False
+            self.findings.values(
+                field.name, Coded(None, array), np.asarray(unknown), *_UNCALCULATED
+            )
+            array = pc.if_else(unknown, "", array)
         if captions := self.table.captions.get(str(field.stored)):
             column = encode(array)
             named = [captions.get(value) for value in column.values.to_pylist()]
@@ -151,8 +164,14 @@ class Fields:
         if kind == "ordered":
             if read.is_blank(series).all():
                 return column.holding(pl.Series(dtype=pl.Null).clear(len(series)))
-            kind = "date" if read.as_numbers(series, None).is_null().all() else "number"
+            kind = self._number_or_date(field, series)
         return column.holding(self.typed(field, column, kind)[0])
+
+    def _number_or_date(self, field: Field, series: pl.Series) -> Literal["number", "date"]:
+        """Two columns are compared as numbers if they hold any."""
+        shown = FIRST * read.as_numbers(series, lambda first, *_: first).is_not_null().any()
+        shown = self.spelling.decide(f"kind {field.origin}", shown, is_ambiguous=not shown)
+        return "number" if shown else "date"
 
     def _used_as_text(self, field: Field, column: Coded, use: Use) -> pl.Series:
         keep_case = field.keep_case

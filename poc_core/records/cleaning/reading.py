@@ -11,6 +11,7 @@ from poc_core.records.cleaning.batch import Records, clean
 from poc_core.records.cleaning.binding import bind, lacking
 from poc_core.records.cleaning.faults import Fault, by_rule
 from poc_core.records.cleaning.fields import Fields
+from poc_core.records.cleaning.spelling import Shown, Spelling
 from poc_core.records.recipe import Recipe
 from poc_core.records.sources.parts import Part
 
@@ -21,9 +22,14 @@ class Account:
 
     name: str
     rows: int = 0
+    skipped: int = 0
+    """Wholly blank rows, which `rows` leaves out."""
     filtered: int = 0
     undecided: int = 0
     """Of the filtered rows, those for which `where` was blank."""
+    counted: float = 0
+    """The sum of a count table's counts."""
+    spelling: Spelling = field(default_factory=Spelling)
     unmatched: list[str] = field(default_factory=list)
     """Entries of `rename` and `na` that name none of the part's columns."""
     reused: bool = False
@@ -39,6 +45,7 @@ class Account:
 def read_part(recipe: Recipe, part: Part, account: Account) -> Iterator[Records]:
     """Yield each batch. Mistakes are left in the account, to be reported together."""
     place = part.name
+    account.spelling.shown |= recipe.shown.get(part.name, {})
     try:
         table = part.open(recipe.source, partial(lacking, recipe))
         place += f", sheet {table.sheet!r}" if table.sheet else ""
@@ -51,8 +58,9 @@ def read_part(recipe: Recipe, part: Part, account: Account) -> Iterator[Records]
         binding.check()
         try:
             for batch in table.read(binding.columns or {table.header[0]: True}):
+                account.skipped += batch.skipped
                 if batch.rows:
-                    yield _entered(clean(Fields(binding, table, batch)), account)
+                    yield _entered(clean(Fields(binding, table, batch, account.spelling)), account)
         finally:
             before = table.rows_before() if account.faults else 0
             account.faults = [
@@ -65,12 +73,22 @@ def read_part(recipe: Recipe, part: Part, account: Account) -> Iterator[Records]
 
 def _entered(records: Records, account: Account) -> Records:
     account.rows += records.rows
-    account.filtered += (
-        0 if records.kept is None else records.rows - int(np.count_nonzero(records.kept))
-    )
+    if records.kept is not None:
+        account.filtered += records.rows - int(np.count_nonzero(records.kept))
+    if records.weights is not None and records.fields.binding.count:
+        account.counted += float(records.weights.sum(dtype=np.float64))
     account.undecided += records.undecided
     account.faults = list(by_rule(account.faults + records.fields.findings.faults))
     return records
+
+
+def shown_in(accounts: list[Account]) -> dict[str, Shown]:
+    """What each file with ambiguous values shows of its spelling, over all its parts."""
+    files = {account.name: Spelling() for account in accounts if account.spelling.assumed}
+    for account in accounts:
+        for column, shown in account.spelling.shown.items() if account.name in files else ():
+            files[account.name].decide(column, shown, is_ambiguous=False)
+    return {name: spelling.shown for name, spelling in files.items()}
 
 
 def problems_in(accounts: list[Account]) -> Iterator[str]:

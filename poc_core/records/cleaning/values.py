@@ -3,6 +3,8 @@
 Each reader gives null for a value that it cannot be sure of; the caller reports those.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -17,6 +19,9 @@ GROUPED_OR_DECIMAL = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 LEADING_ZEROS = r"0+([0-9]+)"
 
 DAY_OR_MONTH_FIRST = r"^(0?[1-9]|1[0-2])[/-](0?[1-9]|1[0-2])[/-]\d{4}\b"
+
+Choose = Callable[..., pl.Series]
+"""`Spelling.choose`, for one column."""
 
 _EXACT_INTEGERS = 2**53
 _CLOCKS = (
@@ -47,21 +52,42 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def understood(array: pa.Array, name: str) -> pa.Array:
-    """The column in a type that the readers below know."""
-    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
-    if pa.types.is_nested(kind):
-        raise InputError(f"column {name!r} holds lists or structures. Flatten it first.")
-    if array.type == pa.uuid():
+    """The column in a type that Polars and the readers below know."""
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        values = understood(array.dictionary, name)
+        return pa.DictionaryArray.from_arrays(array.indices, values, safe=False)
+    if pa.types.is_run_end_encoded(kind):
+        return understood(pc.run_end_decode(array), name)
+    if kind == pa.uuid():
         digits = pl.Series(array.storage).bin.encode("hex")
         return digits.str.replace("^(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-").to_arrow()
-    if isinstance(kind, pa.BaseExtensionType) or pa.types.is_decimal256(kind):
+    if kind == pa.month_day_nano_interval():
+        spans = np.frombuffer(array.buffers()[1], "i4,i4,i8")[array.offset :][: len(array)]
+        blank = np.asarray(array.is_null())
+        if spans["f0"][~blank].any():
+            raise InputError(f"column {name!r} holds months, whose length varies. Give it in days.")
+        return pa.array(
+            spans["f1"].astype("m8[D]") + (spans["f2"] // 1000).astype("m8[us]"), mask=blank
+        )
+    if pa.types.is_nested(kind):
+        raise InputError(f"column {name!r} holds lists or structures. Flatten it first.")
+    if isinstance(kind, pa.BaseExtensionType):
         raise InputError(f"column {name!r} has the type {kind}. Cast it to text.")
-    if "binary" in str(kind):
-        try:
-            return array.cast(pa.large_string())
-        except pa.ArrowInvalid:
-            raise InputError(f"column {name!r} holds bytes that are not UTF-8 text.") from None
-    return array
+    try:
+        return array.cast(_plain(kind))
+    except ValueError:
+        raise InputError(
+            f"column {name!r}, of type {kind}, cannot be read. Cast it to text."
+        ) from None
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp(kind.unit)  # what is stored is the time in UTC
+    if pa.types.is_decimal(kind):
+        return pa.decimal128(38, max(kind.scale, 0))
+    return pa.large_string() if "binary" in str(kind) else kind
 
 
 def as_text(values: pa.Array) -> pa.Array:
@@ -109,14 +135,20 @@ def nan_as_null(values: pl.Series) -> pl.Series:
     return values.fill_nan(None) if values.dtype.is_float() else values
 
 
-def as_numbers(values: pl.Series, separator: str | None, *, whole: bool = False) -> pl.Series:
+def as_numbers(
+    values: pl.Series, choose: Choose, separator: str | None = None, *, whole: bool = False
+) -> pl.Series:
     """Doubles, whatever the file holds, so that every format computes alike."""
     if values.dtype == pl.Float64:
         return finite(values)
     if values.dtype.is_integer() or values.dtype == pl.Boolean:
         numbers = values.cast(pl.Float64)
     else:  # by way of text, a single-precision 0.1 stays 0.1
-        numbers = _parsed(pl.Series(as_text(values.to_arrow())), separator, whole).fill_nan(None)
+        text = pl.Series(as_text(values.to_arrow()))
+        numbers = text.cast(pl.Float64, strict=False)
+        if not values.dtype.is_numeric():
+            numbers = _parsed(text, numbers, choose, separator, whole)
+        numbers = numbers.fill_nan(None)
     inexact = numbers.abs() >= _EXACT_INTEGERS
     return numbers.set(inexact, None) if inexact.any() else numbers
 
@@ -125,37 +157,39 @@ def finite(numbers: pl.Series) -> pl.Series:
     return numbers if numbers.is_finite().all() else numbers.set(~numbers.is_finite(), None)
 
 
-def _parsed(text: pl.Series, separator: str | None, whole: bool) -> pl.Series:
-    plain = text.cast(pl.Float64, strict=False)
-    dot_is_decimal = separator != ";" and not whole
-    if dot_is_decimal and (plain.is_not_null() | is_blank(text)).all():
-        return plain
-    text = text.str.normalize("NFKC").str.strip_chars().str.replace("\u2212", "-", literal=True)
-    text = text.str.to_lowercase().replace({"true": "1", "false": "0"})
-    by_dot, by_comma = _with_decimal_mark(text, ".", ","), _with_decimal_mark(text, ",", ".")
-    unsure = text.str.contains(GROUPED_OR_DECIMAL)
-    dots = (by_dot.is_not_null() & by_comma.is_null()).any()
-    commas = (by_comma.is_not_null() & by_dot.is_null()).any()
-    if dots != commas:  # the column's other values settle it
-        return by_dot if dots else by_comma
-    has_dot = text.str.contains(".", literal=True)
-    if separator == ";":
-        usual, trusted = by_comma, ~has_dot & (not whole)
+def _parsed(
+    text: pl.Series, plain: pl.Series, choose: Choose, separator: str | None, whole: bool
+) -> pl.Series:
+    has_point = text.str.contains(".", literal=True)
+    if is_blank(text.filter(plain.is_null())).all():  # the usual case, which needs no rewriting
+        if not has_point.any():
+            return plain
+        thousands = (plain * 1000).round().set(~text.str.contains(GROUPED_OR_DECIMAL), None)
+        by_point, by_comma = plain, thousands.zip_with(has_point, plain)
     else:
-        usual, trusted = by_dot, (has_dot & (not whole)) | (~has_dot & (separator == ","))
-    return usual.fill_null(by_dot).fill_null(by_comma).set(unsure & ~trusted, None)
+        text = text.str.normalize("NFKC").str.strip_chars().str.replace("\u2212", "-", literal=True)
+        text = text.str.to_lowercase().replace({"true": "1", "false": "0"})
+        by_point, by_comma = _with_decimal_mark(text, ".", ","), _with_decimal_mark(text, ",", ".")
+    if separator == ";":
+        return choose(by_point, by_comma, by_comma.set(has_point | whole, None))
+    trusted = (has_point & (not whole)) | (~has_point & (separator == ","))
+    numbers = choose(by_point, by_comma, by_point.set(~trusted, None))
+    if separator is None:  # in a workbook or in JSON, 1.500 may be a stored number among text
+        return numbers.set((has_point & (numbers != by_point)).fill_null(False), None)
+    return numbers
 
 
 def _with_decimal_mark(text: pl.Series, mark: str, other: str) -> pl.Series:
     """The numbers that can be read with this decimal mark, and thousands set off by the other."""
-    gap = f"[{other} '\u2019]"
-    grouped = text.str.contains(rf"^[-+]?[1-9]\d{{0,2}}({gap}\d{{3}})+([{mark}]\d+)?$")
-    digits = text.str.replace_all(gap, "").zip_with(grouped, text)
+    gap = " '\u2019"
+    thousands = rf"([{other}]\d{{3}})+|([{gap}]\d{{3}})+"
+    grouped = text.str.contains(rf"^[-+]?[1-9]\d{{0,2}}({thousands})([{mark}]\d+)?$")
+    digits = text.str.replace_all(f"[{other}{gap}]", "").zip_with(grouped, text)
     numbers = digits.str.replace(mark, ".", literal=True).cast(pl.Float64, strict=False)
     return numbers.set(digits.str.contains(other, literal=True), None)
 
 
-def as_dates(values: pl.Series) -> pl.Series:
+def as_dates(values: pl.Series, choose: Choose) -> pl.Series:
     """Moments with no time zone: a date is its midnight, and a time with a zone is put in UTC."""
     if values.dtype in (pl.Date, pl.Datetime):
         return _naive(values)
@@ -166,19 +200,8 @@ def as_dates(values: pl.Series) -> pl.Series:
         dates = dates.fill_null(_dated(text, shape, layout))
         if (dates.is_not_null() | blank).all():
             return dates
-    return dates.fill_null(_by_day_or_month(text))
-
-
-def _by_day_or_month(text: pl.Series) -> pl.Series:
-    """01/02/2026 is read only if the column's other dates fit just one of the two orders."""
-    shape = r"^\d\d?[/-]\d\d?[/-]\d{4}"
-    slashed = text.str.replace(r"^(\d\d?)-(\d\d?)-", "$1/$2/")
-    by_day, by_month = _dated(slashed, shape, "%d/%m/%Y"), _dated(slashed, shape, "%m/%d/%Y")
-    days = (by_day.is_not_null() & by_month.is_null()).any()
-    months = (by_month.is_not_null() & by_day.is_null()).any()
-    if days != months:
-        return by_day if days else by_month
-    return by_day.zip_with(by_day.eq_missing(by_month), _no_dates(len(text)))
+    text, shape = text.str.replace(r"^(\d\d?)-(\d\d?)-", "$1/$2/"), r"^\d\d?/\d\d?/\d{4}"
+    return dates.fill_null(choose(_dated(text, shape, "%d/%m/%Y"), _dated(text, shape, "%m/%d/%Y")))
 
 
 def _dated(text: pl.Series, shape: str, layout: str) -> pl.Series:

@@ -113,6 +113,8 @@ def _possible_totals(
     for name in recipe.strata:
         keys = matched[name].levels.keys.extend_constant("", 1)
         named = keys.str.contains(TOTAL + r"|^(all|both|overall)\b").to_numpy()
+        if len(keys) - 1 < 3 * named.sum():  # "Total knee" beside one other label sums nothing
+            named = named & keys.str.contains(r"^(grand |sub )?\S+$").to_numpy()
         if named.any():
             rows = columns[name].per_row(named[matched[name].codes[role]])
             yield rows, f"whose {name!r} is {_labels(matched[name], named)}"

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 
 import numpy as np
 
 from poc_core.hashing import Hashes
 from poc_core.records.cache.ingest import CopyPart, read_and_copy
-from poc_core.records.cache.lake import Scan, Shelf, load_counts, save_counts
+from poc_core.records.cache.lake import Cache, Scan, load_counts, save_counts
 from poc_core.records.cleaning.batch import Records
 from poc_core.records.cleaning.reading import Account, read_part
 from poc_core.records.counting.counter import Counter
@@ -24,7 +25,7 @@ _TASK_FILES = 256
 class Task:
     recipe: Recipe
     parts: Sequence[Part]
-    shelf: Shelf | None
+    cache: Cache | None
     refresh: bool
 
 
@@ -43,36 +44,36 @@ def grouped(parts: Sequence[Part]) -> Iterator[list[Part]]:
 
 
 def scan(task: Task) -> Scan:
-    if task.shelf is None:
+    if task.cache is None:
         accounts = [Account(part.name) for part in task.parts]
         passes = (read_part(task.recipe, *pair) for pair in zip(task.parts, accounts, strict=True))
         return _counted(task.recipe, chain.from_iterable(passes), accounts)
-    scans = (_through_lake(task, task.shelf, part) for part in task.parts)
+    scans = (_through_lake(task, task.cache, part) for part in task.parts)
     return next(scans) if len(task.parts) == 1 else _merged(task.recipe, scans)
 
 
-def _through_lake(task: Task, shelf: Shelf, part: Part) -> Scan:
+def _through_lake(task: Task, cache: Cache, part: Part) -> Scan:
     """From the cached counts, else from the copy, else from the part itself."""
-    entry, copy = shelf.counts(part), shelf.records(part)
-    if entry and not task.refresh and (cached := load_counts(entry, part.name)):
-        return cached
-    found = None
+    recipe, entry, copy = task.recipe, cache.counts(part), cache.records(part)
+
+    def serves(found: Scan) -> bool:  # of a fault, only the part itself can say in which row
+        (account,) = found.accounts
+        return not account.failed and account.spelling.holds(recipe.shown.get(part.name, {}))
+
+    found = load_counts(entry, part.name) if entry and not task.refresh else None
+    if found and serves(found):
+        return found
     if copy and not task.refresh and copy.exists():
-        found = _read(task.recipe, CopyPart(part.name, copy))
-    if found is None or found.accounts[0].failed:  # only the part itself can say in which row
         account = Account(part.name)
-        found = (
-            _counted(task.recipe, read_and_copy(task.recipe, part, account, copy), [account])
-            if copy
-            else _read(task.recipe, part)
-        )
+        batches = read_part(recipe, CopyPart(part.name, copy, account), account)
+        found = _counted(recipe, batches, [account])
+    if not (found and serves(found)):
+        read = partial(read_and_copy, entry=copy) if copy else read_part
+        account = Account(part.name)
+        found = _counted(recipe, read(recipe, part, account), [account])
     if entry and not found.accounts[0].failed:
         save_counts(entry, found)
     return found
-
-
-def _read(recipe: Recipe, part: Part) -> Scan:
-    return scan(Task(recipe, [part], None, refresh=False))
 
 
 def _counted(recipe: Recipe, batches: Iterable[Records], accounts: list[Account]) -> Scan:

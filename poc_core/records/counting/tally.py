@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 
@@ -10,8 +10,8 @@ import polars as pl
 
 from poc_core.errors import Problems, listed
 from poc_core.model import Cells, Counts, Role
-from poc_core.records.cache.lake import Shelf, prepare, sweep
-from poc_core.records.cleaning.reading import Account, problems_in
+from poc_core.records.cache.lake import Cache, prepare, sweep
+from poc_core.records.cleaning.reading import Account, problems_in, shown_in
 from poc_core.records.counting import plausibility
 from poc_core.records.counting.counter import Counter, Cube
 from poc_core.records.counting.repeats import Repeats
@@ -21,6 +21,7 @@ from poc_core.records.recipe import Recipe, recipe_for
 from poc_core.records.sources.parts import FilePart, Part, parts_of
 from poc_core.results.manifest import Input, SourceSummary
 from poc_core.runner import Runner
+from poc_core.schemas.records import MOST_UNITS
 from poc_core.study.spec import Study
 
 NO_FRAMES: Mapping[Role, object] = MappingProxyType({})
@@ -58,10 +59,18 @@ def count_records(
             recipe = recipe_for(study, role, names)
             with problems.at(role):
                 parts, notes = parts_of(study, role, frames, lake)
-                sources[role] = _Source(recipe, parts, Shelf(lake, recipe) if lake else None, notes)
+                sources[role] = _Source(recipe, parts, Cache(lake, recipe) if lake else None, notes)
     if lake:
         prepare(lake)
-    cubes = _count(sources, runner, problems, refresh=refresh)
+    counted = _count(sources, runner, refresh=refresh)
+    if again := {role: source.respelled() for role, source in sources.items() if source.is_misread}:
+        counted |= _count(again, runner, refresh=False)
+        for role, source in again.items():
+            for before, after in zip(sources[role].accounts, source.accounts, strict=True):
+                after.reused &= before.reused
+        sources |= again
+    problems.found += [f"{role}: {text}" for role, (_, wrong) in counted.items() for text in wrong]
+    cubes = {role: cube for role, (cube, _) in counted.items() if cube}
     recipes = {role: sources[role].recipe for role in cubes}
     with problems.at():
         matched = match_columns(recipes, cubes)
@@ -88,13 +97,24 @@ def count_records(
 class _Source:
     recipe: Recipe
     parts: Sequence[Part]
-    shelf: Shelf | None
+    cache: Cache | None
     notes: list[str]
     accounts: list[Account] = field(default_factory=list)
 
+    @property
+    def is_misread(self) -> bool:
+        """Whether some part read a value in a way that the rest of its file does not bear out."""
+        shown = shown_in(self.accounts)
+        return not all(one.spelling.holds(shown.get(one.name, {})) for one in self.accounts)
+
+    def respelled(self) -> "_Source":
+        return replace(
+            self, recipe=replace(self.recipe, shown=shown_in(self.accounts)), accounts=[]
+        )
+
     def entries(self) -> Iterator[Path | None]:
         for part in self.parts:
-            yield from (self.shelf.counts(part), self.shelf.records(part)) if self.shelf else ()
+            yield from (self.cache.counts(part), self.cache.records(part)) if self.cache else ()
 
     def inputs(self) -> list[Input]:
         inputs: dict[str, Input] = {}
@@ -119,11 +139,14 @@ class _Source:
         )
 
     def all_notes(self) -> list[str]:
-        undecided = sum(account.undecided for account in self.accounts)
-        left_out = [
-            f"`where` left out {undecided:,} row(s) because a value that it tests is blank."
-        ]
-        return [f"{self.recipe.role}: {note}" for note in self.notes + left_out * bool(undecided)]
+        notes = list(self.notes)
+        if skipped := sum(account.skipped for account in self.accounts):
+            notes.append(f"{skipped:,} wholly blank row(s) were skipped, and count as no units.")
+        if rows := sum(account.undecided for account in self.accounts):
+            notes.append(
+                f"`where` left out {rows:,} row(s) because a value that it tests is blank."
+            )
+        return [f"{self.recipe.role}: {note}" for note in notes]
 
     def _copies(self) -> Iterator[str]:
         """A folder often holds a file beside its compressed or converted copy."""
@@ -144,6 +167,8 @@ class _Source:
         if any(account.problems for account in self.accounts):
             return
         yield from self._copies()
+        if sum(account.counted for account in self.accounts) > MOST_UNITS:
+            yield f"the counts add up to more than the limit of {MOST_UNITS:.0e} units."
         for entry in sorted(set.intersection(*(set(a.unmatched) for a in self.accounts))):
             yield f"`{entry}` names a column that the records do not have. Correct or remove it."
         if not len(cube.n) and not any(account.faults for account in self.accounts):
@@ -154,11 +179,11 @@ class _Source:
 
 
 def _count(
-    sources: Mapping[Role, _Source], runner: Runner, problems: Problems, *, refresh: bool
-) -> dict[Role, Cube]:
-    """The counts of each source that has nothing wrong with it. All share the workers."""
+    sources: Mapping[Role, _Source], runner: Runner, *, refresh: bool
+) -> dict[Role, tuple[Cube | None, list[str]]]:
+    """Each source's counts, if it could be read, and its problems. All share the workers."""
     tasks = [
-        Task(source.recipe, parts, source.shelf, refresh)
+        Task(source.recipe, parts, source.cache, refresh)
         for source in sources.values()
         for parts in grouped(source.parts)
     ]
@@ -170,14 +195,13 @@ def _count(
             sources[role].accounts += result.accounts
             counters[role].merge(result.cube)
             repeats[role].add(result.ids)
-        cubes = {}
+        counted = {}
         for role, source in sources.items():
             cube = counters.pop(role).cube()
             wrong = [*source.problems(cube), *repeats[role].problems(source.recipe, source.parts)]
-            problems.found += [f"{role}: {problem}" for problem in wrong]
-            if len(cube.n) and not any(account.problems for account in source.accounts):
-                cubes[role] = cube
-    return cubes
+            is_whole = len(cube.n) and not any(account.problems for account in source.accounts)
+            counted[role] = cube if is_whole else None, wrong
+    return counted
 
 
 def _implausible(

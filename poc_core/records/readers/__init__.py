@@ -1,1 +1,1 @@
-"""A reader for each kind of source. Each gives a `Table`, and is imported when it is needed."""
+"""A reader for each kind of source. Each gives a `SourceTable`, and is imported on demand."""

@@ -4,13 +4,11 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from poc_core.records.readers.table import Batch, Columns, Lacking, Share, Table, numbered
-from poc_core.records.sources.files import File
-from poc_core.study.spec import Source
+from poc_core.records.readers.table import Batch, Columns, Request, SourceTable, numbered
 
 
-def open_table(file: File, share: Share, source: Source, lacking: Lacking) -> Table:
-    with file.open() as stream:
+def open_table(request: Request) -> SourceTable:
+    with request.file.open() as stream:
         is_file = stream.read(6) == b"ARROW1"
         opened = pa.ipc.open_file if is_file else pa.ipc.open_stream
         stream.seek(0)
@@ -18,9 +16,9 @@ def open_table(file: File, share: Share, source: Source, lacking: Lacking) -> Ta
 
     def read(columns: Columns) -> Iterator[Batch]:
         options = pa.ipc.IpcReadOptions(included_fields=list(map(header.index, columns)))
-        with file.open() as stream:
+        with request.file.open() as stream:
             reader = opened(stream, options=options)
             stored = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
             yield from numbered(stored)
 
-    return Table(header, read)
+    return SourceTable(header, read)

@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
 
-import pyarrow as pa
-
 from poc_core.errors import InputError
-from poc_core.postgres import connect
-from poc_core.records.readers.table import Batch, Columns, Lacking, Table, numbered
+from poc_core.postgres import connect, quoted
+from poc_core.records.readers.table import Batch, Columns, Lacking, SourceTable, numbered
 from poc_core.study.load import parameter_of
 from poc_core.study.spec import Parameter, Source
 
@@ -21,14 +19,8 @@ _PARAMETER = re.compile(
     r"|\$(?P<name>[^\W\d]\w*)",
     re.DOTALL,
 )
-_TYPES = {
-    bool: "boolean",
-    int: "bigint",
-    float: "numeric",
-    str: "text",
-    date: "date",
-    datetime: "timestamp",
-}
+_CASTS = {float: "numeric", date: "date", datetime: "timestamp"}
+_AS_THEY_ARE = ("boolean", "smallint", "integer", "bigint", "real", "double precision", "interval")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,18 +32,22 @@ class DatabasePart:
     def name(self) -> str:
         return f"table {self.source.table}" if self.source.table else "the query"
 
-    def open(self, source: Source, lacking: Lacking) -> Table:
+    def open(self, source: Source, lacking: Lacking) -> SourceTable:
         with self._relation() as (cursor, relation):
             cursor.execute(f"SELECT * FROM {relation} LIMIT 0")
-            schema = cursor.fetch_arrow_table().schema
+            header = tuple(cursor.fetch_arrow_table().schema.names)
 
         def read(columns: Columns) -> Iterator[Batch]:
-            chosen = ", ".join(_selected(schema.field(name)) for name in columns)
+            names = list(map(quoted, columns))
             with self._relation() as (cursor, relation):
+                # COALESCE gives a domain's base type, and the join one row to take types from.
+                asked = ", ".join(f"pg_typeof(COALESCE({name}, NULL))::text" for name in names)
+                cursor.execute(f"SELECT {asked} FROM (SELECT) AS one LEFT JOIN {relation} ON false")
+                chosen = ", ".join(map(_selected, names, cursor.fetchall()[0]))
                 cursor.execute(f"SELECT {chosen} FROM {relation}")
                 yield from numbered(cursor.fetch_record_batch())
 
-        return Table(tuple(schema.names), read)
+        return SourceTable(header, read)
 
     @contextmanager
     def _relation(self) -> Iterator[tuple[Any, str]]:
@@ -65,21 +61,24 @@ class DatabasePart:
                 yield cursor, _table(cursor, str(self.source.table))
 
     def _bound(self, cursor: Any, found: re.Match[str]) -> str:
-        """The driver streams only statements without parameters, so each goes in a setting."""
-        name = found["name"]
-        if name is None:
+        """The driver streams only statements without parameters, so the server quotes each.
+
+        Text stays untyped, and so takes the type of the enum or the date that it meets.
+        """
+        if found["name"] is None:
             return found[0]
-        value, setting = parameter_of(self.params, name), f"poc.p{list(self.params).index(name)}"
-        text = value if isinstance(value, str) else str(value).lower()
-        kind = "timestamptz" if getattr(value, "tzinfo", None) else _TYPES[type(value)]
-        cursor.execute("SELECT set_config($1, $2, true)", (setting, text))
-        cursor.fetchall()
-        return f"(current_setting('{setting}')::{kind})"
+        value = parameter_of(self.params, found["name"])
+        if isinstance(value, int):
+            return f"({value})"
+        cursor.execute("SELECT quote_literal($1)", (str(value),))
+        literal = cursor.fetchall()[0][0]
+        kind = "timestamptz" if getattr(value, "tzinfo", None) else _CASTS.get(type(value))
+        return f"({literal}::{kind})" if kind else f"({literal})"
 
 
 def _table(cursor: Any, name: str) -> str:
     """The server reads the name, and gives it back quoted. It may be as SQL has it, or exact."""
-    exact = ".".join(map(_quoted, name.split(".")))
+    exact = ".".join(map(quoted, name.split(".")))
     spellings = [name, exact] if re.fullmatch(r'(("[^"]+"|\w+)\.?)+', name) else [exact]
     for spelling in spellings:
         cursor.execute("SELECT to_regclass($1)::text", (spelling,))
@@ -88,12 +87,11 @@ def _table(cursor: Any, name: str) -> str:
     raise InputError(f"the database has no table or view {name!r}. Name it as schema.table.")
 
 
-def _selected(column: pa.Field) -> str:
-    """Enums, UUIDs, numerics and the like reach Arrow as opaque bytes, so they are sent as text."""
-    opaque = isinstance(column.type, pa.BaseExtensionType) or pa.types.is_binary(column.type)
-    name = _quoted(column.name)
-    return f"{name}::text AS {name}" if opaque else name
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+def _selected(name: str, kind: str) -> str:
+    """The driver takes money for cents, infinity for a number of days, and an enum for bytes."""
+    if kind in ("date", "timestamp with time zone", "timestamp without time zone"):
+        ends = "WHEN 'infinity' THEN '9999-12-31 00:00Z' WHEN '-infinity' THEN '0001-01-01 00:00Z'"
+        return f"CASE {name} {ends} ELSE {name} END AS {name}"
+    if kind == "money":
+        return f"{name}::numeric::text AS {name}"
+    return name if kind in _AS_THEY_ARE else f"{name}::text AS {name}"

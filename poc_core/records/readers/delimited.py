@@ -2,11 +2,11 @@
 
 import codecs
 import csv
-import io
-from collections import deque
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import count, islice
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -19,81 +19,89 @@ from poc_core.records.readers.table import (
     MOST_TITLE_ROWS,
     Batch,
     Columns,
-    Lacking,
+    Request,
     Share,
-    Table,
+    SourceTable,
     best_header,
 )
-from poc_core.records.readers.text_blocks import END_MARK, WINDOW, Blocks, Layout, rows_in
-from poc_core.records.sources.files import File, undecodable
-from poc_core.study.spec import Source
+from poc_core.records.readers.text_blocks import WINDOW, Layout, blocks, occurrences
 
 _SEPARATORS = ",;\t|"
 _CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_END_MARK = "\x1fend of block"
+"""Begins a row, one field too long, that is put after each block."""
 
 
-def open_table(file: File, share: Share, source: Source, lacking: Lacking) -> Table:
+def open_table(request: Request) -> SourceTable:
+    source = request.source
     if source.separator and (not source.separator.isascii() or source.separator in '"\r\n'):
         raise InputError(f"{source.separator!r} cannot be the `separator`.")
-    with file.text(source.encoding) as stream:
+    with request.file.text(source.encoding) as stream:
         head = stream.read(WINDOW)
-    layout = best_header(_candidates(head, source.separator or _SEPARATORS), lacking)
+    layout = best_header(_candidates(head, source.separator or _SEPARATORS), request.lacking)
     if layout is None:
         raise InputError("the file is empty, with not even a header. Was it written in full?")
     if "\0" in "".join(layout.header):
-        raise undecodable(source.encoding)
-    text = _Text(Blocks(file, share, source.encoding, layout))
-    return Table(layout.header, text.read, text.rows_before, layout.separator)
+        raise UnicodeError
+    text = _Text(request, layout)
+    return SourceTable(layout.header, text.read, text.rows_before, layout.separator)
 
 
 def _candidates(head: bytes, separators: str) -> Iterator[tuple[Sequence[str], Layout]]:
     """The first rows, each as every separator would split it, the likeliest first."""
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-    likeliest = sorted(separators, key=lambda mark: -head.count(mark.encode(), 0, 4096))
-    for separator in likeliest:
-        rows = islice(rows_in(head, start, separator, "strict"), MOST_TITLE_ROWS)
-        for number, (cells, end) in enumerate(rows, 1):
-            spaced = head.count(f"{separator} ".encode(), 0, end) >= len(cells) - 1
-            yield cells, Layout(separator, tuple(cells), number, end, spaced)
+    lines = list(islice(_LINE.finditer(head, start), 10 * MOST_TITLE_ROWS))
+    if len(head) == WINDOW:  # the last line may be cut off by the window, not by the file
+        lines = [line for line in lines if line.end() < WINDOW]
+    for separator in sorted(separators, key=lambda mark: -head.count(mark.encode(), 0, 4096)):
+        texts = (line[0].decode() for line in lines)
+        rows = csv.reader(texts, delimiter=separator, skipinitialspace=separator != " ")
+        with suppress(csv.Error):  # a value too long to be a name
+            for number, cells in enumerate(islice(rows, MOST_TITLE_ROWS), 1):
+                end = lines[rows.line_num - 1].end()
+                spaced = head.count(f"{separator} ".encode(), 0, end) >= len(cells) - 1
+                yield cells, Layout(separator, tuple(cells), number, end, spaced)
 
 
 class _Text:
-    def __init__(self, blocks: Blocks) -> None:
-        self.blocks, self.layout = blocks, blocks.layout
-        self.names = [str(place) for place in range(len(self.layout.header))]
+    def __init__(self, request: Request, layout: Layout) -> None:
+        self.request, self.layout = request, layout
+        self.names = [str(place) for place in range(len(layout.header))]
 
     def read(self, columns: Columns) -> Iterator[Batch]:
         first = 1
-        for block, is_last in self.blocks:
-            batch, rows = self._batch(self._prepared(block), columns, first, is_last=is_last)
-            first += rows
+        for block, is_last in blocks(self.request, self.layout, self.request.share):
+            batch = self._batch(self._prepared(block), columns, first, is_last)
+            first += batch.rows + batch.skipped
             yield batch
 
     def rows_before(self) -> int:
-        rows, share = self.layout.header_row, self.blocks.share
-        for index in range(share.index):
-            for block, _ in replace(self.blocks, share=Share(index, share.count)):
-                rows += len(block.splitlines()) - 1
-        return rows
+        own = self.request.share
+        shares = (Share(index, own.count) for index in range(own.index))
+        before = (block for s in shares for block, _ in blocks(self.request, self.layout, s))
+        return self.layout.header_row + sum(map(self.layout.rows_in, before))
 
     def _prepared(self, block: bytes) -> bytes:
         if not block.isascii():
             block.decode()  # raises unless it is UTF-8
         mark = self.layout.separator.encode()
-        # Arrow takes a quote for one only at the very start of a field.
-        return block.replace(mark + b' "', mark + b'"') if self.layout.spaced else block
+        if self.layout.spaced:  # Arrow takes a quote for one only at the very start of a field
+            block = block.replace(mark + b' "', mark + b'"')
+        ending = b"" if block.endswith((b"\n", b"\r")) else b"\n"
+        return b"".join((block, ending, _END_MARK.encode(), mark * len(self.names), b"\n"))
 
-    def _batch(
-        self, block: bytes, columns: Columns, first: int, is_last: bool
-    ) -> tuple[Batch, int]:
+    def _batch(self, block: bytes, columns: Columns, first: int, is_last: bool) -> Batch:
         kinds = {
             str(self.layout.header.index(name)): _CODED_TEXT if repeats else pa.string()
             for name, repeats in columns.items()
         }
         arrays, skipped = self._parse(block, kinds, first)
         rows = len(arrays[0]) + len(skipped)
-        if b'"' in block and block.count(b"\n") != rows + 1:
-            self._check_quotes(block, first)
+        # Where values span lines, a stray quote may have joined rows, up to the next quote.
+        spans_lines = b'"' in block and occurrences(block, b"\n") != rows + 1
+        if spans_lines and (sound := self.layout.whole_rows(block)) < len(block):
+            raise self._open_quote(first + self.layout.rows_in(block[:sound]))
         numbers: range | Ints = range(first, first + rows)
         if skipped:
             numbers = np.delete(numbers, skipped)
@@ -102,7 +110,9 @@ class _Text:
             return self._parse(block, dict.fromkeys(self.names, pa.string()), first)[0]
 
         named = dict(zip(columns, arrays, strict=True))
-        return sift(named, numbers, whole_rows, is_last=is_last), rows
+        is_first = first == 1 and self.request.share.index == 0
+        batch = sift(named, numbers, whole_rows, is_first=is_first, is_last=is_last)
+        return replace(batch, skipped=rows - batch.rows)
 
     def _parse(
         self, block: bytes, kinds: dict[str, pa.DataType], first: int
@@ -112,7 +122,7 @@ class _Text:
 
         def on_odd_row(row: arrow_csv.InvalidRow) -> str:
             odd.append(row)
-            harmless = row.text.strip(f"{self.layout.separator} \t\x1a") in ("", END_MARK)
+            harmless = row.text.strip(f"{self.layout.separator} \t\x1a") in ("", _END_MARK)
             return "skip" if harmless else "error"
 
         try:
@@ -136,22 +146,13 @@ class _Text:
                 raise
             raise self._ragged(odd[-1], first) from None
         # Arrow lets an open quote swallow the rest, and with it the mark that ends every block.
-        if not odd or not odd[-1].text.startswith(END_MARK):
+        if not odd or not odd[-1].text.startswith(_END_MARK):
             raise self._open_quote(first + table.num_rows + len(odd) - 1)
         arrays = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
         return arrays, [row.number - 1 for row in odd[:-1]]
 
-    def _check_quotes(self, block: bytes, first: int) -> None:
-        """Where values span lines, a stray quote may have joined rows, up to the next quote."""
-        lines = io.StringIO(block.decode(), newline="")
-        rows, done = csv.reader(lines, delimiter=self.layout.separator, strict=True), count(first)
-        try:
-            deque(zip(rows, done, strict=False), 0)
-        except csv.Error:
-            raise self._open_quote(next(done)) from None
-
     def _ragged(self, row: arrow_csv.InvalidRow, first: int) -> InputError:
-        if END_MARK in row.text:
+        if _END_MARK in row.text:
             return self._open_quote(first + row.number - 1)
         cause = (
             "The file may be cut short, or the row may be a note or a total: mend or delete it."

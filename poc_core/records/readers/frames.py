@@ -16,7 +16,7 @@ from poc_core.records.readers.table import (
     Columns,
     Lacking,
     Share,
-    Table,
+    SourceTable,
     numbered,
 )
 from poc_core.runner import cores
@@ -29,8 +29,8 @@ class FramePart:
     rows_before: int = 0
     name = "the frame"
 
-    def open(self, source: Source, lacking: Lacking) -> Table:
-        return Table(tuple(_header(self.frame)), self._read, lambda: self.rows_before)
+    def open(self, source: Source, lacking: Lacking) -> SourceTable:
+        return SourceTable(tuple(_header(self.frame)), self._read, lambda: self.rows_before)
 
     def _read(self, columns: Columns) -> Iterator[Batch]:
         return numbered(_batches(self.frame, list(columns)))
@@ -70,9 +70,8 @@ def _header(frame: Any) -> list[str]:
 
 def _batches(frame: Any, names: list[str]) -> Iterator[pa.RecordBatch]:
     if isinstance(frame, pl.LazyFrame):
-        for piece in frame.select(pl.selectors.by_name(names)).collect_batches(
-            chunk_size=BATCH_ROWS
-        ):
+        lazy = frame.select(pl.selectors.by_name(names))
+        for piece in lazy.collect_batches(chunk_size=BATCH_ROWS):
             yield from _batches(piece.rechunk(), names)
     elif isinstance(frame, pl.DataFrame):
         chosen = pl.DataFrame([frame.get_column(name) for name in names])

@@ -8,28 +8,30 @@ from poc_core.records.readers.table import (
     BATCH_ROWS,
     Batch,
     Columns,
-    Lacking,
-    Share,
-    Table,
+    Request,
+    SourceTable,
     numbered,
 )
-from poc_core.records.sources.files import File
-from poc_core.study.spec import Source
 
 
-def open_table(file: File, share: Share, source: Source, lacking: Lacking) -> Table:
-    with file.open() as stream:
+def open_table(request: Request) -> SourceTable:
+    with request.file.open() as stream:
         metadata = pq.read_metadata(stream)
-    groups = share.of(metadata.num_row_groups)
+    groups = request.share.of(metadata.num_row_groups)
 
     def read(columns: Columns) -> Iterator[Batch]:
-        with file.open() as stream:
+        places = [at for at, leaf in enumerate(metadata.schema) if columns.get(leaf.path)]
+        chunks = [metadata.row_group(group).column(at) for group in groups for at in places]
+        # Arrow cannot turn text in the DELTA encodings into codes.
+        delta = {chunk.path_in_schema for chunk in chunks if "DELTA" in "".join(chunk.encodings)}
+        with request.file.open() as stream:
             parquet = pq.ParquetFile(
                 stream,
                 metadata=metadata,
-                read_dictionary=[name for name, repeats in columns.items() if repeats],
+                read_dictionary={chunk.path_in_schema for chunk in chunks} - delta,
                 buffer_size=1 << 20,  # else a huge row group is read whole
                 pre_buffer=False,
+                coerce_int96_timestamp_unit="us",  # nanoseconds wrap round after the year 2262
                 page_checksum_verification=True,
             )
             if groups:
@@ -39,4 +41,4 @@ def open_table(file: File, share: Share, source: Source, lacking: Lacking) -> Ta
     def rows_before() -> int:
         return sum(metadata.row_group(group).num_rows for group in range(groups.start))
 
-    return Table(tuple(metadata.schema.to_arrow_schema().names), read, rows_before)
+    return SourceTable(tuple(metadata.schema.to_arrow_schema().names), read, rows_before)

@@ -21,6 +21,7 @@ def sift(
     numbers: range | Ints,
     whole_rows: Callable[[], Sequence[pa.Array]],
     *,
+    is_first: bool,
     is_last: bool,
 ) -> Batch:
     """Drop blank rows and point out doubtful ones. Whole rows are read only where one may be."""
@@ -43,13 +44,10 @@ def sift(
         position=np.cumsum(kept)[at] - 1,
         in_foot=in_foot[at],
         after_gap=~kept[np.maximum(at - 1, 0)],
-        under_header=void[at] & (at == 0) & (numbers[0] == 1),
+        under_header=void[at] & (at == 0) & is_first,
     )
     doubts = dict(rows.select("position", _cause()).drop_nulls().iter_rows())
-    if kept.all():
-        return Batch(columns, numbers, doubts)
-    columns = {name: column.filter(kept) for name, column in columns.items()}
-    return Batch(columns, np.asarray(numbers)[kept], doubts)
+    return Batch(columns, numbers, doubts, int(np.count_nonzero(~kept))).keeping(kept)
 
 
 def _blank(column: pa.Array) -> Flags | None:

@@ -1,17 +1,22 @@
 """What every reader gives: a header, and batches of the columns that are asked for."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
-from poc_core.model import Ints
+from poc_core.model import Flags, Ints
+from poc_core.records.sources.files import File
+from poc_core.study.spec import Source
 
 T = TypeVar("T")
 
 MOST_TITLE_ROWS = 100
 BATCH_ROWS = 1 << 20
+UNCALCULATED = "(a formula)"
+"""What a workbook's cell holds if its formula was never calculated."""
 
 Columns = Mapping[str, bool]
 """The columns to read, at least one, each with whether its values are likely to repeat."""
@@ -27,14 +32,20 @@ class Batch:
     """Each row's number, for messages, less the table's `rows_before`."""
     doubts: Mapping[int, str] = field(default_factory=dict)
     """By position, rows that seem to be no records, and why."""
+    skipped: int = 0
+    """Wholly blank rows, which are not among its rows."""
 
     @property
     def rows(self) -> int:
         return len(self.numbers)
 
+    def keeping(self, kept: Flags) -> "Batch":
+        columns = {name: column.filter(kept) for name, column in self.columns.items()}
+        return replace(self, columns=columns, numbers=np.asarray(self.numbers)[kept])
+
 
 @dataclass(frozen=True)
-class Table:
+class SourceTable:
     header: tuple[str, ...]
     read: Callable[[Columns], Iterator[Batch]]
     rows_before: Callable[[], int] = int
@@ -59,7 +70,18 @@ class Share:
         return range(size * self.index // self.count, size * (self.index + 1) // self.count)
 
 
-def numbered(pieces: Iterable[pa.RecordBatch], first: int = 1) -> Iterator[Batch]:
+@dataclass(frozen=True)
+class Request:
+    """What a reader of files is asked to open."""
+
+    file: File
+    share: Share
+    source: Source
+    lacking: Lacking
+
+
+def numbered(pieces: Iterable[pa.RecordBatch]) -> Iterator[Batch]:
+    first = 1
     for piece in pieces:
         for start in range(0, piece.num_rows, BATCH_ROWS):
             rows = piece.slice(start, BATCH_ROWS)
@@ -70,12 +92,10 @@ def numbered(pieces: Iterable[pa.RecordBatch], first: int = 1) -> Iterator[Batch
 
 def best_header(candidates: Iterable[tuple[Sequence[str], T]], lacking: Lacking) -> T | None:
     """Of rows and where they are: the first that names all needed columns, else the nearest."""
-    best: tuple[tuple[int, int], T] | None = None
+    scored: list[tuple[int, int, int, T]] = []
     for cells, where in candidates:
         if filled := sum(bool(cell.strip()) for cell in cells):
-            score = (lacking(tuple(cells)), -filled)
-            if score[0] == 0:
+            if not (missing := lacking(tuple(cells))):
                 return where
-            if best is None or score < best[0]:
-                best = (score, where)
-    return best[1] if best else None
+            scored.append((missing, -filled, len(scored), where))
+    return min(scored)[-1] if scored else None

@@ -1,5 +1,6 @@
 """Excel and OpenDocument workbooks. The records are on the one sheet that names their columns."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,13 +15,15 @@ from poc_core.records.readers.table import (
     Batch,
     Columns,
     Lacking,
-    Share,
-    Table,
+    Request,
+    SourceTable,
     best_header,
 )
-from poc_core.records.sources.files import File, damaged
+from poc_core.records.sources.files import damaged
 from poc_core.study.labels import key_of
-from poc_core.study.spec import Source
+
+_BINARY_CHART = re.compile(rb"xl/chartsheets/\w+\.bin")
+"""An .xlsb's chart sheet, in the list of its parts. It fails to load, as a damaged sheet does."""
 
 
 @dataclass(frozen=True)
@@ -34,22 +37,22 @@ class _Sheet:
         return self.cells.row(self.header_row - 1)
 
 
-def open_table(file: File, share: Share, source: Source, lacking: Lacking) -> Table:
-    with file.open() as stream:
+def open_table(request: Request) -> SourceTable:
+    with request.file.open() as stream:
         data = stream.read()
     try:
-        sheets = list(_sheets(data, source.sheet, lacking))
+        sheets = list(_sheets(data, request.source.sheet, request.lacking))
     except fastexcel.FastExcelError:
         raise damaged("a workbook") from None
-    sheet = _the_one(sheets, lacking)
+    sheet = _the_one(sheets, request.lacking)
 
     def read(columns: Columns) -> Iterator[Batch]:
         cells = as_shown(data, sheet.name, sheet.cells)[sheet.header_row :]
         arrays = [column.rechunk().to_arrow() for column in cells]
         named = {name: arrays[sheet.header.index(name)] for name in columns}
-        yield sift(named, range(1, cells.height + 1), lambda: arrays, is_last=True)
+        yield sift(named, range(1, cells.height + 1), lambda: arrays, is_first=True, is_last=True)
 
-    return Table(sheet.header, read, lambda: sheet.header_row, sheet=sheet.name)
+    return SourceTable(sheet.header, read, lambda: sheet.header_row, sheet=sheet.name)
 
 
 def _sheets(data: bytes, asked: str | None, lacking: Lacking) -> Iterator[_Sheet]:
@@ -57,8 +60,14 @@ def _sheets(data: bytes, asked: str | None, lacking: Lacking) -> Iterator[_Sheet
     names = [name for name in book.sheet_names if asked is None or key_of(name) == key_of(asked)]
     if asked is not None and not names:
         raise InputError(f"there is no sheet {asked!r}. {suggest(asked, book.sheet_names)}")
+    charts = len(set(_BINARY_CHART.findall(data)))
     for name in names:
-        sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+        try:
+            sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+        except fastexcel.CalamineError:
+            if (charts := charts - 1) < 0:
+                raise
+            continue
         # A date is stored as its midnight.
         cells = sheet.to_polars().select(pl.all().fill_null("").str.strip_suffix(" 00:00:00"))
         rows = enumerate(cells.head(MOST_TITLE_ROWS).iter_rows(), 1)

@@ -4,7 +4,7 @@ import codecs
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -26,6 +26,18 @@ _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
 @dataclass(frozen=True)
+class DeltaFile:
+    """What a Delta table's log says of one of its files."""
+
+    columns: dict[str, str]
+    """The table's name for each name that its files use, in lower case."""
+    constants: dict[str, str]
+    """For a column that the file lacks: its partition's value, or a blank if it was added later."""
+    deleted: bytes
+    """The positions of its deleted rows, as 64-bit integers."""
+
+
+@dataclass(frozen=True)
 class File:
     address: str
     name: str
@@ -33,8 +45,9 @@ class File:
     size: int
     version: str
     """Changes whenever the content does."""
-    folders: tuple[tuple[str, str], ...] = ()
+    folders: dict[str, str] = field(default_factory=dict)
     """The columns that folders such as sex=F/ supply, and their values."""
+    delta: DeltaFile | None = None
 
     @property
     def compression(self) -> str | None:
@@ -42,7 +55,8 @@ class File:
 
     @property
     def suffix(self) -> str:
-        return suffix_of(self.address)
+        """The one that tells the format: `.csv` for `a.csv.gz`."""
+        return _last_suffix(self.address.rpartition(".")[0] if self.compression else self.address)
 
     @property
     def stem(self) -> str:
@@ -54,8 +68,8 @@ class File:
     @property
     def reader(self) -> str:
         """Hive and Athena give their files no suffix, so there the first bytes decide."""
-        if self.suffix in READERS:
-            return READERS[self.suffix]
+        if self.delta or self.suffix in READERS:
+            return "delta" if self.delta else READERS[self.suffix]
         if self.suffix in (".zip", ".7z", ".tar", ".tgz", ".xz", ".rar"):
             raise InputError("this is an archive. Unpack it, or compress each file with gzip.")
         with self._stored() as stream:
@@ -97,12 +111,6 @@ def version_of(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
-def suffix_of(path: str) -> str:
-    """The suffix that tells the format: `.csv` for `a.csv.gz`."""
-    last = _last_suffix(path)
-    return _last_suffix(path[: -len(last)]) if last in _COMPRESSIONS else last
-
-
 def _last_suffix(path: str) -> str:
     stem, dot, suffix = path.rpartition("/")[2].rpartition(".")
     return dot + suffix.lower() if stem else ""
@@ -114,13 +122,6 @@ def codec(encoding: str | None) -> str:
     except LookupError:
         raise InputError(f'there is no encoding {encoding!r}. Excel\'s is "cp1252".') from None
     return codecs.lookup(encoding or "utf-8").name
-
-
-def undecodable(encoding: str | None) -> InputError:
-    return InputError(
-        f"the text is not {encoding or 'UTF-8'}. Set the source's `encoding`: Excel on Windows "
-        'saves encoding = "cp1252", and its Unicode text is "utf-16".'
-    )
 
 
 def damaged(expected: str) -> InputError:

@@ -1,23 +1,29 @@
 """From a source's `path` to its files: a file, a folder, a glob, or a list of them."""
 
 import os
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from poc_core.errors import InputError, Problems, listed, suggest
 from poc_core.records.sources import s3
-from poc_core.records.sources.files import READERS, File, suffix_of, version_of
+from poc_core.records.sources.files import READERS, File, version_of
+from poc_core.records.sources.table_formats import Names, Snapshot, snapshot_at
 
 Parts = tuple[str, ...]
 
 _WILD = re.compile(r"[*?[]")
 _PROSE = re.compile(r"(?i)(readme|licen[cs]e|changelog)\b")
 _HIVE_BLANK = "__HIVE_DEFAULT_PARTITION__"
-_TABLE_LOGS = {"_delta_log", ".hoodie"}
+_HIDDEN = re.compile(
+    r"\.|~\$|__MACOSX|_(SUCCESS|temporary|(common_|spark_)?metadata|committed|started)[^=]*$"
+    r"|.*_\$folder\$$"
+)
+"""Dot files, Excel's locks, and the markers and scratch folders of macOS, Spark and Hadoop."""
 
 
 @dataclass
@@ -28,15 +34,23 @@ class Finder:
     """Where the study writes, which is never read as records."""
     passed_over: list[str] = field(default_factory=list)
     """Files in a source's folders that are of no known format."""
+    snapshots: dict[str, Snapshot | None] = field(default_factory=dict)
+    """By folder, that of the table which it is in."""
 
     def files(self, paths: Sequence[str]) -> list[File]:
         problems = Problems()
         found: dict[str, File] = {}
         for path in paths:
             with problems.at():
-                matched = list(self._remote(path) if s3.is_address(path) else self._local(path))
+                find = self._remote if s3.is_address(path) else self._local
+                matched = list(find(path))
+                if any(self.snapshots.values()):  # a commit may have come before the log was read
+                    matched = list(find(path))
                 if not matched:
-                    raise InputError(f"{path!r} holds no file of records.")
+                    old = ", or none that its Delta table still counts" * any(
+                        self.snapshots.values()
+                    )
+                    raise InputError(f"{path!r} holds no file of records{old}.")
                 for identity, file in matched:  # a file that two paths reach counts once
                     found.setdefault(identity, file)
         problems.raise_any()
@@ -57,14 +71,12 @@ class Finder:
             near = [entry.name for entry in root.parent.glob("*")]
             fix = suggest(root.name, near) if near else "Paths are relative to the study file."
             raise InputError(f"there is no file or folder {str(Path(*base))!r}. {fix}")
-        below = [()] if root.is_file() else self._chosen(base, self._walk(root, pattern), pattern)
-        for parts in below:
-            address = os.path.join(root, *parts)  # noqa: PTH118 (pathlib is slow for many files)
-            name = PurePosixPath(*base, *parts)
-            status = _status(address, name)
-            folders = _folder_columns(name.parts[:-1])
-            file = File(address, str(name), status.st_size, version_of(status), folders)
-            yield os.path.realpath(address), file
+        for parts in [()] if root.is_file() else self._walk(root, pattern):
+            address, name = os.path.join(root, *parts), PurePosixPath(*base, *parts)  # noqa: PTH118
+            real = os.path.realpath(address)
+            if file := self._chosen(File(address, str(name), 0, ""), real, parts, pattern, _names):
+                status = _status(address, name)
+                yield real, replace(file, size=status.st_size, version=version_of(status))
 
     def _remote(self, given: str) -> Iterator[tuple[str, File]]:
         if "@" in given.split("/")[2]:
@@ -76,11 +88,18 @@ class Finder:
         stored = {tuple(address[len(root) :].split("/")[1:]): address for address in objects}
         results = {parts[:-1] for parts in stored if parts[-1:] == ("latest.json",)}
         results &= {parts[:-3] for parts in stored if parts[-3:-2] == ("runs",)}
-        keys = (p for p in stored if not any(p[: len(folder)] == folder for folder in results))
-        for parts in [()] if root in objects else self._chosen((root,), keys, pattern):
-            address = stored[parts]
-            folders = _folder_columns((*base, *parts)[:-1])
-            yield address, File(address, address, *objects[address], folders)
+        listing: dict[str, set[str]] = {}
+        for folder, name in map(posixpath.split, objects):
+            listing.setdefault(folder, set()).add(name)
+
+        def names(folder: str) -> set[str]:
+            return listing.get(folder, set()) if folder.startswith(f"{root}/") else s3.names(folder)
+
+        for parts, address in [((), root)] if root in objects else stored.items():
+            file = File(address, address, *objects[address])
+            is_result = any(parts[: len(folder)] == folder for folder in results)
+            if not is_result and (chosen := self._chosen(file, address, parts, pattern, names)):
+                yield address, chosen
 
     def _walk(self, root: Path, pattern: Parts) -> Iterator[Parts]:
         def refuse(error: OSError) -> None:
@@ -96,30 +115,31 @@ class Finder:
                 continue
             seen.add(real)
             ours = ("runs", "lake", "latest", "latest.json") if f"{real}/lake" in outputs else ()
-            yield from ((*parts, log, "") for log in _TABLE_LOGS.intersection(folders))
             for name in names:
                 if name not in ours and f"{real}/{name}" not in outputs:
                     yield (*parts, name)
             inner = (name for name in sorted(folders) if name not in ours)
             folders[:] = [n for n in inner if _matches((*parts, n), pattern, on_the_way=True)]
 
-    def _chosen(self, base: Parts, found: Iterator[Parts], pattern: Parts) -> Iterator[Parts]:
-        for parts in found:
-            if logs := _TABLE_LOGS.intersection(parts):
-                table = parts[: parts.index(logs.pop())]
-                if _matches(table, pattern, on_the_way=True):
-                    raise InputError(
-                        f"{'/'.join((*base, *table))!r} is a Delta or Hudi table, whose folder "
-                        "also holds deleted rows. Export its current rows, or pass a frame."
-                    )
-            elif _matches(parts, pattern):
-                suffix = suffix_of(parts[-1])
-                named = bool(pattern) and suffix != "" and pattern[-1].lower().endswith(suffix)
-                is_prose = suffix in ("", ".txt") and _PROSE.match(parts[-1])
-                if named or (suffix in ("", *READERS) and not is_prose):
-                    yield parts
-                elif suffix != ".toml":
-                    self.passed_over.append(os.path.join(*base, *parts))  # noqa: PTH118
+    def _chosen(
+        self, file: File, real: str, parts: Parts, pattern: Parts, names: Names
+    ) -> File | None:
+        """The file, with the columns that its place gives it, if it holds records that count."""
+        if not _matches(parts, pattern):
+            return None
+        columns = _folder_columns(file.name.split("/")[:-1])
+        if (snapshot := snapshot_at(posixpath.dirname(real), names, self.snapshots)) is not None:
+            delta = snapshot.get(real)
+            return replace(file, folders=columns | delta.constants, delta=delta) if delta else None
+        suffix = file.suffix
+        is_named = not parts or (pattern and suffix and pattern[-1].lower().endswith(suffix))
+        if is_named or (
+            suffix in ("", *READERS) and not (suffix in ("", ".txt") and _PROSE.match(parts[-1]))
+        ):
+            return replace(file, folders=columns)
+        if suffix != ".toml":
+            self.passed_over.append(file.name)
+        return None
 
     def notes(self) -> Iterator[str]:
         if names := listed(sorted(set(self.passed_over)), 5):
@@ -132,6 +152,13 @@ def _holds_results(folder: str, folders: Sequence[str], names: Sequence[str]) ->
     is_run = path.parent.name == "runs" and "manifest.json" in names
     is_lake = path.name == "lake" and set(folders) == {"counts", "records"}
     return ("latest.json" in names and "runs" in folders) or is_run or is_lake
+
+
+def _names(folder: str) -> set[str]:
+    try:
+        return set(os.listdir(folder))  # noqa: PTH208
+    except OSError:
+        return set()
 
 
 def _status(address: str, name: PurePosixPath) -> os.stat_result:
@@ -155,7 +182,7 @@ def _matches(parts: Parts, pattern: Parts, *, on_the_way: bool = False) -> bool:
     first, wanted = parts[0], pattern[0] if pattern else "**"
     if wanted == "**" and pattern and _matches(parts, pattern[1:], on_the_way=on_the_way):
         return True
-    if _is_hidden(first) and wanted[0] != first[0]:
+    if _HIDDEN.match(first) and not _HIDDEN.match(wanted):
         return False
     rest = pattern if wanted == "**" else pattern[1:]
     fits = first == wanted or fnmatchcase(_lower_suffix(first), _lower_suffix(wanted))
@@ -168,13 +195,6 @@ def _lower_suffix(name: str) -> str:
     return stem + dot + suffix.lower()
 
 
-def _is_hidden(name: str) -> bool:
-    """Dot files, Excel's locks, and the markers and scratch folders of Spark and macOS."""
-    markers = ("_SUCCESS", "_temporary", "_metadata", "_common_metadata", "_committed", "_started")
-    return name.startswith((".", "~$", "__MACOSX", "_spark_metadata", *markers))
-
-
-def _folder_columns(folders: Parts) -> tuple[tuple[str, str], ...]:
-    pairs = (folder.partition("=") for folder in folders)
-    columns = {unquote(name): unquote(value) for name, sign, value in pairs if sign and name}
-    return tuple((name, "" if value == _HIVE_BLANK else value) for name, value in columns.items())
+def _folder_columns(folders: Sequence[str]) -> dict[str, str]:
+    pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
+    return {name: "" if value == _HIVE_BLANK else value for name, value in pairs if name}

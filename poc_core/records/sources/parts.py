@@ -14,8 +14,8 @@ from poc_core.errors import InputError
 from poc_core.model import Role
 from poc_core.records.coded import constant
 from poc_core.records.readers.frames import frame_parts
-from poc_core.records.readers.table import Batch, Columns, Lacking, Share, Table
-from poc_core.records.sources.files import READERS, File, codec, damaged, undecodable
+from poc_core.records.readers.table import Batch, Columns, Lacking, Request, Share, SourceTable
+from poc_core.records.sources.files import READERS, File, codec, damaged
 from poc_core.records.sources.finding import Finder
 from poc_core.study.labels import key_of, keys_of
 from poc_core.study.spec import Source, Study
@@ -29,7 +29,7 @@ class Part(Protocol):
     def name(self) -> str:
         """Of the whole file, frame or table."""
 
-    def open(self, source: Source, lacking: Lacking) -> Table: ...
+    def open(self, source: Source, lacking: Lacking) -> SourceTable: ...
 
 
 @dataclass(frozen=True)
@@ -41,19 +41,20 @@ class FilePart:
     def name(self) -> str:
         return self.file.name
 
-    def open(self, source: Source, lacking: Lacking) -> Table:
+    def open(self, source: Source, lacking: Lacking) -> SourceTable:
         with self._explained(source):
             reader = import_module(f"poc_core.records.readers.{self.file.reader}")
-            table: Table = reader.open_table(
+            request = Request(
                 self.file, self.share, source, lambda row: lacking((*row, *self._supplied(row)))
             )
+            table: SourceTable = reader.open_table(request)
         supplied = self._supplied(table.header) if table.header else {}
 
         def read(columns: Columns) -> Iterator[Batch]:
             stored = {name: repeats for name, repeats in columns.items() if name not in supplied}
             with self._explained(source):
                 for batch in table.read(stored or {table.header[0]: True}):
-                    added = {name: _repeated(text, batch.rows) for name, text in supplied.items()}
+                    added = {name: constant(text, batch.rows) for name, text in supplied.items()}
                     yield replace(batch, columns={**batch.columns, **added})
                 self.file.check_unchanged()
 
@@ -61,8 +62,11 @@ class FilePart:
 
     def _supplied(self, header: Sequence[str]) -> dict[str, str]:
         """The columns that folders supply, unless the file has them itself."""
-        folders = self.file.folders
-        return {name: text for name, text in folders if key_of(name) not in keys_of(header)}
+        folders, stored = (
+            self.file.folders.items(),
+            set(keys_of(header) if self.file.folders else ()),
+        )
+        return {name: text for name, text in folders if key_of(name) not in stored}
 
     @contextmanager
     def _explained(self, source: Source) -> Iterator[None]:
@@ -70,7 +74,15 @@ class FilePart:
         try:
             yield
         except UnicodeError:
-            raise undecodable(source.encoding) from None
+            if self.file.suffix not in ("", *READERS):
+                raise InputError(
+                    f"{self.file.suffix} is no format that can be read. Save the records as "
+                    "Parquet or CSV; or if they are text, set the source's `encoding`."
+                ) from None
+            raise InputError(
+                f"the text is not {source.encoding or 'UTF-8'}. Set the source's `encoding`: Excel "
+                'on Windows saves encoding = "cp1252", and its Unicode text is "utf-16".'
+            ) from None
         except (PermissionError, FileNotFoundError) as error:
             cause = "it is gone" if isinstance(error, FileNotFoundError) else "permission is denied"
             raise InputError(f"the file cannot be opened: {cause}.") from None
@@ -78,11 +90,6 @@ class FilePart:
             if getattr(error, "errno", None):  # the machine's fault, not the file's
                 raise
             raise damaged(self.file.compression or self.file.suffix or "records") from None
-
-
-def _repeated(text: str, rows: int) -> pa.Array:
-    column = constant(text, rows)
-    return pa.DictionaryArray.from_arrays(column.codes, column.values, safe=False)
 
 
 def parts_of(

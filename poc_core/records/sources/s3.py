@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
@@ -28,6 +28,13 @@ def objects(prefix: str) -> dict[str, tuple[int, str]]:
         for key, entry in found.items()
         if entry["type"] == "file" and not key.endswith("/")
     }
+
+
+def names(folder: str) -> set[str]:
+    """What is directly in a folder; nothing if there is none, or these keys may not list it."""
+    with _plain_errors(folder), suppress(FileNotFoundError, PermissionError):
+        return {key.rpartition("/")[2] for key in _storage().ls(folder)}
+    return set()
 
 
 @contextmanager
