@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from poc_core import __version__
+from poc_core.counts.extremes import with_extremes
 from poc_core.errors import InputError
 from poc_core.model import Ints, Role
 from poc_core.records import Tally, count_records, unit_parts
@@ -22,7 +23,7 @@ from poc_core.stages.answer import Job, answer_block
 from poc_core.stages.assignments import assign
 from poc_core.stages.blocks import blocks_of, units_of
 from poc_core.stages.check import check_block
-from poc_core.stages.quality import assess
+from poc_core.stages.quality import assess, blank_confounders
 from poc_core.stages.rollups import Totals, groupings
 from poc_core.stages.selection import select
 from poc_core.stages.trial_alone import trial_alone
@@ -76,24 +77,34 @@ class Analysis:
         unit_id = published_names([*names, has_ids], "unit_")[-1] if has_ids else None
         self.store = Store(self.folder, names, unit_id)
         self.labels = self.tally.labels.rename(dict(zip(study.strata, names, strict=True)))
-        self.units: Ints = units_of(study, self.tally.counts)
+        self.counts, self.notes = self.tally.counts, list(self.tally.notes)
+        if study.outcome.range:
+            self.counts = with_extremes(self.counts, study.outcome.range)
+        self.units: Ints = units_of(study, self.counts)
 
     def answer(self) -> None:
         design, runner, store = self.design, self.runner, self.store
         self._refuse_what_cannot_finish()
         totals = Totals(groupings(design, self.labels))
-        blocks = blocks_of(design, self.tally.counts, self.labels, self.units)
+        blocks = blocks_of(design, self.counts, self.labels, self.units)
 
-        check = partial(check_block, design, store, int(self.units.sum()))
+        check = partial(check_block, design, store, int(self.units.sum()), len(self.labels))
         checked = list(runner.map("check", check, blocks))
         for each in checked:
             self._keep(each.parts)
-        self.quality, self.conflict = assess(design, checked, self.tally.counts, self.units)
+        self.quality, self.conflict = assess(design, checked, self.counts, self.units)
         if not design.names:
             return
 
+        refutes_graph = np.zeros(len(self.labels), dtype=np.bool_)
+        if design.plans and design.plans.testable:
+            from poc_core.stages.graph_test import refutations
+
+            refutes_graph, notes = refutations(design, runner, blocks, self.units)
+            self.notes += notes
+        self.notes += blank_confounders(design, self.labels, self.units)
         jobs = [
-            Job(block, each.findings, [by.group[block.span] for by in totals.groupings])
+            Job(block, totals.groups(block.span), each.findings, refutes_graph[block.span])
             for block, each in zip(blocks, checked, strict=True)
         ]
         appraisals = []
@@ -103,7 +114,7 @@ class Analysis:
             appraisals.append(answered.actions)
         rollups = runner.call("roll up", lambda: store.put("rollups", 0, totals.table(design)))
         self._keep({"rollups": rollups})
-        self._keep(trial_alone(design, store, runner, self.tally.counts, self.labels))
+        self._keep(trial_alone(design, store, runner, self.counts, self.labels))
         if not design.actions:
             return
 
@@ -129,8 +140,6 @@ class Analysis:
                 f"{len(self.labels):,} strata and {len(self.design.names):,} questions make "
                 f"{rows:,} rows, and the limit is {MOST_ROWS:,}. Ask fewer, or use coarser strata."
             )
-        if not self.units.any():
-            raise InputError('missing = "drop" leaves no record to weigh the strata by.')
         if self.design.plans and self.design.plans.questions:
             from poc_core.stages.plans import check_labels
 
@@ -155,7 +164,7 @@ class Analysis:
             quality=self.quality,
             selection=self.selection,
             identification=plans.identification if plans else {},
-            notes=self.tally.notes,
+            notes=self.notes,
             timings=self.runner.seconds,
             report=None,
             tables={

@@ -3,19 +3,20 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from poc_core.bounds.tables import from_arrays
+from poc_core.counts.cells import Cells, Counts
 from poc_core.errors import InputError
-from poc_core.inference.estimate import estimate
-from poc_core.inference.evidence import Evidence
-from poc_core.model import Floats, Status, Statuses
+from poc_core.inference.answer import estimate
+from poc_core.inference.evidence import Samples
+from poc_core.inference.queries import AskedQuery
+from poc_core.model import Floats, Role, Status, Statuses
 from poc_core.runner import Threads
 from poc_core.stages.blocks import cuts
-from poc_core.stages.check import find
+from poc_core.stages.check import evidence_of
 from poc_core.study.design import Design, compile_study
 from poc_core.study.labels import Label
 from poc_core.study.load import load_study
@@ -55,7 +56,7 @@ def bound(
     exact, and may hold probabilities.
     """
     texts = [queries] if isinstance(queries, str) else queries
-    given = {"trial": trial, "registry": registry}
+    given: dict[Role, ArrayLike | None] = {"trial": trial, "registry": registry}
     study = {
         "treatment": {"column": "treatment", "levels": np.asarray(treatments, object).tolist()},
         "outcome": {
@@ -67,12 +68,16 @@ def bound(
         "confidence": confidence,
         "method": method,
         "assume": assume,
-        **{role: {} for role, counts in given.items() if counts is not None},
+        **{str(role): {} for role, counts in given.items() if counts is not None},
     }
     design = compile_study(load_study(study))
     shape = len(treatments), len(outcomes)
-    arrays = {role: _as_counts(role, counts, shape) for role, counts in given.items()}
-    if len(strata := {len(counts) for counts in arrays.values() if counts is not None}) > 1:
+    arrays = {
+        role: _as_counts(role, counts, shape)
+        for role, counts in given.items()
+        if counts is not None
+    }
+    if len(strata := {len(counts) for counts in arrays.values()}) > 1:
         raise InputError(f"The trial and the registry differ in their strata: {sorted(strata)}.")
     size = len(design.queries), strata.pop()
     lower, upper = np.empty(size), np.empty(size)
@@ -83,9 +88,7 @@ def bound(
     return bounds
 
 
-def _as_counts(role: str, given: ArrayLike | None, shape: tuple[int, int]) -> np.ndarray | None:
-    if given is None:
-        return None
+def _as_counts(role: str, given: ArrayLike, shape: tuple[int, int]) -> np.ndarray:
     wanted = f"{role} must be counts of shape (strata, {shape[0]}, {shape[1]})"
     try:
         counts = np.asarray(given)
@@ -97,34 +100,35 @@ def _as_counts(role: str, given: ArrayLike | None, shape: tuple[int, int]) -> np
     return counts.reshape(-1, *shape)
 
 
-def _padded(design: Design, role: str, counts: np.ndarray | None, span: slice) -> Floats:
-    """(m + 1, n + 1, strata), with no blanks."""
-    assert design.setting
-    cells = np.zeros((design.setting.m + 1, design.setting.n + 1, span.stop - span.start))
-    if counts is not None:
-        cells[:-1, :-1] = counts[span].transpose(1, 2, 0)
-        is_valid = (cells >= 0) & (cells < 2**53)
-        if design.alpha is not None and counts.dtype.kind == "f":
-            is_valid &= cells == np.floor(cells)
-        if not is_valid.all():
-            j, i, s = np.argwhere(~is_valid)[0]
-            raise InputError(
-                f"{role}[{span.start + s}, {j}, {i}] is {cells[j, i, s]:g}, which is no count. "
-                "Counts are whole numbers from 0, unless confidence=False."
-            )
-    return cells
+def _cells(design: Design, role: str, counts: np.ndarray, span: slice) -> Cells:
+    """The cells of one stratum, each with a count for every stratum."""
+    n = counts[span].transpose(1, 2, 0).astype(np.float64, order="C")
+    is_valid = (n >= 0) & (n < 2**53)
+    if design.alpha is not None and counts.dtype.kind == "f":
+        is_valid &= n == np.floor(n)
+    if not is_valid.all():
+        j, i, s = np.argwhere(~is_valid)[0]
+        raise InputError(
+            f"{role}[{span.start + s}, {j}, {i}] is {n[j, i, s]:g}, which is no count. "
+            "Counts are whole numbers from 0, unless confidence=False."
+        )
+    pair, codes = design.study.pair, np.indices(n.shape[:2], np.int32).reshape(2, -1)
+    variables = {name: design.study.variable(name) for name in pair}
+    by_cell: Any = n.reshape(codes.shape[1], -1)
+    return Cells(
+        np.zeros(len(by_cell), np.int64), by_cell, variables, dict(zip(pair, codes, strict=True))
+    )
 
 
-def _fill(
-    bounds: Bounds, design: Design, arrays: Mapping[str, np.ndarray | None], span: slice
-) -> None:
-    assert design.setting
-    tables = from_arrays(*(_padded(design, role, counts, span) for role, counts in arrays.items()))
-    evidence = Evidence.of(tables, find(design, tables), unconfounded=design.setting.unconfounded)
-    has_intervals = design.alpha is not None
-    for at, question in enumerate(design.queries):
-        ends = question.bounds(question.view(evidence.tables), with_forms=has_intervals)
-        found = estimate(question, evidence, ends, design.alpha, unknown_share=np.empty(0))
+def _fill(bounds: Bounds, design: Design, arrays: Mapping[Role, np.ndarray], span: slice) -> None:
+    assert design.assumed
+    one, has_intervals = np.zeros(1, np.int64), design.alpha is not None
+    counts = Counts(one, {role: _cells(design, role, each, span) for role, each in arrays.items()})
+    evidence = evidence_of(
+        design, Samples(counts, design.study.pair, False, one[None]), design.assumed
+    )
+    for at, query in enumerate(design.queries):
+        found = estimate(AskedQuery(query, evidence, with_forms=has_intervals), design.alpha)
         bounds.lower[at, span], bounds.upper[at, span] = found.lower, found.upper
         bounds.status_codes[at, span] = found.status
         if has_intervals:

@@ -27,5 +27,5 @@ def inspect(study: Study, runner: Runner) -> FinishedRun:
 
                 check_labels(design.plans, study, tally.counts, tally.labels)
     problems.raise_any()
-    plans = design.plans and replace(design.plans, questions={})
+    plans = design.plans and replace(design.plans, questions={}, testable={})
     return in_memory(replace(design, queries=[], actions=[], plans=plans), runner, {}, tally)

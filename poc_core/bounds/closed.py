@@ -18,11 +18,12 @@ from itertools import combinations
 import numpy as np
 
 from poc_core.bounds import forms as linear
-from poc_core.bounds.forms import Bound, Range
+from poc_core.bounds.forms import Bound
 from poc_core.bounds.query import Event, Weights, collect
 from poc_core.bounds.space import Space
-from poc_core.bounds.tables import Tables
-from poc_core.model import Floats
+from poc_core.counts.layout import REGISTRY
+from poc_core.counts.tables import Tables
+from poc_core.model import Floats, Range
 
 _MOST_LISTED = 4
 """With more targets, each stratum finds its own best set `S`, since there are `2^targets`."""
@@ -97,25 +98,23 @@ class ClosedForm:
             terms = _lower_terms(f, c, every) if self.weight > 0 else _upper_terms(r, c, every)
             self.unlisted = r if self.weight < 0 and len(r) > _MOST_LISTED else None
         self.forms = self._as_forms(np.array(terms))
-        spread = linear.ranges(self.forms[:, 0], len(space.groups)) > 1e-12 * (span[1] - span[0])
-        varies = spread.any(axis=1)
+        reads = linear.ranges(self.forms[:, 0], space.layout) > 1e-12 * (span[1] - span[0])
+        varies = reads.any(axis=1)
         sets = 0 if self.unlisted is None else 2.0 ** len(self.unlisted) - len(self.unlisted) - 1
-        # Fieller's test is a little bold at the usual level when it has one form to try.
-        least = 1.5 if condition else 1.0
-        self.rivals = max(least, varies.sum() + sets)
+        self.multiplicity = float(varies.sum() + sets)
         # Without a registry, and with no use for one, the forms that read it never win.
-        trial_only = max(least, (varies & ~spread[:, -1]).sum())
-        self.rivals_without_registry = self.rivals if space.is_factual else float(trial_only)
+        trial_only = float((varies & ~reads[:, REGISTRY]).sum())
+        self.without_registry = self.multiplicity if space.is_factual else trial_only
 
     def _as_forms(self, terms: Floats) -> Floats:
         return linear.at_knots(self.weight * terms + self.identified, self.denominator, self.span)
 
     def bound(self, tables: Tables) -> Bound:
         value, best = linear.winners(linear.scores(self.forms, tables.shares, self.span))
-        rivals: Floats | float = self.rivals
-        if not tables.sizes[-1].all():
-            rivals = np.where(tables.sizes[-1] > 0, self.rivals, self.rivals_without_registry)
-        bound = Bound(value, self.forms, len(self.forms), best, rivals)
+        multiplicity: Floats | float = self.multiplicity
+        if not tables.sizes[REGISTRY].all():
+            multiplicity = np.where(tables.sizes[REGISTRY], multiplicity, self.without_registry)
+        bound = Bound(value, self.forms, len(self.forms), best, multiplicity)
         if self.unlisted is None:
             return bound
         own = self._as_forms(_best_sets(self.unlisted, tables))

@@ -9,7 +9,7 @@ from poc_core.bounds import forms as linear
 from poc_core.bounds.query import Assumption
 from poc_core.bounds.solver import Solution, Solver
 from poc_core.bounds.space import Space
-from poc_core.bounds.tables import Tables, flat
+from poc_core.counts.tables import Tables, flat
 from poc_core.model import Flags, Floats
 
 
@@ -24,8 +24,15 @@ def allowed(space: Space, assumptions: Sequence[Assumption]) -> Flags:
 class Constraints:
     """`matrix @ x = gather @ shares`, with `x >= 0`.
 
-    The columns are the types' shares, then the ways to place blanks, then the slack in each assumed
-    limit. The rows are the total, the classes of each sample, the blank cells, then the limits.
+    The columns of `x` are each type's share `q[t]`; each `b[cell, c]`, the part of a blank cell
+    that is placed in class `c`; and the slack `s` of each assumed limit. The rows are
+
+        sum of q                                               = 1
+        sum of q over the types that show c - sum of b[., c]   = c's recorded share     each class
+        sum of b[cell, .]                                      = the cell's share       each blank
+        payoff @ q + s                                         = 0                      each limit
+
+    A dual solution prices the right-hand sides, so `gather` turns it into a form.
     """
 
     def __init__(

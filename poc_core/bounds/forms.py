@@ -11,11 +11,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from poc_core.bounds.tables import flat
+from poc_core.counts.layout import Layout
+from poc_core.counts.tables import flat
 from poc_core.jit import kernel
-from poc_core.model import Floats, Ints
-
-Range = tuple[float, float]
+from poc_core.model import Floats, Ints, Range
 
 _TILE = 512
 
@@ -31,12 +30,12 @@ class Bound:
     shared: int
     best: Ints
     """(strata,) the form that gives `value`."""
-    rivals: Floats | float
-    """How many forms, fixed before any data were seen, share the interval's error rate."""
+    multiplicity: Floats | float
+    """How many forms, fixed before any data were seen, could be the best."""
     freedom: Ints | None = None
     """(strata,) if a stratum's own form is the best of all forms: their degrees of freedom."""
     curvature: Floats | None = None
-    """(strata,) if its own form is only a tangent: how far off that can be, per `z` squared."""
+    """(strata,) if its own form is only a tangent: the product of its factors' errors."""
 
     def improved(self, strata: Ints, value: Floats, forms: Floats | None) -> "Bound":
         """Take these strata's own forms, (strata, knots, cells), where they are no worse."""
@@ -79,20 +78,15 @@ def at_knots(numerator: Floats, denominator: Floats | None, span: Range) -> Floa
     return fill_worst(np.stack([numerator - t * denominator for t in span], axis=1))
 
 
-def less(forms: Floats, constants: Floats, m: int) -> Floats:
+def less(forms: Floats, constants: Floats, layout: Layout) -> Floats:
     """Each form less a constant. That goes on the registry's cells, whose shares add up to 1."""
-    in_registry = np.arange(forms.shape[-1]) >= _starts(forms, m)[-1]
+    in_registry = np.arange(layout.cells) >= layout.registry.start * layout.shape[1]
     return np.asarray(forms - constants[:, None, None] * in_registry)
 
 
-def _starts(forms: Floats, m: int) -> Ints:
-    """Each sample's first cell."""
-    return np.arange(m + 1) * int(forms.shape[-1] // (2 * m + 1))
-
-
-def ranges(forms: Floats, m: int) -> Floats:
-    """(forms, m + 1) how far each form's coefficients spread in each sample."""
-    starts = _starts(forms, m)
+def ranges(forms: Floats, layout: Layout) -> Floats:
+    """(forms, samples) how far each form's coefficients spread in each sample."""
+    starts = layout.edges[:-1] * layout.shape[1]
     return np.maximum.reduceat(forms, starts, -1) - np.minimum.reduceat(forms, starts, -1)
 
 

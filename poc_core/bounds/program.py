@@ -6,22 +6,21 @@ from functools import cached_property
 import numpy as np
 
 from poc_core.bounds import forms as linear
-from poc_core.bounds.forms import Range
-from poc_core.bounds.population import Kind, Population
+from poc_core.bounds.polytope import Kind, Polytope
 from poc_core.bounds.query import Query
 from poc_core.bounds.solver import Solution, Solver
 from poc_core.bounds.space import SMALL
-from poc_core.bounds.tables import Tables
+from poc_core.counts.tables import Tables
 from poc_core.errors import PocError
-from poc_core.model import Floats, Ints
+from poc_core.model import Floats, Ints, Range
 
 
 class Program:
     """The lower bound of `sign` times a query."""
 
-    def __init__(self, query: Query, population: Population, sign: int, span: Range) -> None:
-        self.query, self.population, self.sign, self.span = query, population, sign, span
-        self.space = population.space
+    def __init__(self, query: Query, polytope: Polytope, sign: int, span: Range) -> None:
+        self.query, self.polytope, self.sign, self.span = query, polytope, sign, span
+        self.space = polytope.space
         self.scale = max(map(abs, span)) or 1.0
         self._solvers: dict[Kind, Solver] = {}
 
@@ -44,7 +43,7 @@ class Program:
 
     def _solver(self, kind: Kind) -> Solver:
         if kind not in self._solvers:
-            constraints = self.population.constraints(kind)
+            constraints = self.polytope.constraints(kind)
             costs = constraints.padded(self.payoffs.reshape(-1, self.space.size))
             even = np.full((1, self.payoffs.shape[1]), 1 / self.payoffs.shape[1])
             usual = self._weights(even, np.array([self.span[1] / self.scale]))[0]
@@ -54,9 +53,9 @@ class Program:
     def solve(self, tables: Tables, *, with_forms: bool) -> tuple[Floats, Floats | None]:
         """Each stratum's bound, and the form that proves it."""
         value = np.empty(len(tables))
-        cells = tables.counts.shape[0] * tables.counts.shape[1]
-        forms = np.empty((len(tables), len(self.payoffs), cells)) if with_forms else None
-        for kind, strata in self.population.kinds(tables):
+        shape = len(tables), len(self.payoffs), tables.layout.cells
+        forms = np.empty(shape) if with_forms else None
+        for kind, strata in self.polytope.kinds(tables):
             part = tables.take(strata)
             value[strata], solution, t = self._minimize(kind, part)
             if forms is not None:
@@ -65,7 +64,7 @@ class Program:
 
     def _minimize(self, kind: Kind, tables: Tables) -> tuple[Floats, Solution, Floats]:
         """The bound over `scale`, and the last solution: that of `numerator - t * denominator`."""
-        constraints, solver = self.population.constraints(kind), self._solver(kind)
+        constraints, solver = self.polytope.constraints(kind), self._solver(kind)
         rhs, mix = constraints.rhs(tables), self._mix(tables)
         t = np.full(len(tables), self.span[1] / self.scale)
         solution = self._solved(kind, tables, rhs, self._weights(mix, t))
@@ -89,7 +88,7 @@ class Program:
         solver = self._solver(kind)
         solution = solver.solve(rhs, weights)
         if len(off := np.flatnonzero(~solution.solved)):
-            rhs[off], _ = self.population.constraints(kind).nearest(rhs[off], tables.sizes[:, off])
+            rhs[off], _ = self.polytope.constraints(kind).nearest(rhs[off], tables.sizes[:, off])
             solution.put(off, solver.solve(rhs[off], weights[off], feasible=True))
         return solution
 
@@ -98,7 +97,7 @@ class Program:
         return None
 
     def _forms(self, kind: Kind, tables: Tables, solution: Solution, t: Floats) -> Floats:
-        known = self.population.constraints(kind).forms(solution.duals)
+        known = self.polytope.constraints(kind).forms(solution.duals)
         condition = self.query.condition
         return self._at_knots(known, self.space.form({condition: 1}) if condition else None, t)
 
@@ -110,22 +109,22 @@ class Program:
     def shared_forms(self) -> Floats:
         """The least of the range, and the forms that most often win on made-up populations.
 
-        No data choose these, so each can be applied to all strata without a bias.
+        No data choose these, so they need a far smaller critical value than the best of all.
         """
         condition = self.query.condition
         denominator = self.space.form({condition: 1}) if condition else None
         floor = np.zeros((1, 2 * len(self.space.groups), self.space.n))
-        floor[:, len(self.space.groups) :] = 0 if condition else self.span[0] / self.scale
+        floor[:, self.space.layout.registry] = 0 if condition else self.span[0] / self.scale
         forms = [self._at_knots(floor, denominator, np.array([self.span[0] / self.scale]))]
         if self.space.size <= SMALL and self.payoffs.shape[1] == 1:
-            for registry in (False,) if self.population.unconfounded else (True, False):
+            for registry in (False,) if self.polytope.unconfounded else (True, False):
                 known = self._frequent((registry, False))
                 t = np.full(len(known), self.span[1] / self.scale)
                 forms.append(self._at_knots(known, denominator, t))
         return np.concatenate(forms)
 
     def _frequent(self, kind: Kind, tries: int = 256, most: int = 10) -> Floats:
-        constraints, solver = self.population.constraints(kind), self._solver(kind)
+        constraints, solver = self.polytope.constraints(kind), self._solver(kind)
         random = np.random.default_rng(3)
         shares = random.uniform(0.5, 1, (tries, self.space.size))
         for classes in self.space.types[1]:

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from poc_core.bounds.query import FACTUAL, Event, Levels, Weights
-from poc_core.bounds.tables import Groups
+from poc_core.counts.layout import Layout
+from poc_core.counts.tables import Groups
 from poc_core.model import Flags, Floats, Ints
 
 SMALL = 6000
@@ -47,6 +48,11 @@ class Space:
     @property
     def size(self) -> int:
         return len(self.groups) * math.prod(self.shape)
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Of the tables, once each group is one treatment."""
+        return Layout(len(self.groups), self.n)
 
     @cached_property
     def arms(self) -> list[int]:

@@ -4,10 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from poc_core.bounds.population import Kind
+from poc_core.bounds import forms as linear
+from poc_core.bounds.polytope import Kind
 from poc_core.bounds.program import Program
 from poc_core.bounds.solver import Solution
-from poc_core.bounds.tables import Tables
+from poc_core.counts.layout import REGISTRY
+from poc_core.counts.tables import Tables
 from poc_core.model import Floats
 
 
@@ -27,42 +29,45 @@ class UnconfoundedProgram(Program):
         return np.stack([*map(self._payoffs, groups), self._payoffs(None)], axis=1)
 
     def _mix(self, tables: Tables) -> Floats:
-        return np.asarray(tables.shares[tables.m :].sum(axis=1).T)
+        return np.asarray(tables.shares[tables.layout.registry].sum(axis=1).T)
 
     def _forms(self, kind: Kind, tables: Tables, solution: Solution, t: Floats) -> Floats:
-        """The tangent of that sum, which is a product of the registry's shares and the arms'."""
-        count, mix, condition = tables.m, self._mix(tables), self.query.condition
-        constraints, solver = self.population.constraints(kind), self._solver(kind)
-        rhs = constraints.rhs(tables)
-        known, totals = np.zeros((len(t), 2 * count, self.space.n)), []
-        for taken in range(count):
-            alone = np.tile(np.eye(count + 1)[taken], (len(t), 1))
-            part = self._solved(kind, tables, rhs, self._weights(alone, t))
-            known += mix[:, taken, None, None] * constraints.forms(part.duals)
-            totals.append(part.total(solver.costs[taken :: count + 1]))
-        numerators, *denominators = np.stack(totals, axis=-1)
-        slopes = numerators - t[:, None] * denominators[0] if condition else numerators
-        known[:, count:] += _centred(slopes, mix)
+        """The sum of `P(x) * f[x] @ arms` is a product of two samples' shares. With `v[x]` for
+        `f[x] @ arms` as recorded, and `p` for `P` as recorded, its tangent there is
+
+            sum of p(x) * f[x] @ arms + sum of (P(x) - p(x)) * v[x]
+        """
+        layout = tables.layout
+        p = tables.observed[layout.registry].sum(axis=1).T
+        f = np.stack([self._alone(kind, tables, x, t) for x in range(layout.m + 1)])
+        v = np.stack([linear.own_values(each, tables.observed).T for each in f], axis=-1)
+        forms = np.einsum("sx,xskc->skc", p, f).reshape(*v.shape[:2], *layout.shape)
+        forms[:, :, layout.registry] += (v - (v * p[:, None]).sum(axis=-1, keepdims=True))[
+            ..., None
+        ]
+        return np.reshape(forms, f.shape[1:])
+
+    def _alone(self, kind: Kind, tables: Tables, x: int, t: Floats) -> Floats:
+        """(strata, knots, cells) the forms for those who take `x`. The last `x` is the blank."""
+        layout, condition = tables.layout, self.query.condition
+        constraints, alone = self.polytope.constraints(kind), np.eye(layout.m + 1)[[x] * len(t)]
+        solution = self._solved(kind, tables, constraints.rhs(tables), self._weights(alone, t))
+        known = constraints.forms(solution.duals)
         if condition is None:
             return self._at_knots(known, None, t)
-        denominator = np.tile(self.space.form({condition: 1}), (len(t), 1, 1))
-        if condition.is_factual:  # P(x, y) is P(x) P(Y[x] = y)
-            denominator[:, :count] = denominator[:, count:] * mix[:, :-1, None]
-        else:
-            denominator *= mix[:, :-1].sum(axis=1)[:, None, None]
-        denominator[:, count:] = _centred(denominators[0], mix)
-        return self._at_knots(known, denominator, t)
+        if x == layout.m:  # anything from none of them to all may meet the condition
+            start = self._at_knots(known, None, t)
+            return np.hstack([start, linear.less(start, self.span[1] - self.scale * t, layout)])
+        given = self.space.form({condition: 1})
+        if condition.is_factual:  # for them, Y is Y[x]
+            given = np.eye(len(given))[x][:, None] * given[layout.registry][x]
+        return self._at_knots(known, given, t)
 
     def curvature(self, tables: Tables) -> Floats:
         """What a tangent leaves out: the product of the two factors' standard errors."""
-        takers, sizes = tables.counts[tables.m :].sum(axis=1), tables.sizes
-        share = (takers[:-1] + 2) / (sizes[-1] + 4)
-        of_mix = np.sqrt(share * (1 - share) / (sizes[-1] + 4)).sum(axis=0) * (sizes[-1] > 0)
-        arms = sizes[self.space.arms]
+        takers, size = tables.counts[tables.layout.takers].sum(axis=1), tables.sizes[REGISTRY]
+        share = (takers + 2) / (size + 4)
+        of_mix = np.sqrt(share * (1 - share) / (size + 4)).sum(axis=0) * (size > 0)
+        arms = tables.sizes[self.space.arms]
         of_arms = np.sqrt(((arms > 0) / (arms + 4)).sum(axis=0)) / 2
         return np.asarray((self.span[1] - self.span[0]) * of_mix * of_arms)
-
-
-def _centred(slopes: Floats, mix: Floats) -> Floats:
-    """(strata, groups, 1) coefficients on `P(x)`, less their value at the known `P(x)`."""
-    return np.asarray(slopes - (slopes * mix[:, :-1]).sum(axis=1, keepdims=True))[..., None]

@@ -1,98 +1,137 @@
-"""Whether the data bear out what the study assumes."""
+"""Whether the data bear out what the study assumes: in each stratum, and over all together."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import NormalDist
 
 import numpy as np
 
 from poc_core.bounds.forms import fill_worst
-from poc_core.bounds.population import Population
+from poc_core.bounds.polytope import Polytope
 from poc_core.bounds.query import Setting
-from poc_core.bounds.tables import TOLERANCE, Tables
+from poc_core.counts.entries import Entries
+from poc_core.counts.layout import BLANK
+from poc_core.counts.tables import Tables
 from poc_core.errors import InputError
 from poc_core.inference import intervals
-from poc_core.inference.conflict import LEVEL, excess_test
+from poc_core.inference.conflict import Comparison, Excess, among, excess_test
+from poc_core.inference.evidence import Evidence, Samples
+from poc_core.inference.moments import Moments
+from poc_core.inference.queries import cross_fit
 from poc_core.model import Flags, Floats
+from poc_core.tuning import ALLOWANCE, TEST_LEVEL
 
 
-def linked_sets(setting: Setting) -> list[Population]:
+@dataclass(frozen=True)
+class Assumed:
+    setting: Setting
+    linked: list[Polytope]
     """The assumptions in sets that share no treatment, so that each set is a small program."""
-    populations: list[Population] = []
-    for assumption in setting.assumptions:
-        linked = setting.bearing_on(assumption.treatments)
-        if any(linked == population.assumptions for population in populations):
-            continue
-        population = Population([], linked, setting)
-        population.check_size()
-        if not population.constraints((not setting.unconfounded, False)).is_possible():
-            texts = " and ".join(repr(each.text) for each in linked)
-            raise InputError(f"no population at all can meet {texts}. Check the levels' order.")
-        populations.append(population)
-    return populations
+
+    @classmethod
+    def of(cls, setting: Setting) -> "Assumed":
+        sets: list[Polytope] = []
+        for assumption in setting.assumptions:
+            linked = setting.bearing_on(assumption.treatments)
+            if any(linked == polytope.assumptions for polytope in sets):
+                continue
+            polytope = Polytope([], linked, setting)
+            polytope.check_size()
+            if not polytope.constraints((not setting.unconfounded, False)).is_possible():
+                texts = " and ".join(repr(each.text) for each in linked)
+                raise InputError(f"no population at all can meet {texts}. Check the levels' order.")
+            sets.append(polytope)
+        return cls(setting, sets)
+
+    @cached_property
+    def confounded(self) -> "Assumed":
+        """All but "unconfounded"."""
+        return Assumed.of(replace(self.setting, unconfounded=False))
+
+    @property
+    def nothing(self) -> "Assumed":
+        return Assumed(replace(self.setting, assumptions=(), unconfounded=False), [])
 
 
-def contradictions(population: Population, tables: Tables, *, test: bool) -> tuple[Flags, Flags]:
-    """The strata that contradict the assumptions, and those that do so beyond sampling error.
+def _violations(polytope: Polytope, view: Tables) -> tuple[Flags, Floats]:
+    """The strata that contradict a set of assumptions, and by how much, (strata, 1, cells).
 
-    The distance to the nearest table that fits is a linear form too, and is tested like one.
+    The distance to the nearest table that fits is a form too: one that is at most 0 if they hold.
     """
-    view = population.view(tables)
-    off, refuted = np.zeros((2, len(view)), dtype=np.bool_)
-    for kind, strata in population.kinds(view):
-        part, constraints = view.take(strata), population.constraints(kind)
+    is_off, forms = np.zeros(len(view), dtype=np.bool_), np.zeros((len(view), 1, view.layout.cells))
+    for kind, strata in polytope.kinds(view):
+        part, constraints = view.take(strata), polytope.constraints(kind)
         rhs = constraints.rhs(part)
         nearest, proof = constraints.nearest(rhs, part.sizes)
-        moved = np.flatnonzero(np.abs(nearest - rhs).max(axis=1) > 1e-10)
-        off[strata[moved]] = True
-        if test and len(moved):
-            part, forms = (
-                part.take(moved),
-                fill_worst(constraints.forms(proof.duals[moved])[:, None]),
-            )
-            z = intervals.scheffe(LEVEL, population.freedom(part))
-            refuted[strata[moved]] = intervals.is_surely_positive(forms, part, z)
-    return off, refuted if test else off
+        if len(moved := np.flatnonzero(np.abs(nearest - rhs).max(axis=1) > 1e-10)):
+            is_off[strata[moved]] = True
+            forms[strata[moved]] = fill_worst(constraints.forms(proof.duals[moved])[:, None])
+    return is_off, forms
 
 
-def _registry_arms(tables: Tables) -> Floats:
-    """(m, n + 1, strata) the registry's records, as if they were a trial's."""
-    arms = tables.counts[tables.m : -1].copy()
-    arms[:, -1] += tables.counts[-1].sum(axis=0)
-    return arms
+def contradictions(polytope: Polytope, evidence: Evidence, *, exact: bool) -> tuple[Flags, Flags]:
+    """The strata that contradict the assumptions, and those that do so beyond sampling error."""
+    view = polytope.view(evidence.tables)
+    is_off, forms = _violations(polytope, view)
+    if exact or not is_off.any():
+        return is_off, is_off
+    z, every = intervals.scheffe(TEST_LEVEL, polytope.freedom(view)), np.arange(len(view))
+    effects = evidence.design_effect(polytope.space.groups, forms, every, np.zeros(len(view)))
+    return is_off, intervals.is_surely_positive(forms, view, z, effects)
 
 
-def pooled(tables: Tables) -> Tables:
-    """If unconfounded, the registry's outcomes join the arms, and it keeps only the treatments."""
-    m, counts = tables.m, np.zeros_like(tables.counts)
-    counts[:m] = tables.counts[:m] + _registry_arms(tables)
-    counts[m:, -1] = tables.counts[m:].sum(axis=1)
-    interior = tables.interior
-    if interior is not None:
-        interior = np.concatenate([interior[:m] + interior[m:-1], 0 * interior[m:]])
-    return Tables(counts, interior=interior)
+def summed_violation(polytope: Polytope, evidence: Evidence, is_counted: Flags) -> Moments:
+    """Cross-fitted, since some strata always stray by chance. Each weighs as its least sample."""
+    _, forms = _violations(polytope, polytope.view(evidence.predicted))
+    found = cross_fit(forms, np.arange(len(forms)), polytope, evidence, (0, 1)).moments
+    sizes = polytope.view(evidence.entries.tables).sizes
+    least: Floats = np.where(sizes > 0, sizes, sizes.max(axis=0)).min(axis=0)
+    return (found * (least * is_counted)).total()
 
 
-def _least_effects(tables: Tables) -> tuple[Floats, Flags]:
-    """(m, n, strata) what either source shows of `P(y_x)`, and where no filling suits both."""
-    arms = _registry_arms(tables)
-    shown = arms[:, :-1] / np.maximum(arms.sum(axis=1, keepdims=True), TOLERANCE)
-    least = np.maximum(tables.observed[: tables.m, :-1], shown)
-    return least, (least.sum(axis=1) > 1 + TOLERANCE).any(axis=0)
+def is_violated(violation: Moments, tests: int) -> Flags:
+    return violation.limit(ALLOWANCE * NormalDist().inv_cdf(1 - TEST_LEVEL / tests)) > 1e-9
 
 
-def agreed(tables: Tables) -> Tables:
-    """The pooled tables. Sources that agree each rule out some placings of the other's blanks."""
-    joined, (least, differ) = pooled(tables), _least_effects(tables)
-    fitted, blank = joined.observed.copy(), np.maximum(1 - least.sum(axis=1, keepdims=True), 0)
-    fitted[: tables.m] = np.where(
-        differ, fitted[: tables.m], np.concatenate([least, blank], axis=1)
-    )
-    return joined.with_shares(fitted)
+def _between_sources(samples: Samples) -> Comparison:
+    """(2, m, n, strata) each source's arms against the other's, with blanks in their favour."""
+
+    def parts(entries: Entries) -> list[Floats]:
+        arms = entries.tables.counts[entries.layout.arms]
+        counted = (
+            arms[:, :BLANK],
+            arms.sum(axis=1, keepdims=True),
+            arms[:, :BLANK] + arms[:, BLANK:],
+        )
+        return [each / entries.cell_effects[entries.layout.arms] for each in counted]
+
+    known, sizes, most = map(np.array, zip(*map(parts, samples.as_trials), strict=True))
+    return known, sizes, most[::-1], sizes[::-1]
 
 
-def confounding(tables: Tables, *, test: bool) -> tuple[Flags, Flags]:
+def confounding(samples: Samples, *, exact: bool) -> tuple[Flags, Flags]:
     """The strata whose sources show other effects, and those that do so beyond sampling error."""
-    _, differ = _least_effects(tables)
-    if not test:
+    _, differ = samples.least_effects
+    if exact:
         return differ, differ
-    arms = np.stack([tables.counts[: tables.m], _registry_arms(tables)])
-    known, sizes = arms[:, :, :-1], arms.sum(axis=2, keepdims=True)
-    p, _ = excess_test(known, sizes, (known + arms[:, :, -1:])[::-1], sizes[::-1])
-    return differ, differ & (p < LEVEL)
+    return differ, differ & (excess_test(*_between_sources(samples))[0] < TEST_LEVEL)
+
+
+def summed_confounding(samples: Samples, is_counted: Flags) -> Excess:
+    compared = among(_between_sources(samples), is_counted)
+    pooled, arms = samples.entries(pooled=True).tables, samples.entries().layout.arms
+    if pooled.squares is None or pooled.extremes is None:
+        return Excess.of(compared)
+    # The sum of u * (1 - u), from the squares about the least extreme.
+    (bottom, top, _), (least, most) = pooled.counts[arms].transpose(1, 0, 2), pooled.extremes
+    interior = top - pooled.squares[arms] - least * (2 * top - least * (bottom + top))
+    interior = interior[:, None] / samples.entries(pooled=True).cell_effects[arms]
+    return Excess.of(compared, interior[..., is_counted], float((most - least).max()))
+
+
+def p_confounding(excess: Excess) -> float:
+    """For each outcome, the arms' squared differences add up to a chi-squared."""
+    from scipy.special import chdtrc
+
+    squares = 2 * excess.surprise.max(axis=0)
+    return min(1.0, float(squares.shape[1] * chdtrc(len(squares), squares.sum(axis=0).max())))

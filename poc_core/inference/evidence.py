@@ -1,15 +1,19 @@
-"""Tests each stratum's tables, and repairs them where chance can explain their faults."""
+"""What queries are put to: a block's tables under some assumptions, whole and in folds."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from poc_core.bounds.population import Population
-from poc_core.bounds.tables import Tables
-from poc_core.inference import assumptions, repair
-from poc_core.inference.conflict import LEVEL, conflict_test
-from poc_core.model import Flags, Floats, Ints, Status, Statuses
+from poc_core.bounds.polytope import Polytope
+from poc_core.bounds.query import Setting
+from poc_core.counts.cells import Counts
+from poc_core.counts.entries import Entries
+from poc_core.counts.folds import FOLDS
+from poc_core.counts.layout import BLANK
+from poc_core.counts.tables import TOLERANCE, Groups, Tables, flat
+from poc_core.inference import repair, shrinkage
+from poc_core.model import Flags, Floats, Ints, Role, Status, Statuses, quotient
 
 
 @dataclass(frozen=True)
@@ -31,65 +35,144 @@ class Findings:
 
 
 @dataclass(frozen=True)
+class Samples:
+    """A block's counts, placed in tables in each of the ways that are needed."""
+
+    counts: Counts
+    pair: tuple[str, str]
+    """The treatment and the outcome."""
+    drop: bool
+    levels: Ints
+    """(strata columns, strata) codes of the strata's labels."""
+    _placed: dict[object, Entries] = field(default_factory=dict, init=False, repr=False)
+
+    def entries(
+        self, *, pooled: bool = False, whole: bool = False, of: Role | None = None
+    ) -> Entries:
+        """`whole` keeps the blanks in any case, and `of` keeps only one source."""
+        drop, sources = self.drop and not whole, self.counts.sources
+        if (key := (pooled, drop, of)) not in self._placed:
+            counts = replace(self.counts, sources={of: sources[of]} if of else sources)
+            self._placed[key] = Entries.of(counts, self.pair, pooled=pooled, drop=drop)
+        return self._placed[key]
+
+    def take(self, is_kept: Flags) -> "Samples":
+        if is_kept.all():
+            return self
+        return Samples(self.counts.take(is_kept), self.pair, self.drop, self.levels[:, is_kept])
+
+    @property
+    def has_both(self) -> bool:
+        return {"trial", "registry"} <= set(self.counts.sources)
+
+    @property
+    def as_trials(self) -> tuple[Entries, Entries]:
+        """The trial, and the registry as if it were one."""
+        return self.entries(of="trial"), self.entries(of="registry", pooled=True)
+
+    @cached_property
+    def least_effects(self) -> tuple[Floats, Flags]:
+        """(m, n, strata) what either of those shows of `P(y_x)`, and where they cannot agree."""
+        shown = (each.tables.observed[each.layout.arms, :BLANK] for each in self.as_trials)
+        least = np.maximum(*shown)
+        return least, (least.sum(axis=1) > 1 + TOLERANCE).any(axis=0)
+
+
+@dataclass(frozen=True)
 class Evidence:
-    """What questions are put to."""
+    samples: Samples
+    setting: Setting
+    findings: Findings
+    _judges: dict[Groups, Floats] = field(default_factory=dict, init=False, repr=False)
 
-    tables: Tables
-    unpooled: Tables
-    """The same, before the sources are pooled as unconfounded."""
-    status: Statuses
+    @property
+    def entries(self) -> Entries:
+        return self.samples.entries(pooled=self.setting.unconfounded)
 
-    @classmethod
-    def of(cls, tables: Tables, findings: Findings, *, unconfounded: bool) -> "Evidence":
+    @property
+    def recorded(self) -> Tables:
+        """With their blanks, even where those are dropped."""
+        return self.samples.entries(pooled=self.setting.unconfounded, whole=True).tables
+
+    @cached_property
+    def repaired(self) -> Tables:
+        """The two sources apart, made consistent."""
+        tables, findings = self.samples.entries().tables, self.findings
         shares, conflicts = tables.observed, np.flatnonzero(findings.status == Status.conflict)
         if len(findings.mended) or len(conflicts):
             shares = shares.copy()
             shares[..., findings.mended] = findings.repairs
-            shares[..., conflicts] = _stand_in(shares.shape)
-        shares = repair.placeable(shares)
-        fitted = tables if shares is tables.observed else tables.with_shares(shares)
-        return cls(assumptions.agreed(tables) if unconfounded else fitted, fitted, findings.status)
+            # Any consistent table will do for a stratum whose answer is withheld.
+            even = np.ones((*tables.layout.shape, 1))
+            even[BLANK] = even[:, BLANK] = 0
+            shares[..., conflicts] = tables.layout.shares(even)
+        shares = repair.placeable(shares, tables.layout)
+        return tables if shares is tables.observed else tables.with_shares(shares)
 
+    @cached_property
+    def tables(self) -> Tables:
+        """What a stratum's own row comes from."""
+        if not self.setting.unconfounded:
+            return self.repaired
+        pooled = self.entries.tables
+        if not self.samples.has_both:
+            return pooled
+        # Sources that agree each rule out some placings of the other's blanks.
+        (least, differ), fitted = self.samples.least_effects, pooled.observed.copy()
+        agreed = np.hstack([least, np.maximum(1 - least.sum(axis=1, keepdims=True), 0)])
+        np.copyto(fitted[pooled.layout.arms], agreed, where=~differ)
+        return pooled.with_shares(fitted)
 
-def examine(
-    tables: Tables,
-    inconsistent: Flags,
-    linked: Sequence[Population],
-    *,
-    unconfounded: bool,
-    exact: bool,
-) -> Findings:
-    """Test and repair the `inconsistent` strata, then try the assumptions on all.
+    @cached_property
+    def training(self) -> Tables:
+        """For each fold in turn, all the strata without the records that judge it."""
+        return self.entries.tabulated(self.entries.mass[:, None] - self.entries.held_out)
 
-    In exact tables nothing is down to chance, so nothing is repaired.
-    """
-    findings = Findings.nothing(len(tables))
-    status, p_conflict, fault = findings.status, findings.p_conflict, findings.fault
-    if len(strata := np.flatnonzero(inconsistent)):
-        p_conflict[strata], fault[strata] = conflict_test(tables.take(strata))
-        is_conflict = (p_conflict[strata] < LEVEL) | exact
-        status[strata] = np.where(is_conflict, Status.conflict, Status.repaired)
-    if len(mended := np.flatnonzero(status == Status.repaired)):
-        findings = replace(findings, mended=mended, repairs=repair.repaired(tables.take(mended)))
+    @cached_property
+    def repeated(self) -> Tables:
+        """The tables once for each fold."""
+        return self.entries.tables.take(np.tile(np.arange(len(self.entries.ids)), FOLDS))
 
-    def mark(code: int, off: Flags, refuted: Flags) -> None:
-        found = np.where(refuted, Status.refuted, off * Status.repaired)
-        fault[found > status] = code
-        np.maximum(status, found.astype(np.uint8), out=status)
+    @cached_property
+    def predicted(self) -> Tables:
+        """The same, with the shares that each fold's training records predict."""
+        shares = shrinkage.predicted(self.training, self.repeated, self.samples.levels)
+        return self.repeated.with_shares(shares)
 
-    cells = tables.m * (tables.counts.shape[1] - 1)
-    if unconfounded:
-        mark(cells, *assumptions.confounding(tables, test=not exact))
-    if linked:
-        fitted = Evidence.of(tables, findings, unconfounded=unconfounded).tables
-        for code, population in enumerate(linked, cells + 1):
-            mark(code, *assumptions.contradictions(population, fitted, test=not exact))
-    return findings
+    @cached_property
+    def resampled(self) -> Tables:
+        """The training tables, scaled up to the size of the whole."""
+        training, sample = self.training, self.training.layout.sample
+        factor = quotient(self.repeated.sizes, training.sizes)[sample]
+        squares = None if training.squares is None else training.squares * factor
+        return replace(training, counts=training.counts * factor[:, None], squares=squares)
 
+    @cached_property
+    def _held_out(self) -> Tables:
+        return self.entries.tabulated(self.entries.held_out)
 
-def _stand_in(shape: tuple[int, ...]) -> Floats:
-    """Some consistent table, for the engines to work on in a stratum whose answer is withheld."""
-    m, n = shape[0] // 2, shape[1] - 1
-    shares = np.zeros((*shape[:2], 1))
-    shares[:m, :-1], shares[m:-1, :-1] = 1 / n, 1 / (m * n)
-    return shares
+    def judges(self, polytope: Polytope) -> Floats:
+        """(strata, folds, cells) the shares that judge each fold's forms, in a polytope's view.
+
+        Folds differ a little in size, so all are shifted until their mean is the whole. A form
+        that every fold chooses then has its value on all the records, exactly.
+        """
+        groups = polytope.space.groups
+        if groups not in self._judges:
+            if len(self._judges) > 8:
+                self._judges.clear()
+            whole = flat(self.entries.tables.narrowed(groups).observed)
+            held = flat(self._held_out.narrowed(groups).observed).reshape(len(whole), FOLDS, -1)
+            self._judges[groups] = (held + (whole - held.mean(axis=1))[:, None]).T.copy()
+        return self._judges[groups]
+
+    def design_effect(self, groups: Groups, forms: Floats, tried: Ints, along: Floats) -> Floats:
+        """Of the form that each stratum has `tried`, in narrowed tables and any number of folds."""
+        entries = self.entries
+        if entries.is_simple:
+            return np.ones(len(tried))
+        start, end = forms[tried, 0], forms[tried, -1]
+        at = start + np.clip(along, 0, 1)[:, None] * (end - start)
+        rows = np.pad(at.reshape(len(tried), -1, entries.layout.n + 1), ((0, 0), (0, 1), (0, 0)))
+        folds = np.split(rows[:, entries.tables.rows_in(groups)], len(tried) // len(entries.ids))
+        return np.concatenate([entries.design_effect(each) for each in folds])

@@ -1,126 +1,178 @@
-"""The sampling error of forms: the loops over strata.
+"""The sampling error of a form, from what it shows in each of its samples. The loops over strata.
 
-`forms` is (forms, knots, cells). Coefficients within `tiny` of each other count as equal.
+A *summary* has a row for each sample: its size, the mean and the variance of the form's coefficient
+over its records, and the least and the greatest that the coefficient can be.
+
+Rare values may not have shown yet, so `z^2 / 2` pseudo-records go at each extreme, as in Agresti
+and Coull's interval. A few samples share them equally. Many share them by their *step*,
+`(greatest - least) / size`, which is the most that one record moves the form, or else the one
+that matters most would get next to none.
+
+For tables, `forms` is (forms, knots, cells). Coefficients within `tiny` count as equal.
 """
 
 import math
 
 import numpy as np
 
-from poc_core.bounds.tables import Samples
+from poc_core.counts.tables import ByStratum
 from poc_core.jit import inlined, kernel
-from poc_core.model import Flags, Floats, Ints
+from poc_core.model import Floats, Ints
 
-Centred = tuple[Floats, Floats, Floats]
-"""For each form: each cell's coefficient above the least of its sample, (forms, cells); and each
-sample's least coefficient and their range, (forms, samples)."""
+SIZE, MEAN, SPREAD, LEAST, GREATEST = range(5)
+"""The columns of a summary."""
 
+VALUE, VARIANCE, STEP, SHIFT, SCATTER = range(5)
+"""The rows of moments: see `moments.Moments`."""
 
-@inlined
-def _cells(sample: int, samples: int, cells: int) -> tuple[np.uint64, np.uint64]:
-    """Where a sample's cells start and stop. Unsigned, so that indexing needs no check."""
-    columns = np.uint32(cells) // np.uint32(2 * samples - 1)
-    stop = cells if sample == samples - 1 else (sample + 1) * columns
-    return np.uint64(sample * columns), np.uint64(stop)
-
-
-@inlined
-def _centre(forms: Floats, form: int, along: float, tiny: float, out: Centred, at: int) -> None:
-    """The form at a point from its first knot, 0, to its last, 1."""
-    above, least, spread = out
-    for sample in range(least.shape[1]):
-        start, stop = _cells(sample, least.shape[1], forms.shape[2])
-        low, high = np.inf, -np.inf
-        for cell in range(start, stop):
-            first = forms[form, 0, cell]
-            above[at, cell] = value = first + along * (forms[form, -1, cell] - first)
-            low, high = min(low, value), max(high, value)
-        for cell in range(start, stop):
-            above[at, cell] -= low
-        least[at, sample], spread[at, sample] = low, high - low if high - low > tiny else 0.0
+_FEW = 4
 
 
 @kernel
-def _centred(forms: Floats, along: float, samples: int, tiny: float) -> Centred:
-    shape = len(forms), samples
-    out = np.empty((len(forms), forms.shape[2])), np.empty(shape), np.empty(shape)
-    for form in range(len(forms)):
-        _centre(forms, form, along, tiny, out, form)
-    return out
+def _step(summary: Floats, at: int) -> float:
+    size = summary[at, SIZE]
+    return float((summary[at, GREATEST] - summary[at, LEAST]) / size) if size > 0 else 0.0
 
 
 @inlined
-def _sums(above: Floats, form: int, data: Samples, s: int, sample: int) -> tuple[float, float]:
-    """The sums over a sample's records of the centred coefficient, and of its square."""
-    counts, sizes, interior = data
-    start, stop = _cells(sample, sizes.shape[1], counts.shape[1])
-    total = squares = 0.0
-    for cell in range(start, stop):
-        part = counts[s, cell] * above[form, cell]
-        total += part
-        squares += part * above[form, cell]
-    if interior.shape[1]:  # a numeric outcome's rows are its bottom, its top and its blanks
-        for row in range(int(start) // 3, int(stop) // 3):
-            squares -= interior[s, row] * (above[form, 3 * row + 1] - above[form, 3 * row]) ** 2
-    return total, squares
+def _margin(summary: Floats, start: int, stop: int, z: float, effect: float) -> float:
+    """How far the confidence limit is below the value. `effect` is the design effect."""
+    steps = active = shift = variance = widest = 0.0
+    for at in range(start, stop):
+        step = _step(summary, at)
+        steps, active = steps + step, active + (step > 0)
+    for at in range(start, stop):
+        step = _step(summary, at)
+        if step > 0:
+            extra = z * z / 2 * (1 / active if active <= _FEW else step / steps)
+            size = summary[at, SIZE] / max(effect, 1.0)
+            below = summary[at, MEAN] - summary[at, LEAST]
+            above = summary[at, GREATEST] - summary[at, MEAN]
+            each = 1 / (size + 2 * extra)
+            moved = extra * (above - below) * each
+            squares = size * summary[at, SPREAD] * min(effect, 1.0) + extra * (below**2 + above**2)
+            # Bessel's correction, as far as the pseudo-records do not stand in for it.
+            freedom = max(size - 1, 0.0) + 2 * extra + min(2 * extra, 1.0)
+            variance += (squares * each - moved * moved) / freedom
+            shift, widest = shift + moved, max(widest, (below + above) * each)
+    return z * math.sqrt(max(variance, 0.0)) + widest / 2 - shift
+
+
+@kernel
+def _variance(summary: Floats, at: int) -> float:
+    """Of a sample's mean. One record shows no spread, so it counts as the widest."""
+    size, width = summary[at, SIZE], summary[at, GREATEST] - summary[at, LEAST]
+    return float(summary[at, SPREAD] / (size - 1) if size > 1.5 else width * width / 4)
 
 
 @inlined
-def _least_plausible(centred: Centred, form: int, data: Samples, s: int, z: float) -> float:
-    """A form's value less its margin, with pseudo-records at both extremes of each sample."""
-    (above, least, spreads), sizes = centred, data[1]
-    active = 0
-    for sample in range(sizes.shape[1]):
-        active += spreads[form, sample] * sizes[s, sample] > 0
-    extra = z * z / (2 * max(active, 1))
-    value = variance = step = 0.0
-    for sample in range(sizes.shape[1]):
-        spread = spreads[form, sample]
-        value += least[form, sample]
-        if spread * sizes[s, sample] > 0:
-            total, squares = _sums(above, form, data, s, sample)
-            each = 1 / (sizes[s, sample] + 2 * extra)
-            mean = (total + extra * spread) * each
-            value += mean
-            variance += ((squares + extra * spread * spread) * each - mean * mean) * each
-            step = max(step, spread * each)
-    return value - z * math.sqrt(max(variance, 0.0)) - step / 2
+def _add_moments(summary: Floats, start: int, stop: int, out: Floats, s: int) -> None:
+    for at in range(start, stop):
+        step = _step(summary, at)
+        if step > 0:
+            below = (summary[at, MEAN] - summary[at, LEAST]) / summary[at, SIZE]
+            out[VARIANCE, s] += _variance(summary, at)
+            out[STEP, s] += step
+            out[SHIFT, s] += step * (step - 2 * below)
+            out[SCATTER, s] += step * (below**2 + (step - below) ** 2)
+
+
+@kernel
+def margins(summary: Floats, starts: Ints, z: Floats, effect: Floats) -> Floats:
+    """Of forms whose samples are the rows from each of `starts` to the next."""
+    found = np.empty(len(z))
+    for s in range(len(z)):
+        found[s] = _margin(summary, starts[s], starts[s + 1], z[s], effect[s])
+    return found
+
+
+@kernel
+def moments(summary: Floats, starts: Ints) -> Floats:
+    """(5, strata) of the same forms, with 0 for their values."""
+    found = np.zeros((5, len(starts) - 1))
+    for s in range(len(starts) - 1):
+        _add_moments(summary, starts[s], starts[s + 1], found, s)
+    return found
+
+
+@inlined
+def _summarize(f: Floats, data: ByStratum, s: int, tiny: float, summary: Floats) -> float:
+    """Fill in the summary of the coefficients `f` in a stratum's table, and give their value."""
+    shares, sizes, edges, squares, extremes = data
+    columns, value = np.uint64(len(f) // edges[-1]), 0.0  # unsigned, so indexing needs no check
+    for sample in range(len(summary)):
+        start, stop = np.uint64(edges[sample]) * columns, np.uint64(edges[sample + 1]) * columns
+        low = high = origin = f[start]
+        first = second = 0.0
+        for cell in range(start, stop):
+            part = shares[s, cell] * (f[cell] - origin)
+            first, second = first + part, second + part * (f[cell] - origin)
+            low, high = min(low, f[cell]), max(high, f[cell])
+        mean, spread, varies = origin + first, second - first * first, high - low > tiny
+        if varies and extremes.shape[1]:  # the rows of a numeric outcome: bottom, top and blank
+            low, high, spread = np.inf, -np.inf, 0.0
+            for row in range(edges[sample], edges[sample + 1]):
+                known, blank = shares[s, 3 * row] + shares[s, 3 * row + 1], shares[s, 3 * row + 2]
+                slope = f[3 * row + 1] - f[3 * row]
+                least = f[3 * row] + slope * extremes[s, 0]
+                most = f[3 * row] + slope * extremes[s, 1]
+                beyond = slope * (shares[s, 3 * row + 1] - known * extremes[s, 0])
+                spread += slope**2 * squares[s, row] + blank * (f[3 * row + 2] - mean) ** 2
+                spread += (least - mean) * (2 * beyond + known * (least - mean))
+                if known > 0 or row < edges[-1] - 1:
+                    low, high = min(low, least, most), max(high, least, most)
+                if blank > 0:
+                    low, high = min(low, f[3 * row + 2]), max(high, f[3 * row + 2])
+        summary[sample, SIZE], summary[sample, MEAN] = sizes[s, sample] * varies, mean
+        summary[sample, SPREAD] = max(spread, 0.0)
+        summary[sample, LEAST], summary[sample, GREATEST] = low, high
+        value += mean
+    return value
+
+
+@inlined
+def _place(f: Floats, forms: Floats, form: int, along: float) -> None:
+    """The form at a point from its first knot, 0, to its last, 1."""
+    for cell in range(len(f)):
+        f[cell] = forms[form, 0, cell] + along * (forms[form, -1, cell] - forms[form, 0, cell])
 
 
 @kernel
 def raise_limits(
-    limits: Floats, forms: Floats, tried: Ints, hopes: Floats, z: Floats, data: Samples, tiny: float
+    limits: Floats,
+    forms: Floats,
+    tried: Ints,
+    values: Floats,
+    z: Floats,
+    effect: Floats,
+    data: ByStratum,
+    tiny: float,
 ) -> None:
     """Raise each stratum's confidence limit to that of its form `tried[s]`, if that is higher.
 
-    A limit is below the form's own value, `hopes[s]`, which spares most of the work.
+    A limit is below the form's own value, `values[s]`, which spares most of the work. A ratio's
+    limits and values run from 0 to 1 between the knots. Its limit is Fieller's: where
+    `numerator - t * denominator` stops being surely positive.
     """
-    centred = _centred(forms, 0.0, data[1].shape[1], tiny)
+    f, summary = np.empty(forms.shape[2]), np.empty((data[1].shape[1], 5))
+    is_ratio = forms.shape[1] > 1
     for s in range(len(limits)):
-        if hopes[s] > limits[s]:
-            limits[s] = max(limits[s], _least_plausible(centred, tried[s], data, s, z[s]))
-
-
-@kernel
-def raise_ratio_limits(
-    limits: Floats, forms: Floats, tried: Ints, hopes: Floats, z: Floats, data: Samples, tiny: float
-) -> None:
-    """The same for a ratio, whose limits and hopes run from 0 to 1 between the knots.
-
-    The limit is Fieller's: where `numerator - t * denominator` stops being surely positive.
-    """
-    centred = _centred(forms[:1], 0.0, data[1].shape[1], tiny)
-    for s in range(len(limits)):
-        low, high, at_low, at_high, side = limits[s], min(hopes[s], 1.0), 0.0, 0.0, 0
+        low, high = limits[s], min(values[s], 1.0) if is_ratio else values[s]
+        at_low, at_high, side = 0.0, 0.0, 0
         for step in range(60):  # both ends, then false position with the Illinois rule
-            if high - low < 1e-9:
+            if high - low <= 1e-9 * is_ratio:
                 break
             if step < 2:
                 along = low if step else high
             else:
                 along = low + (high - low) * at_low / (at_low - at_high)
-            _centre(forms, tried[s], along, tiny, centred, 0)
-            at = _least_plausible(centred, 0, data, s, z[s]) + tiny
+            _place(f, forms, tried[s], along if is_ratio else 0.0)
+            value = _summarize(f, data, s, tiny, summary)
+            at = value - _margin(summary, 0, len(summary), z[s], effect[s])
+            if not is_ratio:
+                low = max(low, at)
+                break
+            at += tiny
             if at >= 0:
                 low, at_low, at_high, side = along, at, at_high / (2 if side > 0 else 1), 1
             else:
@@ -131,28 +183,35 @@ def raise_ratio_limits(
 
 
 @kernel
-def moments(forms: Floats, tried: Ints, data: Samples, tiny: float, out: Floats) -> Flags:
-    """Each stratum's form `tried[s]`: its value, unbiased variance and most that a record moves it.
+def fold_moments(
+    forms: Floats, chosen: Ints, along: float, judges: Floats, data: ByStratum, tiny: float
+) -> tuple[Floats, Floats, Floats]:
+    """For the forms that the folds have `chosen`, (folds, strata), at one point between the knots:
 
-    `out` is (3, knots, strata), with a ratio's midpoint as a third knot. Gives the strata in which
-    the form reads a sample that has no records.
+    the moments of their mean; their mean variance about it; and each one's value on its own
+    `judges`, (strata, folds, cells).
     """
-    sizes, blind = data[1], np.zeros(len(tried), np.bool_)
-    for knot in range(out.shape[1]):
-        above, least, spreads = _centred(forms, knot / 2, sizes.shape[1], tiny)
-        for s, form in enumerate(tried):
-            value = variance = step = 0.0
-            for sample in range(sizes.shape[1]):
-                size, spread = sizes[s, sample], spreads[form, sample]
-                value += least[form, sample]
-                if spread * size > 0:
-                    total, squares = _sums(above, form, data, s, sample)
-                    each = 1 / size
-                    scatter = (squares - total * total * each) * each
-                    value += total * each
-                    variance += scatter / (size - 1) if size > 1.5 else spread * spread / 4
-                    step = max(step, spread * each)
-                elif spread > 0:
-                    blind[s] = True
-            out[0, knot, s], out[1, knot, s], out[2, knot, s] = value, variance, step
-    return blind
+    (folds, strata), cells = chosen.shape, forms.shape[2]
+    found, disagreement, values = np.zeros((5, strata)), np.zeros(strata), np.zeros((folds, strata))
+    f, mean, summary = np.empty((folds, cells)), np.empty(cells), np.empty((data[1].shape[1], 5))
+    for s in range(strata):
+        mean[:] = 0
+        agree = True
+        for fold in range(folds):
+            agree &= chosen[fold, s] == chosen[0, s]
+            _place(f[fold], forms, chosen[fold, s], along)
+            value = 0.0
+            for cell in range(cells):
+                value += f[fold, cell] * judges[s, fold, cell]
+                mean[cell] += f[fold, cell] / folds
+            values[fold, s] = value
+        _summarize(mean, data, s, tiny, summary)
+        _add_moments(summary, 0, len(summary), found, s)
+        for fold in range(0 if agree else folds):
+            for cell in range(cells):
+                f[fold, cell] -= mean[cell]
+            _summarize(f[fold], data, s, tiny, summary)
+            for at in range(len(summary)):
+                if summary[at, SIZE] > 1.5:  # a lone record judges all the folds alike
+                    disagreement[s] += _variance(summary, at) / folds
+    return found, disagreement, values

@@ -1,8 +1,18 @@
-"""The most likely tables that are consistent."""
+"""The most likely tables that are consistent, for a stratum's own row.
+
+With `e` and `o` the counts of a cell in an arm and in the registry, and `a` and `r` the two
+samples' Lagrange multipliers, the likelihood under `P(x, y) <= P(y_x)` is greatest at
+
+    P(y_x) = e / a  and  P(x, y) = o / r      where those meet the constraint
+    P(y_x) = P(x, y) = (e + o) / (a + r)      elsewhere
+
+and the multipliers are those under which each sample's shares add up to 1.
+"""
 
 import numpy as np
 
-from poc_core.bounds.tables import TOLERANCE, Tables
+from poc_core.counts.layout import BLANK, Layout
+from poc_core.counts.tables import TOLERANCE, Tables
 from poc_core.jit import kernel
 from poc_core.model import Floats
 
@@ -10,34 +20,31 @@ _MOST_ROUNDS = 2000
 
 
 def repaired(tables: Tables) -> Floats:
-    """Maximum-likelihood shares under `P(x, y) <= P(y_x)`, for tables that have a registry."""
-    m, shares = tables.m, tables.observed.copy()
+    """The shares, for tables that have a registry."""
+    layout, shares = tables.layout, tables.observed.copy()
+    arms, registry = layout.arms, layout.registry
     # Blanks give way before records do.
-    needed = np.maximum(shares[m:-1, :-1] - shares[:m, :-1], 0)
-    spent = np.minimum(shares[:m, -1], total := needed.sum(axis=1))
-    shares[:m, :-1] += needed * (spent / np.maximum(total, TOLERANCE))[:, None]
-    shares[:m, -1] -= spent
+    needed = np.maximum(shares[layout.takers, :BLANK] - shares[arms, :BLANK], 0)
+    spent = np.minimum(shares[arms, BLANK], total := needed.sum(axis=1))
+    shares[arms, :BLANK] += needed * (spent / np.maximum(total, TOLERANCE))[:, None]
+    shares[arms, BLANK] -= spent
     by_stratum = np.ascontiguousarray(shares.transpose(2, 0, 1))
     _fit(by_stratum, np.ascontiguousarray(tables.sizes.T))
     shares = by_stratum.transpose(1, 2, 0)
     # This makes them consistent even where the fit stopped short. What is left over is blank.
-    unseen = tables.sizes[:m] == 0
-    shares[:m, -1] += unseen
-    shares[:m] /= shares[:m].sum(axis=1, keepdims=True)
-    shares[m:] /= np.maximum(1, shares[m:].sum(axis=(0, 1)))
-    shares[m:-1, :-1] = np.minimum(shares[m:-1, :-1], shares[:m, :-1] + unseen[:, None])
-    shares[-1, -1] += np.maximum(0, 1 - shares[m:].sum(axis=(0, 1)))
+    unseen, joint = tables.sizes[arms] == 0, shares[layout.takers, :BLANK]
+    shares[arms, BLANK] += unseen
+    shares[arms] /= shares[arms].sum(axis=1, keepdims=True)
+    shares[registry] /= np.maximum(1, shares[registry].sum(axis=(0, 1)))
+    np.minimum(joint, shares[arms, :BLANK] + unseen[:, None], out=joint)
+    shares[BLANK, BLANK] += np.maximum(0, 1 - shares[registry].sum(axis=(0, 1)))
     return shares
 
 
 @kernel
 def _fit(shares: Floats, sizes: Floats) -> None:
-    """Scale each sample's Lagrange multiplier by its sum, until every sum is 1.
-
-    A cell that would break the constraint pools its two counts, and has one share in both tables.
-    """
-    rows, columns = shares.shape[1:]
-    m = rows // 2
+    """Scale each sample's multiplier by the sum of its shares, until every sum is 1."""
+    (rows, columns), m = shares.shape[1:], sizes.shape[1] - 1
     counts, multiplier = np.empty((rows, columns)), np.empty(m + 1)
     for s in range(len(shares)):
         fit = shares[s]
@@ -68,16 +75,17 @@ def _fit(shares: Floats, sizes: Floats) -> None:
                 break
 
 
-def placeable(shares: Floats) -> Floats:
+def placeable(shares: Floats, layout: Layout) -> Floats:
     """Forget the outcomes of blank treatments, in strata whose arms may have no room for them."""
-    m, stray = len(shares) // 2, shares[-1, :-1]
+    stray = shares[BLANK, :BLANK]
     if not stray.any():
         return shares
-    effect, joint, unsorted = shares[:m, :-1], shares[m:-1, :-1], shares[m:-1, -1]
+    effect, joint = shares[layout.arms, :BLANK], shares[layout.takers, :BLANK]
+    unsorted = shares[layout.takers, BLANK]
     room = np.maximum(effect - joint - unsorted[:, None], 0).sum(axis=0)
     spare = np.maximum(1 - np.maximum(effect, joint).sum(axis=1) - unsorted, 0).sum(axis=0)
     crowded = np.maximum(stray - room, 0).sum(axis=0) > spare + TOLERANCE
     shares = shares.copy()
-    shares[-1, -1] += crowded * stray.sum(axis=0)
-    shares[-1, :-1] *= ~crowded
+    shares[BLANK, BLANK] += crowded * stray.sum(axis=0)
+    shares[BLANK, :BLANK] *= ~crowded
     return shares

@@ -11,9 +11,9 @@ from typing import Self
 import numpy as np
 
 from poc_core.errors import InputError, listed
-from poc_core.model import Floats, Ints
+from poc_core.model import Floats, Ints, sums
 from poc_core.plans.histories import Choice, Tree
-from poc_core.plans.model import BLANK, Act, Learn, Policy, Route, Sample, sums
+from poc_core.plans.model import BLANK, Act, Learn, Policy, Route, Sample
 
 MOST_RULES = 1024
 """Combinations of rules tried one by one in a stratum, where induction would miss the best."""

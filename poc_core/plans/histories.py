@@ -11,8 +11,8 @@ from typing import Self
 import numpy as np
 
 from poc_core.errors import InputError
-from poc_core.model import Flags, Floats, Ints
-from poc_core.plans.model import BLANK, Act, Column, Observe, Policy, Route, Sample, sums
+from poc_core.model import Flags, Floats, Ints, quotient, sums
+from poc_core.plans.model import BLANK, Act, Column, Observe, Policy, Route, Sample
 
 MOST_PLACEMENTS = 10_000_000
 """Pairs of a cell with a blank and a history that it fits, at one level of one block."""
@@ -86,6 +86,17 @@ class Tree:
     """All that comes before the last action."""
     last_action: Choice
     outcomes: Chance
+    complete: Floats
+    """For each last history, the share of its records that were not dropped on the way."""
+
+    @property
+    def unknown(self) -> Floats:
+        """(strata,) the probability, under the plan, of meeting a blank or an unseen history."""
+        leaves, sample = self.outcomes, self.sample
+        node, cell = leaves.placed.node, leaves.placed.cell
+        known = (leaves.nodes.reach * self.complete)[node] * leaves.share * sample.n[cell]
+        known *= sample.outcome.codes[cell] != BLANK
+        return np.maximum(1 - sums(sample.stratum[cell], known, sample.strata), 0).round(12)
 
     @property
     def weights(self) -> Floats:
@@ -102,8 +113,10 @@ def grow(route: Route, sample: Sample) -> Tree:
     nodes = Nodes(cell[first], np.ones(len(first)))
     placed = Placements(cell, node, np.ones(len(cell), dtype=np.bool_))
     levels: list[Chance | Choice] = []
+    complete = np.ones(len(nodes))
     for step in route:
         column = sample.columns[step.column]
+        placed, dropped = _drop(sample, placed, column, len(nodes))
         level: Chance | Choice
         if isinstance(step, Observe):
             level, keys, nodes = _observe(sample, nodes, _in_arm(sample, placed, step), column)
@@ -111,11 +124,28 @@ def grow(route: Route, sample: Sample) -> Tree:
             policy = step.policy if isinstance(step, Act) else _every_level(column)
             level, keys, nodes = _act(nodes, placed, column, policy)
         levels.append(level)
-        placed = _descend(placed, column, keys)
+        placed, parent = _descend(placed, column, keys), keys // column.levels
+        if isinstance(level, Chance):
+            size = level.size[parent]
+        else:
+            size = sums(placed.node, sample.n[placed.cell], len(nodes))
+        complete = complete[parent] * quotient(size, size + dropped[parent])
     last_action = levels.pop()
     assert isinstance(last_action, Choice)
+    placed, dropped = _drop(sample, placed, sample.outcome, len(nodes))
     outcomes, _, _ = _observe(sample, nodes, placed, sample.outcome, blanks_count=True)
-    return Tree(sample, route, tuple(levels), last_action, outcomes)
+    complete *= quotient(outcomes.size, outcomes.size + dropped)
+    return Tree(sample, route, tuple(levels), last_action, outcomes, complete)
+
+
+def _drop(
+    sample: Sample, placed: Placements, column: Column, nodes: int
+) -> tuple[Placements, Floats]:
+    """Where blanks fall at random, a record leaves at its first. Also gives each node's loss."""
+    if not sample.drop:
+        return placed, np.zeros(nodes)
+    is_blank = column.codes[placed.cell] == BLANK
+    return placed.take(~is_blank), sums(placed.node, sample.n[placed.cell] * is_blank, nodes)
 
 
 def _observe(

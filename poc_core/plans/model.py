@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from poc_core.model import Floats, Ints
+from poc_core.model import Floats, Ints, sums
 
 BLANK = -1
 
@@ -27,6 +27,8 @@ class Sample:
     n: Floats
     columns: Mapping[str, Column]
     outcome: Column
+    drop: bool = False
+    """Whether blanks fall at random, given the history before them."""
 
     def total(self, values: Floats) -> Floats:
         """Each stratum's sum of a value per cell."""
@@ -74,6 +76,19 @@ Route = tuple[Observe | Act | Learn, ...]
 """The factors of a g-formula in order. The last is an action, and the outcome follows it."""
 
 
+def confounded(route: Route) -> Route | None:
+    """A route that needs no graph: only those who followed the plan unbidden show its outcome.
+
+    None for a route through another world, which nobody follows.
+    """
+    if any(isinstance(step, Observe) and step.among for step in route):
+        return None
+    pairs = (
+        [step] if isinstance(step, Observe) else [Observe(step.column), step] for step in route
+    )
+    return tuple(step for pair in pairs for step in pair)
+
+
 @dataclass(frozen=True)
 class Payoff:
     """What each cell's outcome is worth: NaN if it is blank."""
@@ -81,9 +96,11 @@ class Payoff:
     values: Floats
     least: float
     most: float
+    extremes: Floats
+    """(2, strata) how far the values of records are taken to reach."""
 
     def __neg__(self) -> Self:
-        return type(self)(-self.values, -self.most, -self.least)
+        return type(self)(-self.values, -self.most, -self.least, -self.extremes[::-1])
 
     @property
     def span(self) -> float:
@@ -93,7 +110,3 @@ class Payoff:
     def gain(self) -> Floats:
         """What each cell is sure to be worth beyond the least."""
         return np.nan_to_num(self.values - self.least)
-
-
-def sums(group: Ints, values: Floats, groups: int) -> Floats:
-    return np.bincount(group, values, groups).astype(np.float64, copy=False)

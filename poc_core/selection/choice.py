@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from poc_core.model import Estimate, Flags, Floats, Ints
+from poc_core.tuning import FEW_STRATA
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,6 @@ class Choice:
     """From 1; 0 without an action."""
     selected: Ints
     """The units that get the action."""
-    cutoff: float
-    """The priority of the first stratum that the limits cut short, or 0."""
 
 
 def verdicts(gains: Estimate) -> dict[str, Flags]:
@@ -65,9 +64,25 @@ def choose(policy: Policy, scores: Floats, units: Ints, ids: Ints) -> Choice:
     rank, selected = np.zeros((2, len(units)), dtype=np.int64)
     rank[order] = 1 + np.arange(len(order))
     selected[order] = _fill(policy, action[order], units[order])
-    short = order[selected[order] < units[order]]
-    cutoff = float(priority[short[0]]) if len(short) else 0.0
-    return Choice(np.where(score > 0, action, -1), rank, selected, cutoff)
+    return Choice(np.where(score > 0, action, -1), rank, selected)
+
+
+def fold_choice(policy: Policy, scores: Floats, units: Ints, ids: Ints, made: Choice) -> Choice:
+    """The selection from a fold's scores, at about the size of the one that was `made`.
+
+    A fold's noisier scores pass a threshold more or less often than the whole's. Among few strata
+    the size that was made tells of their luck, so there the fold keeps more to its own.
+    """
+    own, (action, score, priority) = choose(policy, scores, units, ids), policy.best(scores)
+    strata = np.count_nonzero(made.selected)
+    size = own.selected.sum() + (made.selected.sum() - own.selected.sum()) * strata / (
+        strata + FEW_STRATA
+    )
+    order = np.lexsort((ids, -score, -np.where(score > 0, priority, score), own.selected == 0))
+    wanted = (units * np.isfinite(score))[order]
+    selected = np.zeros_like(units)
+    selected[order] = np.clip(round(size) - (wanted.cumsum() - wanted), 0, wanted)
+    return Choice(action, own.rank, selected)
 
 
 def spent(policy: Policy, action: Ints, units: Ints) -> Fraction:

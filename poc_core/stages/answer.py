@@ -1,22 +1,22 @@
 """Put every question to a block of strata."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from poc_core.bounds.question import Question
-from poc_core.bounds.tables import Tables
-from poc_core.inference import assumptions, crossfit
-from poc_core.inference.crossfit import Rehearsal
-from poc_core.inference.estimate import estimate
+from poc_core.bounds.planner import BoundedQuery
+from poc_core.counts.folds import FOLDS
+from poc_core.inference.answer import Answer, answer, estimate, refuted
 from poc_core.inference.evidence import Evidence, Findings
+from poc_core.inference.queries import AskedQuery
 from poc_core.inference.rollup import Sums, summed
-from poc_core.inference.terms import Answer
-from poc_core.model import Estimate, Ints
+from poc_core.model import Estimate, Flags, Floats, Ints, Status
 from poc_core.results.store import Part, Store
 from poc_core.schemas.columns import QUERY
-from poc_core.stages.blocks import Block, halves_of, tables_of, used
+from poc_core.selection.choice import Policy
+from poc_core.stages.blocks import Block
+from poc_core.stages.check import evidence_of
 from poc_core.stages.frames import answer_frame
 from poc_core.study.design import Design
 
@@ -24,17 +24,22 @@ from poc_core.study.design import Design
 @dataclass(frozen=True)
 class Job:
     block: Block
-    findings: Findings
     groups: list[Ints]
     """For each grouping, the group of each stratum."""
+    findings: list[Findings] | None = None
+    """For each of the block's parts, if it has been checked."""
+    refutes_graph: Flags | None = None
+    with_rows: bool = True
+    """Whether the strata's own rows are published, besides their sums."""
 
 
 @dataclass(frozen=True)
 class Appraisal:
     """An action's gain in each stratum."""
 
-    estimate: Estimate
-    rehearsal: Rehearsal | None
+    answer: Answer
+    scores: Floats
+    """(folds, strata) what it scores without the records that judge each fold."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,12 @@ class Answered:
     actions: list[Appraisal]
 
 
+def policy_of(design: Design) -> Policy:
+    limits = design.study.selection
+    assert limits
+    return Policy(limits.rule, tuple(design.costs), limits.budget, limits.max_units)
+
+
 def answer_block(design: Design, store: Store, job: Job) -> Answered:
     block, units = job.block, job.block.units.astype(np.float64)
     groupings = [np.unique(groups, return_inverse=True) for groups in job.groups]
@@ -54,56 +65,73 @@ def answer_block(design: Design, store: Store, job: Job) -> Answered:
     sums: dict[str, list[Sums]] = {}
     actions: list[Appraisal] = []
 
-    def add(name: str, answer: Answer) -> Estimate:
-        sums[name] = [summed(answer, units, group, len(present)) for present, group in groupings]
-        return answer.estimate
+    def add(name: str, found: Answer) -> Estimate:
+        sums[name] = [summed(found, units, group, len(present)) for present, group in groupings]
+        return found.estimate
 
     if design.queries or design.actions:
-        asker = _Asker(design, job)
-        if estimates := [add(query.name, asker.ask(query)[0]) for query in design.queries]:
+        # A group of one stratum takes that stratum's row.
+        may_be_alone = any(1 in np.bincount(group) for _, group in groupings)
+        asker = _Asker(design, job, row_limits=job.with_rows or may_be_alone)
+        estimates = [add(query.name, asker.ask(query)) for query in design.queries]
+        if estimates and job.with_rows:
             names = [query.name for query in design.queries]
             frames["bounds"] = answer_frame(block.labels, QUERY.name, names, estimates)
         for action in design.actions:
-            answer, rehearsal = asker.ask(action, rehearse=True)
-            actions.append(Appraisal(add(action.name, answer), rehearsal))
+            actions.append(Appraisal(asker.ask(action), asker.fold_scores(action)))
+            add(action.name, actions[-1].answer)
     if design.plans and design.plans.questions:
         from poc_core.stages.plans import answer_plans
 
-        tables, answers = answer_plans(design.plans, design.study, block.counts, block.labels)
+        asked = design.plans, design.study, block.counts, block.labels, job.refutes_graph
+        tables, answers = answer_plans(*asked)
         frames |= tables
-        for name, answer in answers.items():
-            add(name, answer)
+        for name, found in answers.items():
+            add(name, found)
     parts = {table: store.put(table, block.number, frame) for table, frame in frames.items()}
     return Answered(parts, [present for present, _ in groupings], sums, actions)
 
 
 class _Asker:
-    """What the questions of one block share."""
+    """What the queries of one block share."""
 
-    def __init__(self, design: Design, job: Job) -> None:
-        assert design.setting
-        self.design, study, unconfounded = design, design.study, design.setting.unconfounded
-        counts = used(study, job.block.counts)
-        tables = tables_of(study, counts)
-        self.evidence = Evidence.of(tables, job.findings, unconfounded=unconfounded)
-        self.recorded = self.evidence.tables
-        """With its blanks, even where they are dropped."""
-        self.halves: list[Tables] = []
-        prepare = assumptions.pooled if unconfounded else lambda same: same
-        if study.missing == "drop":
-            self.recorded = prepare(tables_of(study, job.block.counts))
-        if design.alpha is not None:
-            self.halves = [prepare(half) for half in halves_of(study, counts)]
+    def __init__(self, design: Design, job: Job, *, row_limits: bool) -> None:
+        assert design.assumed
+        self.design, self.row_limits = design, row_limits
+        self.parts: list[tuple[Flags, Evidence]] = []
+        samples, is_refuted = job.block.samples(design.study), np.zeros(len(job.block.counts), bool)
+        for at, (is_part, assumed) in enumerate(job.block.parts(design)):
+            if job.findings:
+                evidence = Evidence(samples.take(is_part), assumed.setting, job.findings[at])
+            else:
+                evidence = evidence_of(design, samples.take(is_part), assumed)
+            self.parts.append((is_part, evidence))
+            is_refuted[is_part] = evidence.findings.status == Status.refuted
+        self.relaxed: list[tuple[Flags, Evidence]] = []
+        """Strata that refute an assumption count in sums with their bounds under none."""
+        if is_refuted.any():
+            evidence = evidence_of(design, samples.take(is_refuted), design.assumed.nothing)
+            self.relaxed = [(is_refuted, evidence)]
 
-    def ask(self, question: Question, *, rehearse: bool = False) -> tuple[Answer, Rehearsal | None]:
-        view, alpha = question.view(self.evidence.tables), self.design.alpha
+    def ask(self, query: BoundedQuery) -> Answer:
+        parts = [(flags, self._answer(query, evidence)) for flags, evidence in self.parts]
+        for flags, evidence in self.relaxed:
+            found = self._answer(query, evidence)
+            parts.append((flags, replace(found, estimate=refuted(found.estimate))))
+        return Answer.joined(parts)
+
+    def _answer(self, query: BoundedQuery, evidence: Evidence) -> Answer:
+        alpha = self.design.alpha
         # On exact tables, only a ratio's roll-up reads the forms.
-        bounds = question.bounds(view, with_forms=bool(alpha or question.query.condition))
-        has_registry = bool(self.design.study.registry)
-        unknown = question.unknown_share(self.recorded, has_registry=has_registry)
-        found = estimate(question, self.evidence, bounds, alpha, unknown)
-        halves = crossfit.Halves.of(question, self.halves) if self.halves else None
-        answer = crossfit.answer(question, view, bounds, found, halves)
-        if rehearse and halves and alpha:
-            return answer, crossfit.rehearse(view, bounds, halves, answer, alpha)
-        return answer, None
+        with_forms = bool(self.row_limits if alpha else query.query.condition)
+        asked = AskedQuery(query.under(evidence.setting), evidence, with_forms)
+        return answer(asked, alpha, row_limits=self.row_limits)
+
+    def fold_scores(self, action: BoundedQuery) -> Floats:
+        policy, alpha = policy_of(self.design), self.design.alpha
+        scores = np.empty((FOLDS if alpha else 0, len(self.parts[0][0])))
+        level = alpha if policy.rule == "confident" else None
+        for flags, evidence in self.parts if alpha else ():
+            asked = AskedQuery(action.under(evidence.setting), evidence, bool(level), True)
+            scores[:, flags] = policy.score(estimate(asked, level)).reshape(FOLDS, -1)
+        return scores

@@ -1,15 +1,17 @@
 """Strata in blocks, which are the pieces of work after counting."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, starmap
 
 import numpy as np
 import polars as pl
 
-from poc_core.bounds.tables import Tables, from_cells
-from poc_core.inference.split import split
-from poc_core.model import Counts, Ints, Role
+from poc_core.counts.cells import Counts
+from poc_core.counts.layout import Layout
+from poc_core.inference.assumptions import Assumed
+from poc_core.inference.evidence import Samples
+from poc_core.model import Flags, Ints, Role
 from poc_core.study.design import Design
 from poc_core.study.spec import Study
 
@@ -25,29 +27,27 @@ class Block:
     labels: pl.DataFrame
     units: Ints
 
+    def samples(self, study: Study) -> Samples:
+        codes = (column.rank("dense").fill_null(0).to_numpy() for column in self.labels[:, 1:])
+        levels = np.array(list(codes), dtype=np.int64).reshape(-1, len(self.counts))
+        return Samples(self.counts, study.pair, study.missing == "drop", levels)
 
-def used(study: Study, counts: Counts) -> Counts:
-    """The counts that queries see."""
-    if study.missing != "drop" or study.treatment is None:
-        return counts
-    complete = {
-        role: cells.take(~cells.is_blank(study.pair)) if role in EVIDENCE else cells
-        for role, cells in counts.sources.items()
-    }
-    return Counts(counts.ids, complete)
+    def parts(self, design: Design) -> list[tuple[Flags, Assumed]]:
+        """The strata, by what is assumed of them. One with a blank label may hide a confounder."""
+        assert design.assumed
+        is_blank = has_blank(design.study, self.labels, design.study.strata)
+        is_blank &= design.assumed.setting.unconfounded
+        parts = [(~is_blank, design.assumed)]
+        parts += [(is_blank, design.assumed.confounded)] if is_blank.any() else []
+        return [part for part in parts if part[0].any()]
 
 
-def tables_of(study: Study, counts: Counts) -> Tables:
-    return from_cells([counts.sources.get(role) for role in EVIDENCE], len(counts), study.pair)
-
-
-def halves_of(study: Study, counts: Counts) -> list[Tables]:
-    """The tables of two random halves of each arm, and of the registry."""
-    sources = (counts.sources.get(role) for role in EVIDENCE)
-    trial, registry = (cells and cells.marginal(study.pair) for cells in sources)
-    arms = split(trial, counts.ids, within=study.pair[:1]) if trial else (None, None)
-    choices = split(registry, counts.ids, salt=1) if registry else (None, None)
-    return [from_cells(half, len(counts), study.pair) for half in zip(arms, choices, strict=True)]
+def has_blank(study: Study, labels: pl.DataFrame, columns: Sequence[str]) -> Flags:
+    """Which strata are blank in any of these strata columns."""
+    is_blank = np.zeros(len(labels), dtype=np.bool_)
+    for column in columns:
+        is_blank |= labels[:, 1 + study.strata.index(column)].is_null().to_numpy()
+    return is_blank
 
 
 def weighing_source(study: Study) -> Role:
@@ -56,7 +56,7 @@ def weighing_source(study: Study) -> Role:
 
 
 def units_of(study: Study, counts: Counts) -> Ints:
-    return used(study, counts).totals(weighing_source(study))
+    return counts.totals(weighing_source(study))
 
 
 def cuts(design: Design, strata: int, least: int = 8192) -> Iterator[slice]:
@@ -64,7 +64,9 @@ def cuts(design: Design, strata: int, least: int = 8192) -> Iterator[slice]:
 
     A block has a fixed cost, so many strata make larger ones, as far as its memory allows.
     """
-    cells = (2 * design.setting.m + 1) * (design.setting.n + 1) if design.setting else 1
+    cells = (
+        Layout(design.assumed.setting.m, design.assumed.setting.n).cells if design.assumed else 1
+    )
     # Plans hold a tree of histories for each stratum, so their blocks stay small.
     wanted = least if design.plans else max(least, strata // 32)
     size = min(wanted, max(1, 2**21 // max(cells, len(design.names))))

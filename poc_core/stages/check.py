@@ -6,53 +6,60 @@ from itertools import product
 import numpy as np
 import polars as pl
 
-from poc_core.bounds.tables import Tables
-from poc_core.inference.conflict import Pooled, effect_limits
-from poc_core.inference.evidence import Findings, examine
-from poc_core.model import Cells, Flags, Floats, Role, Status
+from poc_core.counts.layout import BLANK
+from poc_core.inference.assumptions import Assumed
+from poc_core.inference.conflict import effect_limits
+from poc_core.inference.evidence import Evidence, Findings, Samples
+from poc_core.inference.examination import Pooled, examine
+from poc_core.model import Flags, Ints, Role, Statuses, quotient, sums
 from poc_core.results.store import Part, Store
 from poc_core.schemas.columns import EVIDENCES
 from poc_core.schemas.consistency import consistent
-from poc_core.stages.blocks import EVIDENCE, Block, tables_of, used
+from poc_core.stages.blocks import EVIDENCE, Block
 from poc_core.stages.frames import named, status_names
 from poc_core.study.design import UNCONFOUNDED, Design
 
 
 @dataclass(frozen=True)
 class Checked:
-    findings: Findings
-    pooled: Pooled | None
-    """Over the strata that are not in conflict by themselves."""
+    findings: list[Findings]
+    """For each of the block's `parts`."""
+    pooled: list[Pooled]
+    status: Statuses
+    fault: Ints
     lacks_arm: Flags
     is_unseen: Flags
     parts: dict[str, Part]
 
 
-def find(design: Design, tables: Tables) -> Findings:
+def evidence_of(design: Design, samples: Samples, assumed: Assumed) -> Evidence:
     """Pandera's consistency check decides which strata are tested and repaired."""
-    assert design.setting
-    inconsistent = ~np.asarray(consistent(effect_limits(tables)).all(axis=(0, 1)))
-    return examine(
-        tables,
-        inconsistent,
-        design.linked,
-        unconfounded=design.setting.unconfounded,
-        exact=design.alpha is None,
-    )
+    tables = samples.entries().tables
+    inconsistent = np.zeros(len(tables), dtype=np.bool_)
+    if samples.has_both:
+        inconsistent = ~np.asarray(consistent(effect_limits(tables)).all(axis=(0, 1)))
+    findings = examine(samples, assumed, inconsistent, exact=design.alpha is None)
+    return Evidence(samples, assumed.setting, findings)
 
 
-def check_block(design: Design, store: Store, all_units: int, block: Block) -> Checked:
-    strata, frames, pooled = len(block.counts), {}, None
-    counts = used(design.study, block.counts)
-    n_trial, n_registry = (counts.totals(role) for role in EVIDENCE)
-    lacks_arm = np.zeros(strata, dtype=np.bool_)
-    findings = Findings.nothing(strata)
-    if design.setting:
-        frames["counts"] = _counts_frame(design, block)
-        tables = tables_of(design.study, counts)
-        findings = find(design, tables)
-        lacks_arm = _lacks_arm(design, tables)
-        pooled = Pooled.of(tables.take(np.flatnonzero(findings.status != Status.conflict)))
+def check_block(
+    design: Design, store: Store, all_units: int, all_strata: int, block: Block
+) -> Checked:
+    strata, frames, findings, pooled = len(block.counts), {}, [], []
+    n_trial, n_registry = (block.counts.totals(role) for role in EVIDENCE)
+    lacks_arm, found = np.zeros(strata, dtype=np.bool_), Findings.nothing(strata)
+    if design.assumed:
+        samples = block.samples(design.study)
+        frames["counts"] = _counts_frame(design, block, samples)
+        for is_part, assumed in block.parts(design):
+            evidence = evidence_of(design, samples.take(is_part), assumed)
+            findings.append(evidence.findings)
+            is_pooled = design.alpha is not None and all_strata > 1
+            pooled.append(Pooled.of(evidence, assumed, with_assumptions=is_pooled))
+            for name in ("status", "p_conflict", "fault"):
+                getattr(found, name)[is_part] = getattr(evidence.findings, name)
+            arms = evidence.entries.tables.counts[evidence.entries.layout.arms, :BLANK]
+            lacks_arm[is_part] = ~arms.any(axis=1).all(axis=0)
     has_trial, has_registry = n_trial > 0, n_registry > 0
     cases = {
         "partial": has_trial & lacks_arm,
@@ -63,32 +70,26 @@ def check_block(design: Design, store: Store, all_units: int, block: Block) -> C
     codes = np.select(
         list(cases.values()), list(map(EVIDENCES.index, cases)), EVIDENCES.index("none")
     )
-    is_tested = has_trial & has_registry & bool(design.setting)
+    is_tested = has_trial & has_registry & bool(design.assumed)
     frames["strata"] = block.labels.with_columns(
         n_trial=n_trial,
         n_registry=n_registry,
         units=block.units,
         weight=block.units / max(all_units, 1),
         evidence=named(EVIDENCES, codes),
-        status=status_names(findings.status),
-        p_conflict=pl.Series(np.where(is_tested, findings.p_conflict, np.nan), nan_to_null=True),
-        detail=named([None, *faults(design)], findings.fault + 1),
+        status=status_names(found.status),
+        p_conflict=pl.Series(np.where(is_tested, found.p_conflict, np.nan), nan_to_null=True),
+        detail=named([None, *faults(design)], found.fault + 1),
     )
     parts = {table: store.put(table, block.number, frame) for table, frame in frames.items()}
-    return Checked(findings, pooled, lacks_arm, ~has_trial & ~has_registry, parts)
-
-
-def _lacks_arm(design: Design, tables: Tables) -> Flags:
-    assert design.setting
-    recorded = tables.counts[: tables.m, :-1].sum(axis=1)
-    if design.setting.unconfounded:
-        recorded = recorded + tables.counts[tables.m : -1, :-1].sum(axis=1)
-    return np.asarray((recorded == 0).any(axis=0))
+    return Checked(
+        findings, pooled, found.status, found.fault, lacks_arm, ~has_trial & ~has_registry, parts
+    )
 
 
 def faults(design: Design) -> list[str]:
     """What each code of `Findings.fault` stands for."""
-    if design.setting is None:
+    if design.assumed is None:
         return []
     treatment, outcome = map(design.study.variable, design.study.pair)
     outcomes = outcome.labels or ("low", "high")
@@ -96,36 +97,37 @@ def faults(design: Design) -> list[str]:
         f"P(X = {x}, Y = {y}) in the registry exceeds P(Y[{x}] = {y}) in the trial"
         for x, y in product(treatment.labels, outcomes)
     ]
-    linked = ("; ".join(dict.fromkeys(a.text for a in each.assumptions)) for each in design.linked)
+    linked = (
+        "; ".join(dict.fromkeys(a.text for a in each.assumptions)) for each in design.assumed.linked
+    )
     return [*cells, *(f"contradicts the assumption: {text}" for text in (UNCONFOUNDED, *linked))]
 
 
-def _counts_frame(design: Design, block: Block) -> pl.DataFrame:
-    sources = block.counts.sources
-    rows = [_cell_rows(design, role, sources[role]) for role in EVIDENCE if role in sources]
+def _counts_frame(design: Design, block: Block, samples: Samples) -> pl.DataFrame:
+    rows = [_cell_rows(design, role, samples) for role in EVIDENCE if role in block.counts.sources]
     frame = pl.concat(rows).sort("stratum", maintain_order=True)
     return block.labels[frame["stratum"]].hstack(frame.drop("stratum"))
 
 
-def _cell_rows(design: Design, role: Role, cells: Cells) -> pl.DataFrame:
-    """A row for each cell that has units. Probabilities are among the records that are used."""
-    (x, y), cells = design.study.pair, cells.marginal(design.study.pair)
-    treatment, arm = cells.variables[x], cells.codes[x]
-    is_used = ~cells.is_blank(design.study.pair) | (design.study.missing != "drop")
-    sample = cells.stratum
-    if role == "trial":
-        sample, is_used = sample * (treatment.blank + 1) + arm, is_used & (arm != treatment.blank)
-    sizes: Floats = np.bincount(sample, cells.n * is_used)[sample].astype(np.float64)
+def _cell_rows(design: Design, role: Role, samples: Samples) -> pl.DataFrame:
+    """A row for each cell that has units. Those that are dropped have no probability."""
+    (x, y), cells = design.study.pair, samples.counts.sources[role].marginal(design.study.pair)
     if cells.values is None:
         outcome = named([*cells.variables[y].labels, None], cells.codes[y])
     else:
         outcome = pl.Series(cells.values, nan_to_null=True).cast(pl.String).str.strip_suffix(".0")
-    probability = np.where(is_used, cells.n / np.maximum(sizes, 1), np.nan)
+    # A source's entries start with its cells that stand in one place, in their order.
+    entries, probability = samples.entries(of=role), np.full(len(cells.n), np.nan)
+    is_placed = ~cells.is_blank([x]) | (role == "registry" and not samples.drop)
+    placed = slice(is_placed.sum())
+    mass, sample = entries.mass[placed], entries.sample[placed]
+    probability[is_placed] = quotient(mass, sums(sample, mass, entries.samples)[sample])
+    probability[cells.is_blank([y]) & samples.drop] = np.nan
     return pl.DataFrame(
         {
             "stratum": cells.stratum,
-            "source": pl.repeat(role, len(arm), dtype=pl.String, eager=True),
-            "treatment": named([*treatment.labels, None], arm),
+            "source": pl.repeat(role, len(cells.n), dtype=pl.String, eager=True),
+            "treatment": named([*cells.variables[x].labels, None], cells.codes[x]),
             "outcome": outcome,
             "n": cells.n,
             "probability": pl.Series(probability, nan_to_null=True),

@@ -2,20 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
+from poc_core.counts.cells import Cells, Counts
 from poc_core.errors import Problems
-from poc_core.inference.split import split
-from poc_core.inference.terms import Answer, Terms
-from poc_core.model import Cells, Counts, Estimate, Floats, Variable
+from poc_core.inference.answer import Answer, answer, estimate, joined, refuted
+from poc_core.inference.plans import AskedPlan
+from poc_core.model import Estimate, Flags, Floats, Ints, Role, Variable
 from poc_core.plans.best import LearnedRule, decisions, learned_rules, log_rules
-from poc_core.plans.evaluate import Side, Term, evaluate
-from poc_core.plans.histories import grow
-from poc_core.plans.model import BLANK, Column, Payoff, Sample
+from poc_core.plans.histories import Tree, grow
+from poc_core.plans.model import BLANK, Column, Payoff, Route, Sample, confounded
+from poc_core.plans.terms import Term
 from poc_core.schemas import columns as c
+from poc_core.stages.blocks import has_blank
 from poc_core.stages.frames import answer_frame, named
 from poc_core.study.labels import match_key
 from poc_core.study.plans.compile import PlanSet
@@ -25,26 +28,42 @@ from poc_core.study.spec import Study
 
 
 def answer_plans(
-    plans: PlanSet, study: Study, counts: Counts, labels: pl.DataFrame
+    plans: PlanSet, study: Study, counts: Counts, labels: pl.DataFrame, refutes: Flags | None = None
 ) -> tuple[dict[str, pl.DataFrame], dict[str, Answer]]:
-    """The tables that the study asks for, and each question's part in the roll-ups."""
-    block, problems = _Block(plans, study, counts, labels), Problems()
+    """The tables that the study asks for, and each question's part in the roll-ups.
+
+    Where a confounder is blank, or the trial `refutes` the graph, the graph is not relied on.
+    """
+    problems, outcome = Problems(), study.variable(study.outcome.column)
     answers: dict[str, Answer] = {}
     outcomes: dict[str, list[Estimate]] = {}
     rules: list[pl.DataFrame] = []
     for name, question in plans.questions.items():
+        is_refuted = np.zeros(len(counts), dtype=np.bool_)
+        if refutes is not None and study.treatment and study.pair[0] in dict(question.rules):
+            is_refuted = refutes
+        is_blank = has_blank(study, labels, question.confounders) & ~is_refuted
+        cases = zip((~is_blank & ~is_refuted, is_blank, is_refuted), Trust, strict=True)
         with problems.at(f"{question.table}.{name}"):
-            terms = block.terms(question)
-            answers[name] = block.answer(question, terms)
-            if question.table == "plans" and block.outcome.labels:
-                outcomes[name] = block.distribution(terms[0])
+            parts = [
+                (
+                    flags,
+                    Routed(plans, study, question, counts.take(flags), labels.filter(flags), trust),
+                )
+                for flags, trust in cases
+                if flags.any()
+            ]
+            answers[name] = Answer.joined([(flags, part.answer()) for flags, part in parts])
+            if question.table == "plans" and outcome.labels:
+                levels = zip(*(part.distribution() for _, part in parts), strict=True)
+                flagged = [flags for flags, _ in parts]
+                outcomes[name] = [joined([*zip(flagged, each, strict=True)]) for each in levels]
             if question.kind == "best":
-                learned = learned_rules(terms[0].tree, terms[0].recommended)
-                rules += [block.rule_rows(name, rule) for rule in learned]
+                rules += [rows for flags, part in parts for rows in part.rule_rows(name, flags)]
     problems.raise_any()
     tables = _answer_tables(plans.questions, answers, labels)
     if outcomes:
-        tables["plan_outcomes"] = _outcome_table(outcomes, block.outcome, labels)
+        tables["plan_outcomes"] = _outcome_table(outcomes, outcome, labels)
     if rules:
         rows = pl.concat(rules).sort("row", maintain_order=True)
         tables["plan_rules"] = labels[rows["row"]].hstack(rows.drop("row"))
@@ -73,73 +92,100 @@ def _strata_read(
     return read
 
 
+class Trust(Enum):
+    """What became of the graph in some strata."""
+
+    holds = auto()
+    lacks_confounder = auto()
+    refuted = auto()
+
+
 @dataclass
-class _Block:
-    """One block's cells, in the terms of the g-formula."""
+class Routed:
+    """One question's cells in some strata, in the terms of the g-formula."""
 
     plans: PlanSet
     study: Study
+    question: PlanQuestion
     counts: Counts
     labels: pl.DataFrame
+    trust: Trust = Trust.holds
+    source: Role | None = None
 
     def __post_init__(self) -> None:
-        cells = self.counts.sources[self.plans.source]
-        if self.study.missing == "drop":
-            cells = cells.take(~cells.is_blank(self.plans.columns))
-        self.cells, self.outcome = cells, self.study.variable(self.study.outcome.column)
+        study, cells = self.study, self.counts.sources[self.source or self.plans.source]
+        read = {study.outcome.column, *(step.column for step in self.question.steps)}
+        self.cells = cells = cells.marginal([name for name in cells.variables if name in read])
         variables = dict(cells.variables)
-        columns = {name: _column(cells, name) for name in self.plans.columns}
-        for name, (variable, column) in _strata_read(self.plans, self.study, self.labels).items():
+        columns = {name: _column(cells, name) for name in variables}
+        for name, (variable, column) in _strata_read(self.plans, study, self.labels).items():
             variables[name] = variable
             columns[name] = replace(column, codes=column.codes[cells.stratum])
-        self.levels = Codebook(self.study, variables)
-        outcome = columns.pop(self.outcome.name)
-        self.sample = Sample(
-            len(self.counts), cells.stratum, cells.n.astype(float), columns, outcome
+        outcome, n = columns.pop(study.outcome.column), cells.n.astype(float)
+        sample = Sample(
+            len(self.counts), cells.stratum, n, columns, outcome, study.missing == "drop"
         )
+        routes = [
+            bind(each, Codebook(study, variables), columns) for each in self.question.formulas
+        ]
+        self.trees = [self._grown(route, sample) for route in routes]
+
+    def _grown(self, route: Route, sample: Sample) -> Tree:
+        trusted = route if self.trust is Trust.holds else confounded(route)
+        return grow(trusted, sample) if trusted else grow(route, replace(sample, n=0 * sample.n))
+
+    def _payoff(self, worth: Floats) -> Payoff:
+        """From each level's worth, or from the ends of a numeric outcome."""
+        values, extremes, span = self.cells.values, self.counts.extremes, (worth.min(), worth.max())
+        if values is None or extremes is None:
+            values = np.append(worth, np.nan)[self.trees[0].sample.outcome.codes]
+            extremes = np.repeat(np.array(span)[:, None], len(self.counts), axis=1)
+        return Payoff(values, float(span[0]), float(span[1]), extremes)
 
     @cached_property
-    def halves(self) -> list[Sample]:
-        halves = split(self.cells, self.counts.ids)
-        return [replace(self.sample, n=half.n.astype(float)) for half in halves]
+    def asked(self) -> AskedPlan:
+        payoff, study = self._payoff(self.plans.utilities), self.study
+        aim = -1 if study.outcome.better == "lower" else 1
+        first, *subtracted = (Term(tree, payoff, aim) for tree in self.trees)
+        terms = [first, *(-term for term in subtracted)]
+        return AskedPlan(terms, self.counts.ids, study.alpha, bool(study.outcome.range))
 
-    def payoff(self, worth: Floats) -> Payoff:
-        """From each level's worth, or from the ends of a numeric outcome."""
-        values = self.cells.values
-        if values is None:
-            values = np.append(worth, np.nan)[self.sample.outcome.codes]
-        return Payoff(values, float(worth.min()), float(worth.max()))
+    def answer(self) -> Answer:
+        found = answer(self.asked, self.asked.alpha)
+        return replace(found, estimate=self._row(found.estimate))
 
-    def terms(self, question: PlanQuestion) -> list[Term]:
-        payoff = self.payoff(self.plans.utilities)
-        aim = -1 if self.study.outcome.better == "lower" else 1
-        routes = (bind(formula, self.levels, self.sample.columns) for formula in question.formulas)
-        first, *subtracted = (Term(grow(route, self.sample), payoff, aim) for route in routes)
-        return [first, *(-term for term in subtracted)]
+    def _row(self, found: Estimate) -> Estimate:
+        if self.trust is Trust.lacks_confounder:
+            return replace(found, unknown_share=np.ones(len(self.counts)))
+        return refuted(found) if self.trust is Trust.refuted else found
 
-    def answer(self, question: PlanQuestion, terms: list[Term]) -> Answer:
-        halves = self.halves if question.learns and self.study.confidence else []
-        found = evaluate(terms, self.study.confidence, halves)
-        return Answer(found.estimate, found.range, _terms(found.lower), _terms(found.upper))
-
-    def distribution(self, plan: Term) -> list[Estimate]:
+    def distribution(self) -> list[Estimate]:
         """Each outcome's probability. Intervals hold for every rule, so for the learned one."""
-        rules = log_rules(decisions(plan.tree), plan.tree.weights, self.sample.strata)
-        tree, confidence = plan.recommended, self.study.confidence
-        return [
-            evaluate([Term(tree, self.payoff(indicator))], confidence, log_rules=rules).estimate
-            for indicator in np.eye(len(self.outcome.labels))
-        ]
+        (plan,), rows = self.asked.terms, []
+        rules = log_rules(decisions(plan.tree), plan.tree.weights, len(self.counts))
+        for indicator in np.eye(len(self.plans.utilities)):
+            term = Term(plan.recommended, self._payoff(indicator))
+            asked = replace(self.asked, terms=[term], log_multiplicity=rules)
+            rows.append(self._row(estimate(asked, asked.alpha)))
+        return rows
 
-    def rule_rows(self, plan: str, rule: LearnedRule) -> pl.DataFrame:
+    def rule_rows(self, name: str, is_part: Flags) -> list[pl.DataFrame]:
+        (plan,) = self.asked.terms
+        learned = (
+            learned_rules(plan.tree, plan.recommended) if self.trust is not Trust.refuted else []
+        )
+        return [self._rule_rows(name, rule, np.flatnonzero(is_part)) for rule in learned]
+
+    def _rule_rows(self, plan: str, rule: LearnedRule, rows: Ints) -> pl.DataFrame:
         def spelt(column: str, codes: np.ndarray) -> pl.Series:
             return named([None, *self.cells.variables[column].labels], codes + 1)
 
+        sample = self.trees[0].sample
         tests = [
-            pl.lit(f"{name} = ") + spelt(name, self.sample.columns[name].codes[rule.witness])
+            pl.lit(f"{name} = ") + spelt(name, sample.columns[name].codes[rule.witness])
             for name in rule.step.inputs
         ]
-        return pl.DataFrame({"row": self.sample.stratum[rule.witness]}).with_columns(
+        return pl.DataFrame({"row": rows[sample.stratum[rule.witness]]}).with_columns(
             pl.lit(plan).alias(c.QUERY.name),
             pl.lit(rule.step.column).alias(c.RULE_ACTION.name),
             pl.concat_str(tests or [pl.lit("")], separator=" and ").alias(c.RULE_WHEN.name),
@@ -156,14 +202,6 @@ def _column(cells: Cells, name: str) -> Column:
         distinct, codes = np.unique(cells.values, return_inverse=True)
         levels = len(distinct)
     return Column(np.where(cells.is_blank([name]), BLANK, codes), levels)
-
-
-def _terms(side: Side) -> Terms:
-    plain, fair = side.plain[None], side.fair
-    if fair is None:
-        none = np.zeros((1, 0, len(side.plain)))
-        return Terms(plain, none, none, none)
-    return Terms(plain, fair.value[None, None], fair.variance[None, None], fair.step[None, None])
 
 
 def _answer_tables(

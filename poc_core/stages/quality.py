@@ -5,24 +5,27 @@ from functools import reduce
 from operator import add
 
 import numpy as np
+import polars as pl
 
-from poc_core.inference.conflict import LEVEL
-from poc_core.model import Counts, Ints, Status
+from poc_core.counts.cells import Counts
+from poc_core.errors import listed
+from poc_core.model import Ints, Status
 from poc_core.results.manifest import Quality
-from poc_core.stages.blocks import used, weighing_source
+from poc_core.stages.blocks import has_blank, weighing_source
 from poc_core.stages.check import Checked, faults
 from poc_core.study.design import Design
+from poc_core.tuning import TEST_LEVEL
 
 
 def assess(
     design: Design, checked: Sequence[Checked], counts: Counts, units: Ints
 ) -> tuple[Quality, str | None]:
     """The tally, and why there is too much conflict, if there is."""
-    status = np.concatenate([block.findings.status for block in checked])
+    status = np.concatenate([block.status for block in checked])
     lacks_arm = np.concatenate([block.lacks_arm for block in checked])
     weights, study = units / max(units.sum(), 1), design.study
     tally = np.bincount(status, minlength=len(Status))
-    trial = used(study, counts).totals("trial")
+    trial = counts.totals("trial")
     mix = trial / max(trial.sum(), 1)
     is_weighted_apart = bool(study.trial and study.registry and not study.population)
     distance = round(float(np.abs(mix - weights).sum()) / 2, 12)
@@ -37,19 +40,42 @@ def assess(
         trial_mix_distance=distance if is_weighted_apart else 0.0,
     )
     reason = None
-    if study.trial and study.registry and design.setting:
-        p, cell = reduce(add, (block.pooled for block in checked if block.pooled)).test()
+    pooled = design.assumed and reduce(add, (part for block in checked for part in block.pooled))
+    if study.trial and study.registry and pooled:
+        p, cell = pooled.conflict.test()
         quality["p_pooled_conflict"] = p
-        if p < LEVEL:
+        if p < TEST_LEVEL:
             reason = f"Over all strata together (p = {p:.2g}), {faults(design)[cell]}."
     if quality["conflict_share"] > study.max_conflict_share + 1e-12:
-        fault = np.concatenate([block.findings.fault for block in checked])
+        fault = np.concatenate([block.fault for block in checked])
         cell = int(np.bincount(fault + 1, weights * (status == Status.conflict)).argmax()) - 1
         reason = (
             f"{quality['conflict_share']:.0%} of the population is in conflicting strata, and "
             f"max_conflict_share is {study.max_conflict_share:g}. Mostly, {faults(design)[cell]}."
         )
-    return (
-        quality,
-        reason and f"The trial and the registry cannot describe one population. {reason}",
-    )
+    if reason:
+        return quality, f"The trial and the registry cannot describe one population. {reason}"
+    if pooled and (code := pooled.refuted()) is not None:
+        reason = (
+            f"Over all strata together (p < {TEST_LEVEL:g}), the evidence {faults(design)[code]}. "
+            "Take it out of `assume`."
+        )
+    return quality, reason
+
+
+def blank_confounders(design: Design, labels: pl.DataFrame, units: Ints) -> list[str]:
+    """A note, if strata with a blank label have widened an answer that adjusts for the strata."""
+    study, plans = design.study, design.plans.questions.values() if design.plans else ()
+    needed = {column for question in plans for column in question.confounders}
+    if design.assumed and design.assumed.setting.unconfounded:
+        needed.update(study.strata)
+    blank = [
+        name for name in study.strata if name in needed and has_blank(study, labels, [name]).any()
+    ]
+    if not (count := units[has_blank(study, labels, blank)].sum()):
+        return []
+    return [
+        f"{count:,} of {units.sum():,} units are blank in {listed(blank)}, which may hide a "
+        "confounder, so they are bounded instead of adjusted for. If a blank is a level like any "
+        "other, give it a label under [derive]."
+    ]

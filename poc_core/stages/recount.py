@@ -5,8 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
+from poc_core.counts.cells import Cells, Counts
 from poc_core.errors import InputError
-from poc_core.model import Cells, Counts, Role, Variable
+from poc_core.model import Role, Variable
 from poc_core.records import Tally
 from poc_core.results.formats import stored_study
 from poc_core.results.run import FinishedRun

@@ -73,22 +73,22 @@ class Totals:
         self.groupings = groupings
         self.sums: dict[str, list[Sums]] = {}
 
+    def groups(self, strata: slice) -> list[Ints]:
+        return [each.group[strata] for each in self.groupings]
+
     def add(self, groups: Sequence[Ints], sums: dict[str, list[Sums]]) -> None:
         for name, parts in sums.items():
             if name not in self.sums:
                 both = zip(parts, self.groupings, strict=True)
-                self.sums[name] = [part.spread(len(each.labels)) for part, each in both]
-            for total, present, part in zip(self.sums[name], groups, parts, strict=True):
-                total.add(present, part)
+                self.sums[name] = [part.zeros(len(each.labels)) for part, each in both]
+            each = zip(self.sums[name], groups, parts, strict=True)
+            self.sums[name] = [total.plus(present, part) for total, present, part in each]
 
     def table(self, design: Design) -> pl.DataFrame:
         sampled, frames = weighing_source(design.study) != "population", []
-        loose = {question.name for question in design.queries if question.paper}
         for at, grouping in enumerate(self.groupings):
             estimates = [
-                rolled_up(
-                    self.sums[name][at], design.alpha, sampled=sampled, sharp=name not in loose
-                )
+                rolled_up(self.sums[name][at], design.alpha, sampled=sampled)
                 for name in design.names
             ]
             frames.append(answer_frame(grouping.labels, QUERY.name, design.names, estimates))

@@ -1,26 +1,23 @@
 """Choose an action for each stratum, and sum up what the choice gains."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import TypeVar
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import polars as pl
 
-from poc_core.inference.crossfit import Rehearsal
+from poc_core.inference.moments import CrossFit, Moments
 from poc_core.inference.rollup import Sums, rolled_up
-from poc_core.model import Estimate, Flags, Ints, Status
+from poc_core.inference.total import total_gain
+from poc_core.model import Estimate, Flags, Floats, Ints, Status
 from poc_core.results.manifest import Gain, SelectionSummary
 from poc_core.results.store import Part, Store
 from poc_core.schemas.columns import ACTION, REASONS
-from poc_core.selection.choice import Choice, Policy, choose, spent, verdicts
-from poc_core.selection.gain import Offers, total_gain
-from poc_core.stages.answer import Appraisal
+from poc_core.selection.choice import Choice, Policy, choose, fold_choice, spent, verdicts
+from poc_core.stages.answer import Appraisal, policy_of
 from poc_core.stages.blocks import cuts
 from poc_core.stages.frames import answer_frame, named
 from poc_core.study.design import Design
-
-Arrays = TypeVar("Arrays", Estimate, Rehearsal)
 
 
 @dataclass(frozen=True)
@@ -42,16 +39,11 @@ def select(
     everyone: Sequence[Sums],
 ) -> Selected:
     """`appraisals` are by block and action, and `everyone` each action's sums over all strata."""
-    limits = design.study.selection
-    assert limits
-    policy = Policy(limits.rule, tuple(design.costs), limits.budget, limits.max_units)
-    gains = _joined([[each.estimate for each in block] for block in appraisals])
+    policy = policy_of(design)
+    gains = _joined([[each.answer.estimate for each in block] for block in appraisals])
     scores = np.where(is_unseen, np.nan, policy.score(gains))
     choice = choose(policy, scores, units, labels[:, 0].to_numpy())
-    rehearsals = [[each.rehearsal for each in block if each.rehearsal] for block in appraisals]
-    ranges = [action.range for action in design.actions]
-    offers = Offers(gains, scores, ranges, _joined(rehearsals) if design.alpha else None)
-    ends = total_gain(policy, choice, offers, units, design.alpha)
+    ends = _total(design, choice, appraisals, scores, units, labels[:, 0].to_numpy())
     cost = spent(policy, np.maximum(choice.action, 0), choice.selected)
     summary = SelectionSummary(
         rule=policy.rule,
@@ -74,13 +66,44 @@ def select(
     return Selected(choice, reasons, summary, parts)
 
 
-def _joined(blocks: Sequence[Sequence[Arrays]]) -> Arrays:
+def _total(
+    design: Design,
+    choice: Choice,
+    appraisals: Sequence[Sequence[Appraisal]],
+    scores: Floats,
+    units: Ints,
+    ids: Ints,
+) -> list[float]:
+    actions, policy = list(zip(*appraisals, strict=True)), policy_of(design)
+
+    def given(each: Choice) -> Floats:
+        return np.asarray((np.arange(len(actions))[:, None] == each.action) * each.selected * 1.0)
+
+    def fit(parts: Sequence[CrossFit]) -> CrossFit:
+        rows = np.concatenate([part.moments.rows for part in parts], axis=-1)
+        return CrossFit(Moments(rows), np.concatenate([part.folds for part in parts], axis=-1))
+
+    choices = [choice]
+    if design.alpha and choice.selected.any():
+        folds = np.stack([np.hstack([block.scores for block in each]) for each in actions], axis=1)
+        choices = [fold_choice(policy, fold + 0 * scores, units, ids, choice) for fold in folds]
+    gains = [
+        [fit([block.answer.summands[end] for block in each]) for each in actions] for end in (0, 1)
+    ]
+    low, high = given(choice).sum(axis=1) @ [each.allowed for each in design.actions]
+    scale = replace(actions[0][0].answer.scale, range=(low, high), allowed=(low, high))
+    alpha = design.alpha if choice.selected.any() else None
+    found = total_gain(gains, scale, given(choice), np.array([*map(given, choices)]), alpha)
+    return [found.lower[0], found.upper[0], found.ci_lower[0], found.ci_upper[0]]
+
+
+def _joined(blocks: Sequence[Sequence[Estimate]]) -> Estimate:
     """From one for each block and action, to one whose arrays end in (actions, strata)."""
     by_field = (
         [np.stack([getattr(each, field.name) for each in block], axis=-2) for block in blocks]
-        for field in fields(blocks[0][0])
+        for field in fields(Estimate)
     )
-    return type(blocks[0][0])(*(np.concatenate(arrays, axis=-1) for arrays in by_field))
+    return Estimate(*(np.concatenate(arrays, axis=-1) for arrays in by_field))
 
 
 def _rows(
@@ -113,6 +136,6 @@ def _best_single(design: Design, policy: Policy, everyone: Sequence[Sums], units
     gains = _joined([[rolled_up(sums, alpha, sampled=False) for sums in everyone]])
     best = int(policy.best(policy.score(gains))[0][0])
     ends = np.array([gains.lower, gains.upper, gains.ci_lower, gains.ci_upper])[:, best, 0]
-    ends = np.where(np.isnan(ends), everyone[best].range * 2, ends)
+    ends = np.where(np.isnan(ends), everyone[best].scale.range * 2, ends)
     gain = _gain(units, units * policy.costs[best], (ends * units).tolist())
     return {"action": design.actions[best].name, **gain}

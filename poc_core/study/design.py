@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from poc_core.bounds.population import Population
+from poc_core.bounds.planner import BoundedQuery
 from poc_core.bounds.query import Assumption, Event, Query, Setting
-from poc_core.bounds.question import Question
 from poc_core.errors import InputError, Problems
-from poc_core.inference.assumptions import linked_sets
+from poc_core.inference.assumptions import Assumed
 from poc_core.model import Role
 from poc_core.study.queries.meaning import Vocabulary
 from poc_core.study.queries.parse import MOST_QUERIES, NamedQuery, parse_assumptions, parse_queries
@@ -23,19 +22,17 @@ UNCONFOUNDED = "unconfounded"
 @dataclass(frozen=True)
 class Design:
     study: Study
-    setting: Setting | None = None
+    assumed: Assumed | None = None
     """None in a study of plans alone, which has no treatment."""
-    linked: list[Population] = field(default_factory=list)
-    """The assumptions, in the sets that are tested together."""
-    queries: list[Question] = field(default_factory=list)
-    actions: list[Question] = field(default_factory=list)
+    queries: list[BoundedQuery] = field(default_factory=list)
+    actions: list[BoundedQuery] = field(default_factory=list)
     """Each action's gain less its cost."""
     costs: list[float] = field(default_factory=list)
     plans: "PlanSet | None" = None
 
     @property
     def alpha(self) -> float | None:
-        return 1 - self.study.confidence if self.study.confidence else None
+        return self.study.alpha
 
     @property
     def columns(self) -> dict[Role, list[str]]:
@@ -106,22 +103,26 @@ def is_unconfounded(text: str) -> bool:
 
 def _with_questions(design: Design, problems: Problems, *, is_stored: bool) -> Design:
     study, vocabulary = design.study, Vocabulary.of(design.study)
-    setting, linked = _setting(study, Vocabulary.of(study, is_stored=is_stored), problems)
-    queries: list[Question] = []
-    actions: list[Question] = []
+    assumed = _assumed(study, Vocabulary.of(study, is_stored=is_stored), problems)
+    queries: list[BoundedQuery] = []
+    actions: list[BoundedQuery] = []
     costs: list[float] = []
     for name, text in study.queries.items():
         with problems.at(f"queries.{name}"):
             asked = parse_queries(name, text, vocabulary)
-            queries += [Question(each.name, each.query, setting, study.method) for each in asked]
+            queries += [
+                BoundedQuery(each.name, each.query, assumed.setting, study.method) for each in asked
+            ]
         if len(queries) > MOST_QUERIES:
             raise InputError(f"A study may have {MOST_QUERIES:,} queries. Split it in two.")
     for name, action in study.selection.actions.items() if study.selection else ():
         with problems.at(f"selection.actions.{name}"):
             for each in parse_queries(name, action.gain, vocabulary):
-                actions.append(Question(each.name, net_gain(each, action.cost), setting))
+                actions.append(
+                    BoundedQuery(each.name, net_gain(each, action.cost), assumed.setting)
+                )
                 costs.append(action.cost)
-    return Design(study, setting, linked, queries, actions, costs, design.plans)
+    return Design(study, assumed, queries, actions, costs, design.plans)
 
 
 def net_gain(gain: NamedQuery, cost: float) -> Query:
@@ -130,9 +131,7 @@ def net_gain(gain: NamedQuery, cost: float) -> Query:
     return gain.query.plus(Query({Event(): -cost}))
 
 
-def _setting(
-    study: Study, vocabulary: Vocabulary, problems: Problems
-) -> tuple[Setting, list[Population]]:
+def _assumed(study: Study, vocabulary: Vocabulary, problems: Problems) -> Assumed:
     unconfounded = any(map(is_unconfounded, study.assume))
     assumptions: list[Assumption] = []
     for text in (text for text in study.assume if not is_unconfounded(text)):
@@ -145,5 +144,5 @@ def _setting(
             assumptions += parsed
     setting = Setting(*vocabulary.shape, tuple(assumptions), unconfounded)
     with problems.at("assume"):
-        return setting, linked_sets(setting)
-    return Setting(*vocabulary.shape), []
+        return Assumed.of(setting)
+    return Assumed(Setting(*vocabulary.shape), [])

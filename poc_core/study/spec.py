@@ -164,6 +164,11 @@ class Study(Section):
         return {role: source for role, source in given.items() if source is not None}
 
     @property
+    def alpha(self) -> float | None:
+        """The intervals' error rate. None for exact tables."""
+        return 1 - self.confidence if self.confidence else None
+
+    @property
     def pair(self) -> tuple[str, str]:
         """The treatment's and the outcome's columns, in a study that has a treatment."""
         assert self.treatment

@@ -95,10 +95,12 @@ def test_a_false_assumption_is_refuted(confidence):
 
 
 def test_an_assumption_that_chance_broke_is_repaired_in_the_smaller_arm():
-    trial, queries = table("4,6 / 5000,5000"), ["P(Y[x1] = y1)", "P(Y[x1] > Y[x2])"]
+    """The trial identifies the first query, which therefore stays as it was recorded."""
+    trial = table("4,6 / 5000,5000")
+    queries = ["P(Y[x1] = y1)", "P(Y[x1] = y1, Y[x2] = y1)", "P(Y[x1] > Y[x2])"]
     found = bound(queries, trial, assume=["Y[x1] <= Y[x2]"], confidence=0.95)
     assert found.status[0, 0] == "repaired"
-    assert found.lower[:, 0].tolist() == found.upper[:, 0].tolist() == [0.5, 0]
+    assert found.lower[:, 0].tolist() == found.upper[:, 0].tolist() == [0.4, 0.5, 0]
 
 
 def test_a_confounded_registry_refutes_unconfounded():

@@ -5,17 +5,17 @@ from scipy import optimize, stats
 
 from benchmarks import coverage, rollup_coverage
 from benchmarks.safeguards import excessive
-from poc_core.bounds.tables import from_arrays
+from poc_core.counts.layout import Layout
+from poc_core.counts.tables import Tables
 from poc_core.inference.repair import repaired
 from poc_core.simulate.world import random_world
 
 PNS = ["PNS(x1, x2, y1)"]
 
 
-def tables_of(*sources):
-    return from_arrays(
-        *(np.pad(t.transpose(1, 2, 0) * 1.0, ((0, 1), (0, 1), (0, 0))) for t in sources)
-    )
+def tables_of(trial, registry):
+    rows = np.concatenate([trial, registry], axis=1).transpose(1, 2, 0) * 1.0
+    return Tables(Layout(*trial.shape[1:]), np.pad(rows, ((0, 1), (0, 1), (0, 0))))
 
 
 def test_the_p_value_is_fishers():
@@ -83,7 +83,7 @@ def test_repaired_tables_are_consistent_whatever_the_counts():
     registry[:, 0, 0] += 1
     tables = tables_of(trial, registry)
     shares = repaired(tables)
-    np.testing.assert_allclose(tables.per_sample(shares.sum(axis=1)), 1, atol=1e-12)
+    np.testing.assert_allclose(tables.layout.per_sample(shares.sum(axis=1)), 1, atol=1e-12)
     assert shares.min() >= 0
     assert (shares[3:-1, :-1] <= shares[:3, :-1] + shares[:3, -1:]).all()
 

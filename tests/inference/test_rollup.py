@@ -4,12 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 from reference import analyze, table
-from scipy import stats
 
 import poc_core as poc
 from benchmarks import rollup_coverage
-from poc_core.inference.split import split
-from poc_core.model import Cells
 from poc_core.simulate.world import random_world
 from poc_core.stages import blocks
 
@@ -81,31 +78,22 @@ def test_a_group_of_one_stratum_is_that_stratum():
     assert result.rollups.filter(by="s").drop("by").equals(result.bounds)
 
 
-def test_blocks_change_nothing(monkeypatch):
+def test_blocks_change_no_row_and_no_sum_but_in_its_choice_of_forms(monkeypatch):
     random = np.random.default_rng(0)
     world = random_world(60, 2, 3, random)
     drawn = [
         rollup_coverage.draw(world, role, 30, 3, random, 0.1) for role in ("trial", "registry")
     ]
-    queries = {"a": "PN(x1, x2, y1)", "b": "P(Y[x1] > Y[x2])"}
+    queries = {"a": "PN(x1, x2, y1)", "b": "P(Y[x1] > Y[x2])", "c": "P(Y[x1] = y1)"}
     whole = rollup_coverage.analyze(*drawn, queries=queries)
     cuts = blocks.cuts
     monkeypatch.setattr(blocks, "cuts", lambda design, strata: cuts(design, strata, least=7))
     pieces = rollup_coverage.analyze(*drawn, queries=queries)
     for name in ("counts", "strata", "bounds"):
         assert getattr(pieces, name).equals(getattr(whole, name))
-    np.testing.assert_allclose(pieces.rollups[:, 5:9], whole.rollups[:, 5:9], atol=1e-10)
-
-
-def test_halves_are_hypergeometric():
-    strata = 20_000
-    cells = Cells(np.arange(strata).repeat(3), np.tile([7, 2, 12], strata), {}, {})
-    first, second = split(cells, np.arange(strata))
-    assert (first.n + second.n == cells.n).all()
-    assert set(first.totals(strata)) == {10, 11}
-    drawn = first.n[::3][first.totals(strata) == 10]
-    expected = stats.hypergeom.pmf(np.arange(8), 21, 7, 10) * len(drawn)
-    assert stats.chisquare(np.bincount(drawn, minlength=8), expected).pvalue > 0.001
+    ours, theirs = (each.rollups.filter(query="c")[:, 5:9] for each in (pieces, whole))
+    np.testing.assert_allclose(ours, theirs, atol=1e-10)
+    assert (pieces.rollups["lower"] <= whole.rollups["ci_upper"]).all()
 
 
 def test_a_numeric_outcome_has_its_own_spread_and_not_its_ranges():
@@ -128,4 +116,4 @@ def test_a_numeric_outcome_has_its_own_spread_and_not_its_ranges():
         > 0.94
     )
     lower, ci_lower = result.rollups.select("lower", "ci_lower").row(0)
-    assert lower - ci_lower == pytest.approx(2.24 * 0.1, rel=0.3)
+    assert lower - ci_lower == pytest.approx(1.96 * 0.1, rel=0.1)

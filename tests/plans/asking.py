@@ -3,7 +3,9 @@
 import numpy as np
 import polars as pl
 
-from poc_core.model import Cells, Counts, Variable
+from poc_core.counts.cells import Cells, Counts
+from poc_core.counts.extremes import with_extremes
+from poc_core.model import Variable
 from poc_core.stages.plans import answer_plans, check_labels
 from poc_core.study.load import load_study
 from poc_core.study.plans.compile import compile_plans
@@ -56,7 +58,8 @@ def counts_of(study, frame):
     cells = Cells(
         of_cell.to_numpy().astype(np.int64), frame["n"].to_numpy(), variables, codes, values
     )
-    return Counts(labels["stratum_id"].to_numpy(), {"registry": cells}), labels
+    counts = Counts(labels["stratum_id"].to_numpy(), {"registry": cells})
+    return with_extremes(counts, study.outcome.range) if study.outcome.range else counts, labels
 
 
 def ask(study, frame):

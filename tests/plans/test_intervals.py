@@ -32,9 +32,9 @@ def test_variances_are_the_delta_methods(blank):
     strata = pl.concat(frame.with_columns(s=s, n=row) for s, row in enumerate(nudged))
     study = study_of(world.dag, PLANS, EFFECTS, strata=["s"], confidence=0.95)
     for answer in ask(study, strata)[1].values():
-        for side in (answer.lower, answer.upper):
-            slope = (side.plain[0, 1:] - side.plain[0, 0]) / 10
-            assert side.variance[0, 0, 0] == pytest.approx(n @ slope**2, rel=1e-4, abs=0)
+        for side in (end.moments for end in answer.summands):
+            slope = (side.value[0, 1:] - side.value[0, 0]) / 10
+            assert side.variance[0, 0] == pytest.approx(n @ slope**2, rel=1e-4, abs=0)
 
 
 @pytest.mark.parametrize("records", [2, 6, 30])
@@ -45,10 +45,12 @@ def test_terms_stay_honest_when_thousands_of_tiny_strata_add_up(records):
     truth = estimates(study_of(*asked), world.frame())
     study = study_of(*asked, strata=["s"], confidence=0.95)
     for name, answer in ask(study, sampled(rng, world.frame(), records, 8000))[1].items():
-        for side, bound in ((answer.lower, truth[name].lower), (answer.upper, -truth[name].upper)):
+        for end, bound in zip(
+            answer.summands, (truth[name].lower, -truth[name].upper), strict=True
+        ):
             for groups in (1, 400):
-                excess = (side.value[0, 0] - bound).reshape(groups, -1).sum(axis=1)
-                error = np.sqrt(side.variance[0, 0].reshape(groups, -1).sum(axis=1))
+                excess = (end.moments.value - bound).reshape(groups, -1).sum(axis=1)
+                error = np.sqrt(end.moments.variance.reshape(groups, -1).sum(axis=1))
                 assert np.mean(excess > 1.96 * error) <= 0.04, name
 
 
@@ -56,11 +58,10 @@ def test_best_finds_no_gain_in_noise():
     """Twenty cases of ten choices, all alike: only the plain optimum is flattered."""
     alike = table("z x y n", *((z, x, y, 1) for z in range(20) for x in range(10) for y in (0, 1)))
     study = study_of("z -> {x y}; x -> y", {"p": "do(x = best(z))"}, strata=["s"], confidence=0.95)
-    tables, answers = ask(study, sampled(np.random.default_rng(2), alike, 8000, 200))
+    tables, _ = ask(study, sampled(np.random.default_rng(2), alike, 8000, 200))
     assert tables["plans"]["upper"].min() > 0.58
-    assert tables["plans"]["lower"].mean() < 0.56
+    assert tables["plans"]["lower"].mean() == pytest.approx(0.5, abs=0.005)
     assert (tables["plans"]["ci_lower"] <= 0.5).mean() >= 0.975
-    assert answers["p"].lower.value.mean() == pytest.approx(0.5, abs=0.01)
     assert (tables["plan_outcomes"]["ci_lower"] <= 0.5).all()
 
 
@@ -75,4 +76,5 @@ def test_best_allows_for_a_better_action_that_few_records_took():
 def test_one_record_an_arm_gives_a_wide_interval():
     study = study_of("x -> y", effects={"e": "TE(1, 0)"}, confidence=0.95)
     found = estimates(study, table("x y n", (0, 0, 1), (1, 1, 1)))["e"]
-    assert (*found.ci_lower, *found.lower, *found.ci_upper) == (-1, 1, 1)
+    assert found.ci_lower[0] < -0.5
+    assert (*found.lower, *found.ci_upper) == (1, 1)

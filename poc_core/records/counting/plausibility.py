@@ -6,8 +6,9 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
+from poc_core.counts.cells import Cells
 from poc_core.errors import listed
-from poc_core.model import Cells, Flags, Role
+from poc_core.model import Flags, Role
 from poc_core.records.counting.counter import Cube
 from poc_core.records.counting.strata import Matched
 from poc_core.records.readers.stray_rows import TOTAL

@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from poc_core.counts.cells import Cells, Counts
 from poc_core.errors import InputError, PocError
 from poc_core.hashing import mix
-from poc_core.model import Cells, Counts, Floats, Ints, Role, Variable
+from poc_core.model import Floats, Ints, Role, Variable
 from poc_core.records.cleaning.levels import Levels, declared_levels, found_levels, merged_spellings
 from poc_core.records.coded import Coded, Indices
 from poc_core.records.counting.counter import MOST_VALUES, Cube

@@ -8,8 +8,9 @@ from types import MappingProxyType
 
 import polars as pl
 
+from poc_core.counts.cells import Cells, Counts
 from poc_core.errors import Problems, listed
-from poc_core.model import Cells, Counts, Role
+from poc_core.model import Role
 from poc_core.records.cache.lake import Cache, prepare, sweep
 from poc_core.records.cleaning.reading import Account, problems_in, shown_in
 from poc_core.records.counting import plausibility

@@ -1,7 +1,9 @@
 """A study's plans and effects, parsed and identified before any record is read."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,8 @@ class PlanSet:
     questions: Mapping[str, PlanQuestion]
     utilities: Floats
     """Each outcome level's utility, or the ends of a numeric outcome."""
+    testable: Mapping[str, PlanQuestion]
+    """If a trial can test the graph: for each treatment, the plan that gives it to everyone."""
 
     def check_levels(self, study: Study, variables: Mapping[str, Variable]) -> None:
         """Refuse labels that are no levels of these variables, once the records have told them."""
@@ -65,7 +69,10 @@ def compile_plans(study: Study) -> PlanSet:
     problems.raise_any()
     assert graph is not None
     outcome = study.outcome.column
-    used = (step.column for question in questions.values() for step in question.steps)
+    testable = _testable(graph, questions)
+    used = (
+        step.column for each in (*questions.values(), *testable.values()) for step in each.steps
+    )
     identification = {
         "source": source,
         "graph": graph.describe(),
@@ -73,7 +80,38 @@ def compile_plans(study: Study) -> PlanSet:
         "quantity": _quantity(study, worth),
         "is_probability": _is_probability(study, worth),
     }
-    return PlanSet(source, (*dict.fromkeys(used), outcome), identification, questions, worth)
+    columns = (*dict.fromkeys(used), outcome)
+    return PlanSet(source, columns, identification, questions, worth, testable)
+
+
+def _testable(graph: StudyGraph, questions: Mapping[str, PlanQuestion]) -> dict[str, PlanQuestion]:
+    study = graph.study
+    if not (study.trial and study.treatment and study.graph_source == "registry"):
+        return {}
+    treatment = study.variable(study.treatment.column)
+    if not any(treatment.name in dict(question.rules) for question in questions.values()):
+        return {}
+
+    def always(level: str, graph: StudyGraph) -> PlanQuestion:
+        formula = _formula(graph, {treatment.name: DecisionRule.always(level)})
+        return PlanQuestion("plan", level, (formula,), (*graph.strata,))
+
+    with suppress(InputError):  # the graph may identify a question, and not the treatment's effect
+        return {x: _with_confounders(graph, partial(always, x)) for x in treatment.labels}
+    return {}
+
+
+def _with_confounders(graph: StudyGraph, ask: Callable[[StudyGraph], PlanQuestion]) -> PlanQuestion:
+    """A strata column is needed if hiding it changes the formulas. The graph is only taken to hold
+    within one that is no node, so in a registry that is needed too."""
+    question, study = ask(graph), graph.study
+    needed = set(study.strata if study.graph_source == "registry" else graph.strata)
+    for column in graph.strata:
+        with suppress(InputError):
+            if ask(graph.hiding(column)).formulas == question.formulas:
+                graph = graph.hiding(column)
+                needed.remove(column)
+    return replace(question, confounders=(*question.confounders, *sorted(needed)))
 
 
 def _questions(graph: StudyGraph, problems: Problems) -> dict[str, PlanQuestion]:
@@ -85,9 +123,8 @@ def _questions(graph: StudyGraph, problems: Problems) -> dict[str, PlanQuestion]
             with problems.at(f"{table}.{name}"):
                 if name in questions:
                     raise InputError("a plan has this name too. Rename one.")
-                question = (
-                    _plan(graph, text) if table == "plans" else _effect(graph, text, questions)
-                )
+                ask = _plan if table == "plans" else partial(_effect, plans=questions)
+                question = _with_confounders(graph, partial(ask, text=text))
                 for action, rule in question.own_rules:
                     levels.check(action, rule)
                 questions[name] = question
@@ -125,7 +162,8 @@ def _effect(graph: StudyGraph, text: str, plans: Mapping[str, PlanQuestion]) -> 
     study, effect = graph.study, parse_effect(text, graph.variable)
     if isinstance(effect, Contrast):
         formulas = tuple(_named_plan(study, name, plans) for name in effect.plans)
-        return PlanQuestion("contrast", text, formulas, (*graph.strata,))
+        confounders = tuple(column for name in effect.plans for column in plans[name].confounders)
+        return PlanQuestion("contrast", text, formulas, (*graph.strata,), confounders=confounders)
     if study.treatment is None:
         raise InputError(f"{effect.kind} is an effect of the treatment. Add a [treatment] table.")
     treatment, arms = graph.column(study.treatment.column), (effect.level, effect.reference)

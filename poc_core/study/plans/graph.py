@@ -1,7 +1,7 @@
 """The study's graph, with its nodes named as the study names its columns."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import networkx as nx
@@ -21,6 +21,7 @@ class StudyGraph:
     causal: CausalGraph
     names: dict[str, str]
     """Each node, by the key that it is matched by."""
+    hidden: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, study: Study) -> Self:
@@ -36,7 +37,16 @@ class StudyGraph:
     @property
     def strata(self) -> list[str]:
         """The strata columns that are nodes. The graph is taken to hold within the others."""
-        return [column for column in self.study.strata if column in self.diagram.nodes]
+        return [
+            column
+            for column in self.study.strata
+            if column in self.diagram.nodes and column not in self.hidden
+        ]
+
+    def hiding(self, column: str) -> Self:
+        """The same graph, in a stratum where that column is blank."""
+        causal = replace(self.causal, observed=self.causal.observed - {column})
+        return replace(self, causal=causal, hidden=(*self.hidden, column))
 
     def column(self, name: str) -> str:
         """The recorded node of that name."""

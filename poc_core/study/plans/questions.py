@@ -44,6 +44,8 @@ class PlanQuestion:
     arms: tuple[str, str] | None = None
     """An effect's treatment level and reference level."""
     mediators: tuple[str, ...] = ()
+    confounders: tuple[str, ...] = ()
+    """The strata columns without which the formulas do not hold."""
 
     @property
     def table(self) -> str:

@@ -14,7 +14,7 @@ from poc_core.study.plans.syntax import Best, Comparison, DecisionRule, Draw, Ju
 from poc_core.study.spec import Study
 
 MOST_CHOICES = 100
-"""Codebook of an action that `best()` chooses among."""
+"""Levels of an action that `best()` chooses among."""
 
 
 @dataclass(frozen=True)

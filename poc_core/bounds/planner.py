@@ -1,5 +1,6 @@
 """The planner: shrinks a query, and picks the closed form or the linear program for it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -7,26 +8,32 @@ import numpy as np
 
 from poc_core.bounds import closed, theorems
 from poc_core.bounds.constraints import allowed
-from poc_core.bounds.forms import Bound, Range
-from poc_core.bounds.population import Population
+from poc_core.bounds.forms import Bound, scores
+from poc_core.bounds.polytope import Polytope
 from poc_core.bounds.program import Program
-from poc_core.bounds.query import Event, Query, Setting
+from poc_core.bounds.query import Assumption, Event, Query, Setting
 from poc_core.bounds.space import SMALL
-from poc_core.bounds.tables import TOLERANCE, Tables
 from poc_core.bounds.unconfounded import UnconfoundedProgram
+from poc_core.counts.layout import BLANK, REGISTRY
+from poc_core.counts.tables import TOLERANCE, Tables
 from poc_core.errors import InputError
-from poc_core.model import Flags, Floats
+from poc_core.model import SIGNS, Flags, Floats, Range, spans
 
 MOST_TARGETS = 100
 _MOST_CLASSES = 200
-SIGNS = (1, -1)
-"""The two ends of a query: the lower bounds of it, and of minus it."""
 
 
-class Question:
+class BoundedQuery:
     """A compiled query."""
 
-    def __init__(self, name: str, query: Query, setting: Setting, method: str = "sharp") -> None:
+    def __init__(
+        self,
+        name: str,
+        query: Query,
+        setting: Setting,
+        method: str = "sharp",
+        span: Range | None = None,
+    ) -> None:
         self.name, self.query, self.setting = name, query, setting
         self.paper = theorems.quantities(query) if method == "li-pearl" else None
         self.named = frozenset[int]().union(*(event.treatments for event in query.events))
@@ -34,56 +41,80 @@ class Question:
         if len(self.named) > MOST_TARGETS:
             raise InputError(f"a query may name {MOST_TARGETS} treatments, not {len(self.named)}.")
         assumptions = setting.assumptions if self.is_factual else setting.bearing_on(self.named)
-        self.population = Population(query.events, assumptions, setting)
-        self.space = self.population.space
+        self.polytope = Polytope(query.events, assumptions, setting)
+        self.space = self.polytope.space
         averaged = setting.unconfounded and self.is_factual
-        self.split = None if assumptions or averaged else closed.split(query.numerator, self.space)
-        if self.split is None:
-            self.population.check_size()
-        self.range = self._range()
-        spans = self.range, (-self.range[1], -self.range[0])
+        self.split = None if averaged else closed.split(query.numerator, self.space)
+        if assumptions and self.split and self.split.conjunction:
+            self.split = None
+        if self.split is None or assumptions:
+            self.polytope.check_size()
+        self.range = span or _apart(self._range(()), query)
+        """The least and the most that the query could be in any population."""
+        self.allowed = self._range(assumptions) if assumptions else self.range
+        """The same, in one that meets the assumptions."""
         kind = UnconfoundedProgram if averaged else Program
-        self._programs = [
-            kind(query, self.population, *end) for end in zip(SIGNS, spans, strict=True)
-        ]
+        ends = list(zip(SIGNS, spans(self.range), strict=True))
+        self._programs = [kind(query, self.polytope, *end) for end in ends]
         self._closed = [
-            closed.ClosedForm(self.split, query.condition, self.space, sign, span)
-            for sign, span in zip(SIGNS, spans, strict=True)
+            closed.ClosedForm(self.split, query.condition, self.space, *end)
+            for end in ends
             if self.split
         ]
+        self._relaxed: list[BoundedQuery] = []
+
+    def under(self, setting: Setting) -> "BoundedQuery":
+        """The same query with fewer assumptions. Its forms can be added to this one's."""
+        for known in (self, *self._relaxed):
+            if known.setting == setting:
+                return known
+        self._relaxed.append(BoundedQuery(self.name, self.query, setting, span=self.range))
+        return self.under(setting)
 
     def view(self, tables: Tables) -> Tables:
-        return self.population.view(tables)
+        return self.polytope.view(tables)
 
     def bounds(self, view: Tables, *, with_forms: bool) -> list[Bound]:
         """The lower bounds of the query and of minus the query."""
         bounds = [end.bound(view) for end in self._closed]
-        strata = np.flatnonzero(self._needs_program(view))
+        needs_program = self._needs_program(view)
+        if view.fitted is not None and self.split and not self.split.conjunction:
+            # What complete samples identify is as they were recorded, whatever else needs repair.
+            is_known = ~view.unknown[self._read].any(axis=0)
+            needs_program &= ~is_known
+            for bound, span in zip(bounds, spans(self.range), strict=True):
+                bound.value[is_known] = scores(bound.forms, view.observed, span)[0, is_known]
+        strata = np.flatnonzero(needs_program)
         if bounds and not len(strata):
             return bounds
         part = view.take(strata)
-        freedom = self.population.freedom(view) if with_forms else None
+        freedom = self.polytope.freedom(view) if with_forms else None
         bounds = bounds or [_unsolved(end, len(view), with_forms) for end in self._programs]
         for at, end in enumerate(self._programs):
             bound = bounds[at].improved(strata, *end.solve(part, with_forms=with_forms))
             bounds[at] = replace(bound, freedom=freedom, curvature=end.curvature(view))
         return bounds
 
+    @cached_property
+    def _read(self) -> list[int]:
+        """The samples that the query speaks of, in its view."""
+        return [*self.space.group_of[sorted(self.named)], *[REGISTRY] * self.is_factual]
+
     def _needs_program(self, view: Tables) -> Flags:
         """The closed form is always valid. Blanks and missing samples can leave it not sharp."""
         if self.split is None:
             return np.ones(len(view), dtype=np.bool_)
+        needed, has_registry = np.asarray(view.open[self._read].any(axis=0)), view.sizes[REGISTRY]
+        if self.polytope.assumptions:
+            return needed
         is_bare = set(self.split.identified) <= {Event()} and not self.query.condition
         is_large = self.space.size > SMALL or sum(self.space.shape) > _MOST_CLASSES
         if is_large or (is_bare and not self.is_factual):
             return np.zeros(len(view), dtype=np.bool_)
-        needed = np.asarray(view.open[self.space.group_of[sorted(self.named)]].any(axis=0))
-        if self.is_factual:
-            needed |= view.open[-1]
-        elif self.split.conjunction:
-            needed |= view.open[-1] & (view.sizes[-1] > 0)
-        elif not self.query.condition:  # only a registry can say more of an arm than its records
-            needed &= view.sizes[-1] > 0
+        if self.split.conjunction:
+            needed |= view.open[REGISTRY] & (has_registry > 0)
+        elif not (self.is_factual or self.query.condition):
+            needed &= has_registry > 0  # only a registry can say more of an arm than its records
         return needed
 
     def unknown_share(self, tables: Tables, *, has_registry: bool) -> Floats:
@@ -94,30 +125,25 @@ class Question:
         is_joint = self.split is None or self.split.conjunction is not None
         shares = list(tables.unknown[samples])
         if self.setting.unconfounded:  # its outcomes are in the arms, so only treatments count
-            shares += [tables.observed[-1].sum(axis=0)] * self.is_factual
+            shares += [tables.observed[BLANK].sum(axis=0)] * self.is_factual
         elif self.is_factual or (has_registry and is_joint):
-            shares.append(tables.unknown[-1])
+            shares.append(tables.unknown[REGISTRY])
         return sum(shares, np.zeros(len(tables))) / max(1, len(shares))
 
     def printed(self, tables: Tables) -> tuple[Floats, Floats, Flags]:
         """The paper's bounds, and where they apply: in strata with complete tables."""
         assert self.paper
-        paper = theorems.Theorems(*np.split(tables.shares[:-1, :-1], 2))
+        known = tables.shares[:, :BLANK]
+        paper = theorems.Theorems(known[tables.layout.arms], known[tables.layout.takers])
         (lower, upper), (given, _) = map(paper.bounds, self.paper)
         applies = ~tables.open.any(axis=0) & (given > TOLERANCE)
         given = np.where(applies, given, 1)
         return lower / given, upper / given, applies
 
-    @cached_property
-    def confounded(self) -> "Question":
-        """The same query, where the registry is not taken to be as good as a trial."""
-        return Question(self.name, self.query, replace(self.setting, unconfounded=False))
-
-    def _range(self) -> Range:
-        """The least and the most that the query could be in any population."""
+    def _range(self, assumptions: Sequence[Assumption]) -> Range:
         query, space = self.query, self.space
-        if self.split is None or space.size <= SMALL:
-            possible = allowed(space, self.population.assumptions)
+        if self.split is None or assumptions or space.size <= SMALL:
+            possible = allowed(space, assumptions)
             payoff = space.payoff(query.numerator)[
                 possible & space.holds(query.condition or Event())
             ]
@@ -130,9 +156,15 @@ class Question:
             arms, registry = np.split(space.form(self.split.identified), 2)
             low = arms.min(axis=1).sum() + registry.min() + min(0, self.split.weight)
             high = arms.max(axis=1).sum() + registry.max() + max(0, self.split.weight)
-        if query.condition and low == high:  # a ratio's knots must differ
-            low, high = (min(low, 0), max(high, 0)) if low else (0, 1)
         return float(low), float(high)
+
+
+def _apart(span: Range, query: Query) -> Range:
+    """A ratio's knots must differ."""
+    low, high = span
+    if query.condition and low == high:
+        return (min(low, 0), max(high, 0)) if low else (0, 1)
+    return span
 
 
 def _unsolved(program: Program, strata: int, with_forms: bool) -> Bound:

@@ -1,4 +1,4 @@
-"""Which program suits which stratum."""
+"""The shares of the response types that fit a stratum's table and the assumptions."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,8 @@ import numpy as np
 from poc_core.bounds.constraints import Constraints
 from poc_core.bounds.query import Assumption, Event, Setting
 from poc_core.bounds.space import Space
-from poc_core.bounds.tables import Tables
+from poc_core.counts.layout import BLANK, REGISTRY
+from poc_core.counts.tables import Tables
 from poc_core.errors import InputError
 from poc_core.model import Ints
 
@@ -19,7 +20,7 @@ Kind = tuple[bool, bool]
 """Whether a stratum has a registry, and whether it has blanks. Each kind has its own program."""
 
 
-class Population:
+class Polytope:
     """The types that some events and assumptions tell apart, and their constraints."""
 
     def __init__(
@@ -56,8 +57,8 @@ class Population:
         return self._constraints[kind]
 
     def kinds(self, tables: Tables) -> Iterator[tuple[Kind, Ints]]:
-        registry = (tables.sizes[-1] > 0) & (not self.unconfounded)
-        blanks = tables.open[self.space.arms].any(axis=0) | (registry & tables.open[-1])
+        registry = (tables.sizes[REGISTRY] > 0) & (not self.unconfounded)
+        blanks = tables.open[self.space.arms].any(axis=0) | (registry & tables.open[REGISTRY])
         for kind in ((True, False), (True, True), (False, False), (False, True)):
             strata = np.flatnonzero((registry == kind[0]) & (blanks == kind[1]))
             if len(strata):
@@ -65,12 +66,9 @@ class Population:
 
     def freedom(self, tables: Tables) -> Ints:
         """(strata,) in how many directions sampling can move the right-hand side."""
-        space, count = self.space, len(self.space.groups)
+        space, occurs = self.space, tables.counts > 0
         free = np.zeros(tables.sizes.shape, dtype=np.int64)
-        free[space.arms] = np.array(space.shape)[space.arms, None] - 1
-        free[space.arms] += tables.counts[space.arms, -1] > 0
-        free[-1] = (tables.counts[count:-1, -1] > 0).sum(axis=0) + (tables.counts[-1] > 0).sum(
-            axis=0
-        )
-        free[-1] += (0 if self.unconfounded else sum(space.shape)) - 1
+        free[space.arms] = np.array(space.shape)[space.arms, None] - 1 + occurs[space.arms, BLANK]
+        free[REGISTRY] = occurs[space.layout.takers, BLANK].sum(axis=0) + occurs[BLANK].sum(axis=0)
+        free[REGISTRY] += (0 if self.unconfounded else sum(space.shape)) - 1
         return np.asarray((free * (tables.sizes > 0)).sum(axis=0)).clip(1)

@@ -1,0 +1,103 @@
+"""Records, counted by stratum and by the variables that the questions read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poc_core.model import Codes, Flags, Floats, Ints, Role, Variable, sums
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One source's counts: an entry for each combination that occurs, sorted by stratum first."""
+
+    stratum: Ints
+    """(cells,) positions in `Counts.ids`."""
+    n: Ints
+    """(cells,) records, each at least 1."""
+    variables: Mapping[str, Variable]
+    codes: Mapping[str, Codes]
+    """(cells,) for each variable with levels."""
+    values: Floats | None = None
+    """(cells,) the numeric outcome, if there is one. A blank is NaN."""
+
+    def take(self, which: slice | Flags | Ints) -> Self:
+        return replace(
+            self,
+            stratum=self.stratum[which],
+            n=self.n[which],
+            codes={name: codes[which] for name, codes in self.codes.items()},
+            values=None if self.values is None else self.values[which],
+        )
+
+    def block(self, start: int, stop: int) -> Self:
+        cells = self.take(slice(*np.searchsorted(self.stratum, [start, stop])))
+        return replace(cells, stratum=cells.stratum - start)
+
+    def marginal(self, names: Sequence[str]) -> Self:
+        """Sum over all but the named variables, which include a numeric outcome."""
+        if len(names) == len(self.variables) or not len(self.n):
+            return self
+        codes = {name: self.codes[name] for name in names if name in self.codes}
+        keys: list[NDArray[np.generic]] = [self.stratum, *codes.values()]
+        if self.values is not None:
+            keys.append(np.nan_to_num(self.values, nan=np.inf))
+        order = np.lexsort(keys[::-1])
+        is_new = np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)
+        starts = np.flatnonzero(np.append(True, is_new))
+        variables = {name: self.variables[name] for name in names}
+        first = replace(self, variables=variables, codes=codes).take(order[starts])
+        return replace(first, n=np.add.reduceat(self.n[order], starts))
+
+    def is_blank(self, names: Sequence[str]) -> Flags:
+        """Which cells have a blank in any of the named variables."""
+        blank = np.zeros(len(self.n), dtype=np.bool_)
+        for name in names:
+            if name in self.codes:
+                blank |= self.codes[name] == self.variables[name].blank
+            elif self.values is not None:
+                blank |= np.isnan(self.values)
+        return blank
+
+    def totals(self, strata: int) -> Ints:
+        return sums(self.stratum, self.n, strata).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Every source's cells, over one list of strata."""
+
+    ids: Ints
+    """(strata,) each stratum's `stratum_id`, which also seeds whatever is random in it."""
+    sources: Mapping[Role, Cells]
+    extremes: Floats | None = None
+    """(2, strata) the least and the greatest that a numeric outcome is taken to reach."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def block(self, start: int, stop: int) -> "Counts":
+        sources = {role: cells.block(start, stop) for role, cells in self.sources.items()}
+        return self._over(slice(start, stop), sources)
+
+    def take(self, is_kept: Flags) -> "Counts":
+        """Some of the strata."""
+        if is_kept.all():
+            return self
+        place, sources = np.cumsum(is_kept) - 1, {}
+        for role, cells in self.sources.items():
+            kept = cells.take(is_kept[cells.stratum])
+            sources[role] = replace(kept, stratum=place[kept.stratum])
+        return self._over(is_kept, sources)
+
+    def _over(self, strata: slice | Flags, sources: Mapping[Role, Cells]) -> "Counts":
+        extremes = None if self.extremes is None else self.extremes[:, strata]
+        return Counts(self.ids[strata], sources, extremes)
+
+    def totals(self, role: Role) -> Ints:
+        if role not in self.sources:
+            return np.zeros(len(self), dtype=np.int64)
+        return self.sources[role].totals(len(self))

@@ -1,0 +1,80 @@
+"""The samples of a stratum's table, by name.
+
+With `m` treatments and `n` outcomes, a table has `2m + 1` rows and `n + 1` columns:
+
+    rows 0 .. m-1     the trial's arms, each a sample of its own
+    rows m .. 2m-1    the registry, by treatment taken  }  one sample
+    row 2m            the registry's blank treatments   }
+    column n          blank outcomes
+
+A sample without records has its whole share in its last, blank, cell. So a missing arm, a missing
+source and a blank are one thing to everything downstream.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from poc_core.model import Floats, Ints
+
+BLANK = REGISTRY = -1
+"""The last column, the last row and the last sample."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    m: int
+    n: int
+
+    @cached_property
+    def sample(self) -> Ints:
+        """(rows,) the sample that each row is part of."""
+        return np.minimum(np.arange(2 * self.m + 1), self.m)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.sample), self.n + 1
+
+    @property
+    def cells(self) -> int:
+        return len(self.sample) * (self.n + 1)
+
+    @property
+    def samples(self) -> int:
+        return len(self.edges) - 1
+
+    @cached_property
+    def edges(self) -> Ints:
+        """(samples + 1,) each sample's first row, and then the number of rows."""
+        return np.flatnonzero(np.diff(self.sample, prepend=-1, append=-1))
+
+    @property
+    def arms(self) -> slice:
+        return slice(0, self.m)
+
+    @property
+    def registry(self) -> slice:
+        return slice(self.m, None)
+
+    @property
+    def takers(self) -> slice:
+        """The registry's rows of a known treatment."""
+        return slice(self.m, BLANK)
+
+    def per_sample(self, rows: Floats) -> Floats:
+        """(rows, ...) summed to (samples, ...)."""
+        return np.concatenate([rows[self.arms], rows[self.registry].sum(axis=0, keepdims=True)])
+
+    def shares(self, counts: Floats) -> Floats:
+        """(rows, columns, strata) each cell's share of its sample."""
+        sizes = self.per_sample(counts.sum(axis=1))
+        shares: Floats = counts / (sizes + (sizes == 0))[self.sample, None]
+        shares[self.edges[1:] - 1, BLANK] += sizes == 0
+        return shares
+
+    def blank(self, shares: Floats) -> Floats:
+        """(samples, strata) the share that has a blank of any kind."""
+        rows = shares[:, BLANK].copy()
+        rows[BLANK] = shares[BLANK].sum(axis=0)
+        return self.per_sample(rows)

@@ -1,0 +1,123 @@
+"""The tables of many strata, side by side."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from poc_core.counts.layout import BLANK, REGISTRY, Layout
+from poc_core.model import Flags, Floats, Ints
+
+Groups = tuple[tuple[int, ...], ...]
+"""A partition of the treatments."""
+
+ByStratum = tuple[Floats, Floats, Ints, Floats, Floats]
+"""`observed`, `sizes`, the layout's `edges`, `squares` and `extremes`, with the strata first."""
+
+TOLERANCE = 1e-12
+"""Shares that are closer than this differ by rounding alone."""
+
+
+@dataclass(frozen=True)
+class Tables:
+    """A numeric outcome has two levels, the ends of its range. A value at `u` of the way between
+    them counts `u` towards the top and `1 - u` towards the bottom."""
+
+    layout: Layout
+    counts: Floats
+    """(rows, columns, strata) each sample's shares as recorded, times its effective size."""
+    fitted: Floats | None = None
+    """(rows, columns, strata) the shares that choose the forms, if they are not the recorded."""
+    squares: Floats | None = None
+    """(rows, strata) for a numeric outcome, the sum of `(u - least extreme)^2`."""
+    extremes: Floats | None = None
+    """(2, strata) for a numeric outcome, in terms of `u`."""
+    _views: dict[Groups, "Tables"] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return int(self.counts.shape[-1])
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """(samples, strata) the number of equal, independent records that would say as much."""
+        return self.layout.per_sample(self.counts.sum(axis=1))
+
+    @cached_property
+    def observed(self) -> Floats:
+        return self.layout.shares(self.counts)
+
+    @property
+    def shares(self) -> Floats:
+        return self.observed if self.fitted is None else self.fitted
+
+    @cached_property
+    def unknown(self) -> Floats:
+        """(samples, strata) the share that is blank or unseen."""
+        return self.layout.blank(self.observed)
+
+    @cached_property
+    def open(self) -> Flags:
+        """(samples, strata) where `shares` leave some units unplaced."""
+        return self.layout.blank(self.shares) > TOLERANCE
+
+    @cached_property
+    def by_stratum(self) -> ByStratum:
+        squares = extremes = np.empty((0, len(self)))
+        if self.squares is not None and self.extremes is not None:
+            squares = self.squares / np.maximum(self.sizes, TOLERANCE)[self.layout.sample]
+            extremes = self.extremes
+        shares, sizes = flat(self.observed).T.copy(), self.sizes.T.copy()
+        return shares, sizes, self.layout.edges, squares.T.copy(), extremes.T.copy()
+
+    def with_shares(self, fitted: Floats) -> Self:
+        tables = replace(self, fitted=fitted)
+        vars(tables).update(sizes=self.sizes, observed=self.observed)
+        return tables
+
+    def take(self, strata: Ints) -> "Tables":
+        if len(strata) == len(self):
+            return self
+        parts = self.fitted, self.squares, self.extremes
+        taken = (part if part is None else part.take(strata, axis=-1) for part in parts)
+        return Tables(self.layout, self.counts.take(strata, axis=-1), *taken)
+
+    def rows_in(self, groups: Groups) -> Ints:
+        """(rows,) each row's place in the `narrowed` tables. An arm that has none gets -1."""
+        arm, taken = np.full((2, self.layout.m), -1)
+        for at, group in enumerate(groups):
+            arm[list(group)] = at if len(group) == 1 else -1
+            taken[list(group)] = len(groups) + at
+        return np.concatenate([arm, taken, [2 * len(groups)]])
+
+    def narrowed(self, groups: Groups) -> "Tables":
+        """Each group as one treatment. A group of several has registry records, but no arm."""
+        if len(groups) == self.layout.m:
+            return self
+        if groups not in self._views:
+            if len(self._views) > 8:
+                self._views.clear()
+            layout, places = replace(self.layout, m=len(groups)), self.rows_in(groups)
+
+            def merged(rows: Floats) -> Floats:
+                return np.stack([rows[places == at].sum(axis=0) for at in range(layout.shape[0])])
+
+            fitted = None if self.fitted is None else merged(self.fitted)
+            if fitted is not None:
+                fitted[np.flatnonzero([len(group) > 1 for group in groups]), BLANK] = 1
+            squares = None if self.squares is None else merged(self.squares)
+            counts = merged(self.counts)
+            self._views[groups] = Tables(layout, counts, fitted, squares, self.extremes)
+        return self._views[groups]
+
+    @cached_property
+    def without_registry(self) -> "Tables":
+        counts, fitted = self.counts.copy(), self.shares.copy()
+        counts[self.layout.registry] = fitted[self.layout.registry] = 0
+        fitted[REGISTRY, BLANK] = 1
+        return replace(self, counts=counts, fitted=fitted)
+
+
+def flat(cells: Floats) -> Floats:
+    """(rows, columns, strata) as (cells, strata)."""
+    return cells.reshape(cells.shape[0] * cells.shape[1], -1)

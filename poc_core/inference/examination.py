@@ -1,0 +1,84 @@
+"""Tests a block's tables, and repairs them where chance can explain their faults."""
+
+from dataclasses import dataclass, replace
+from operator import add
+
+import numpy as np
+
+from poc_core.inference import assumptions, repair
+from poc_core.inference.assumptions import Assumed
+from poc_core.inference.conflict import Excess, against_arms, among, excess_test
+from poc_core.inference.evidence import Evidence, Findings, Samples
+from poc_core.inference.moments import Moments
+from poc_core.model import Flags, Status
+from poc_core.tuning import TEST_LEVEL
+
+
+def examine(samples: Samples, assumed: Assumed, inconsistent: Flags, *, exact: bool) -> Findings:
+    """Test and repair the `inconsistent` strata, then try the assumptions on all.
+
+    In exact tables nothing is down to chance, so nothing is repaired.
+    """
+    entries = samples.entries()
+    findings = Findings.nothing(len(entries.tables))
+    status, p_conflict, fault = findings.status, findings.p_conflict, findings.fault
+    if len(strata := np.flatnonzero(inconsistent)):
+        p_conflict[strata], fault[strata] = excess_test(*among(against_arms(entries), strata))
+        is_conflict = (p_conflict[strata] < TEST_LEVEL) | exact
+        status[strata] = np.where(is_conflict, Status.conflict, Status.repaired)
+    if len(mended := np.flatnonzero(status == Status.repaired)):
+        repairs = repair.repaired(entries.tables.take(mended))
+        findings = replace(findings, mended=mended, repairs=repairs)
+
+    def mark(code: int, is_off: Flags, is_refuted: Flags) -> None:
+        found = np.where(is_refuted, Status.refuted, is_off * Status.repaired)
+        fault[found > status] = code
+        np.maximum(status, found.astype(np.uint8), out=status)
+
+    cells = entries.layout.m * entries.layout.n
+    if assumed.setting.unconfounded and samples.has_both:
+        mark(cells, *assumptions.confounding(samples, exact=exact))
+    evidence = Evidence(samples, assumed.setting, findings)
+    for code, polytope in enumerate(assumed.linked, cells + 1):
+        mark(code, *assumptions.contradictions(polytope, evidence, exact=exact))
+    return findings
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """What the tests over all strata need. A stratum that fails by itself is left out of them."""
+
+    conflict: Excess
+    confounding: Excess | None
+    violations: list[Moments]
+    """For each linked set of assumptions."""
+
+    @classmethod
+    def of(cls, evidence: Evidence, assumed: Assumed, *, with_assumptions: bool) -> "Pooled":
+        samples, status = evidence.samples, evidence.findings.status
+        conflict = Excess.of(among(against_arms(samples.entries()), status != Status.conflict))
+        if not with_assumptions:
+            return cls(conflict, None, [])
+        stands, confounding = status < Status.refuted, None
+        if assumed.setting.unconfounded and samples.has_both:
+            confounding = assumptions.summed_confounding(samples, stands)
+        violations = [
+            assumptions.summed_violation(each, evidence, stands) for each in assumed.linked
+        ]
+        return cls(conflict, confounding, violations)
+
+    def __add__(self, other: "Pooled") -> "Pooled":
+        ours, theirs = self.confounding, other.confounding
+        return Pooled(
+            self.conflict + other.conflict,
+            ours + theirs if ours and theirs else ours or theirs,
+            list(map(add, self.violations, other.violations)),
+        )
+
+    def refuted(self) -> int | None:
+        """The first assumption that fails, as in `Findings.fault`."""
+        cells = self.conflict.excess.size
+        if self.confounding and assumptions.p_confounding(self.confounding) < TEST_LEVEL:
+            return cells
+        failed = (assumptions.is_violated(each, len(self.violations)) for each in self.violations)
+        return next((code for code, fails in enumerate(failed, cells + 1) if fails), None)

@@ -1,0 +1,138 @@
+"""A query as a `Question`: the forms of `bounds/`, on dense tables."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from poc_core.bounds import forms as linear
+from poc_core.bounds.forms import Bound
+from poc_core.bounds.planner import BoundedQuery
+from poc_core.bounds.polytope import Polytope
+from poc_core.counts.folds import FOLDS
+from poc_core.counts.layout import BLANK
+from poc_core.counts.tables import Tables
+from poc_core.inference import intervals, margins
+from poc_core.inference.answer import Scale, seen_share
+from poc_core.inference.evidence import Evidence
+from poc_core.inference.moments import CrossFit, Moments
+from poc_core.model import Floats, Ints, Range, Statuses, spans
+
+
+@dataclass(frozen=True)
+class AskedQuery:
+    query: BoundedQuery
+    evidence: Evidence
+    with_forms: bool = True
+    is_resampled: bool = False
+    """Whether it is put to each fold's training records, as if they were the whole."""
+
+    @cached_property
+    def view(self) -> Tables:
+        evidence = self.evidence
+        return self.query.view(evidence.resampled if self.is_resampled else evidence.tables)
+
+    @cached_property
+    def bounds(self) -> list[Bound]:
+        return self.query.bounds(self.view, with_forms=self.with_forms)
+
+    @cached_property
+    def out_of_fold(self) -> list[Bound]:
+        return self.query.bounds(self.query.view(self.evidence.predicted), with_forms=True)
+
+    @property
+    def scale(self) -> Scale:
+        query, is_ratio = self.query, self.query.query.condition is not None
+        return Scale(query.range, query.allowed, is_ratio, seen_share(self.view.extremes))
+
+    @property
+    def status(self) -> Statuses:
+        return np.tile(self.evidence.findings.status, FOLDS if self.is_resampled else 1)
+
+    @property
+    def unknown_share(self) -> Floats:
+        has_registry = "registry" in self.evidence.samples.counts.sources
+        share = self.query.unknown_share(self.evidence.recorded, has_registry=has_registry)
+        return np.tile(share, FOLDS) if self.is_resampled else share
+
+    @cached_property
+    def ends(self) -> list["QueryEnd"]:
+        values = [bound.value for bound in self.bounds]
+        if self.query.setting.unconfounded and not self.is_resampled:
+            values = self._within_confounded(values)
+        if self.query.paper:
+            lower, upper, applies = self.query.printed(self.evidence.tables)
+            values = [np.where(applies, lower, values[0]), np.where(applies, -upper, values[1])]
+        return [QueryEnd(self, at, value) for at, value in enumerate(values)]
+
+    def _within_confounded(self, values: list[Floats]) -> list[Floats]:
+        """Pooling forgets the outcomes of blank treatments, which the plain bounds can use."""
+        apart = self.evidence.repaired
+        strata = np.flatnonzero(apart.counts[BLANK].any(axis=0) & (self.status == 0))
+        if not len(strata):
+            return values
+        plain = self.query.under(replace(self.query.setting, unconfounded=False))
+        bounds = plain.bounds(plain.view(apart.take(strata)), with_forms=False)
+        ends = np.array(values)
+        tight = np.maximum(ends[:, strata], [bound.value for bound in bounds])
+        ends[:, strata] = np.where(tight.sum(axis=0) <= 1e-12, tight, ends[:, strata])
+        return list(ends)
+
+
+@dataclass(frozen=True)
+class QueryEnd:
+    asked: AskedQuery
+    at: int
+    value: Floats
+
+    @property
+    def span(self) -> Range:
+        return spans(self.asked.query.range)[self.at]
+
+    def limit(self, alpha: float) -> Floats:
+        asked = self.asked
+        effect = partial(asked.evidence.design_effect, asked.query.space.groups)
+        return intervals.limit(asked.bounds[self.at], asked.view, self.span, alpha, effect)
+
+    def summand(self, *, exact: bool) -> CrossFit:
+        asked, is_ratio = self.asked, self.asked.scale.is_ratio
+        if exact:
+            return CrossFit.unchosen(Moments.exact(self._line() if is_ratio else self.value[None]))
+        chosen = asked.out_of_fold[self.at]
+        found = cross_fit(
+            chosen.forms, chosen.best, asked.query.polytope, asked.evidence, self.span
+        )
+        if not asked.query.paper:
+            return found
+        # The printed theorems have no forms, so their sum is the sharp one less what they lose.
+        loss, line = asked.bounds[self.at].value - self.value, found.moments.value
+        if is_ratio:
+            loss = np.where(line[0] > line[2], loss * (line[0] - line[2]) / np.ptp(self.span), 0)
+        return replace(found, moments=found.moments.moved(-loss))
+
+    def _line(self) -> Floats:
+        """A ratio's best form at three knots, moved so that it crosses 0 at the bound."""
+        bound, (low, high) = self.asked.bounds[self.at], self.span
+        start, end = linear.own_values(bound.forms[bound.best], self.asked.view.shares)
+        fall = start - end
+        start = np.fmin(start, fall * (self.value - low) / (high - low))
+        return np.array([start, start - fall / 2, start - fall])
+
+
+def cross_fit(
+    forms: Floats, chosen: Ints, polytope: Polytope, evidence: Evidence, span: Range
+) -> CrossFit:
+    """Judge the forms that were `chosen` on the predicted tables."""
+    chosen, judges = chosen.reshape(FOLDS, -1), evidence.judges(polytope)
+    data, tiny = polytope.view(evidence.entries.tables).by_stratum, intervals.tiny_for(span)
+    knots = (0.0, 0.5, 1.0) if forms.shape[1] > 1 else (0.0,)
+    found = [margins.fold_moments(forms, chosen, along, judges, data, tiny) for along in knots]
+    rows, disagreement, values = (np.stack(each, axis=-2) for each in zip(*found, strict=True))
+    fit = CrossFit.of(Moments(rows), disagreement, values)
+    fit = replace(fit, is_chosen=len(forms) > 1)
+    if evidence.entries.is_simple:
+        return fit
+    mean, every = forms[chosen].mean(axis=0), np.arange(chosen.shape[1])
+    groups = polytope.space.groups
+    effects = [evidence.design_effect(groups, mean, every, along + 0.0 * every) for along in knots]
+    return replace(fit, moments=fit.moments.designed(np.array(effects)))

@@ -1,0 +1,32 @@
+"""The constants that were chosen by simulation, and not derived. `make coverage` tries them."""
+
+TEST_LEVEL = 0.001
+"""Of every test that can withhold an answer: a run has many strata, and an alarm stops work."""
+
+ALLOWANCE = 1.05
+"""On the critical value of a sum over strata or histories. Without it, coverage can be 93%."""
+
+LONE_RATIO = 1.5
+"""The least multiplicity of a ratio. With one form to try, Fieller's test covered only 94.1%."""
+
+KEPT_MARGIN = 0.5
+"""The part of its margin that a bound keeps when repair, or the end of its range, moves it
+towards its limit. With none, a contradiction in the records would pass for certainty."""
+
+FURTHEST_PREDICTION = 3.0
+"""Standard errors by which shrinking may move a share, so that a stratum unlike the rest keeps
+its own forms (Efron and Morris's limited translation)."""
+
+TELLING_VALUES = 10
+"""Numeric values, apart from the commonest, from which the extremes seen are a fair guide."""
+
+FEW_STRATA = 5
+"""In a selection of this many strata, a fold's own is halfway to the same size."""
+
+DISAGREEMENT = 4.0
+"""How often the variance between the folds' choices counts. Once would do for independent folds,
+but each fold's judges help to make the other four's choices. Ten equal actions took 3.6."""
+
+UNANIMOUS = 1.5
+"""The multiplicity of a cross-fitted choice, since luck that sways every fold alike gets past it.
+With none, four tied forms at each end covered 93%, and so did the best of ten equal actions."""
