@@ -62,6 +62,12 @@ class BoundedQuery:
             if self.split
         ]
         self._relaxed: list[BoundedQuery] = []
+        if any(each.at_most_zero for each in assumptions):  # they narrow it with no record at all
+            nothing = Tables(self.space.layout, np.zeros((*self.space.layout.shape, 1)))
+            low, high = (end.solve(nothing, with_forms=False)[0].item() for end in self._programs)
+            self.allowed = (
+                (round(low, 12), round(-high, 12)) if low <= 1e-9 - high else self.allowed
+            )
 
     def under(self, setting: Setting) -> "BoundedQuery":
         """The same query with fewer assumptions. Its forms can be added to this one's."""

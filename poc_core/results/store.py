@@ -1,5 +1,6 @@
 """Where a run's tables go: Parquet files, or nowhere but memory."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,7 +36,9 @@ class Store:
         if self.folder is None:
             return frame
         path = self.path(table, number, *pieces)
-        frame.write_parquet(path, compression="snappy")
+        # Through memory, so that a full disk is an OSError and not one of Polars' own.
+        frame.write_parquet(encoded := io.BytesIO(), compression="snappy")
+        path.write_bytes(encoded.getbuffer())
         return path
 
 

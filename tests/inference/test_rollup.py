@@ -84,7 +84,7 @@ def test_blocks_change_no_row_and_no_sum_but_in_its_choice_of_forms(monkeypatch)
     drawn = [
         rollup_coverage.draw(world, role, 30, 3, random, 0.1) for role in ("trial", "registry")
     ]
-    queries = {"a": "PN(x1, x2, y1)", "b": "P(Y[x1] > Y[x2])", "c": "P(Y[x1] = y1)"}
+    queries = {"a": "PN(x1, x2, y1)", "b": "P(Y[x1] > Y[x2])", "c": "P(X = x1)"}
     whole = rollup_coverage.analyze(*drawn, queries=queries)
     cuts = blocks.cuts
     monkeypatch.setattr(blocks, "cuts", lambda design, strata: cuts(design, strata, least=7))
