@@ -13,7 +13,7 @@ from poc_core.runner import Threads
 from poc_core.stages.recount import study_of, tally_of
 from poc_core.study.design import compile_study
 from poc_core.study.load import StudyLike, load_study
-from poc_core.study.spec import Parameter, Source
+from poc_core.study.spec import Parameter, Source, Trial
 
 
 def run(
@@ -52,7 +52,11 @@ def analyze(
     given: dict[Role, object] = {"trial": trial, "registry": registry, "population": population}
     frames = {role: frame for role, frame in given.items() if frame is not None}
     loaded = load_study(study, params)
-    added = {str(role): Source() for role in frames if role not in loaded.sources}
+    added = {
+        str(role): (Trial if role == "trial" else Source)()
+        for role in frames
+        if role not in loaded.sources
+    }
     return Result.of(in_memory(compile_study(loaded.model_copy(update=added)), Threads(), frames))
 
 

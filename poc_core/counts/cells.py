@@ -9,6 +9,13 @@ from numpy.typing import NDArray
 
 from poc_core.model import Codes, Flags, Floats, Ints, Role, Variable, sums
 
+BUCKETS = 1024
+"""Clusters that share a bucket count as one larger cluster, which is as independent of the rest."""
+
+UNITS, MASS, SQUARES = range(3)
+"""Sums over a cell's records: of the sampling weight, of that over the propensity, and of the
+square of that."""
+
 
 @dataclass(frozen=True)
 class Cells:
@@ -23,6 +30,13 @@ class Cells:
     """(cells,) for each variable with levels."""
     values: Floats | None = None
     """(cells,) the numeric outcome, if there is one. A blank is NaN."""
+    time: Floats | None = None
+    """(cells,) under independent censoring: when the event came, or infinity if none had by the
+    horizon. With a blank outcome, when the unit was censored; or NaN if it is a true blank."""
+    cluster: Codes | None = None
+    """(cells,) the bucket, below `BUCKETS`, that the records' cluster is hashed into."""
+    weights: Floats | None = None
+    """(3, cells) unless all records weigh alike: see `UNITS`, `MASS` and `SQUARES`."""
 
     def take(self, which: slice | Flags | Ints) -> Self:
         return replace(
@@ -31,6 +45,9 @@ class Cells:
             n=self.n[which],
             codes={name: codes[which] for name, codes in self.codes.items()},
             values=None if self.values is None else self.values[which],
+            time=None if self.time is None else self.time[which],
+            cluster=None if self.cluster is None else self.cluster[which],
+            weights=None if self.weights is None else self.weights[:, which],
         )
 
     def block(self, start: int, stop: int) -> Self:

@@ -1,6 +1,5 @@
 """From the sources' cells to tables: where each cell stands, and with what weight."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -9,14 +8,12 @@ from typing import Self
 import numpy as np
 
 from poc_core.counts import folds
-from poc_core.counts.cells import Cells, Counts
+from poc_core.counts.cells import Counts
 from poc_core.counts.layout import Layout
+from poc_core.counts.placement import layout_of, placed
 from poc_core.counts.redistribution import Redistribution
 from poc_core.counts.tables import Tables
 from poc_core.model import Floats, Ints, quotient, sums
-
-Placed = tuple[Cells, Ints, Ints]
-"""Cells, with a row and a column for each."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +35,10 @@ class Entries:
 
     @classmethod
     def of(cls, counts: Counts, pair: tuple[str, str], *, pooled: bool, drop: bool) -> Self:
-        """`pair` names the treatment and the outcome. For `pooled` and `drop`, see `_placed`."""
+        """`pair` names the treatment and the outcome. For `pooled` and `drop`, see `placed`."""
         some = counts.sources.get("trial") or counts.sources["registry"]
-        treatment, outcome = (some.variables[name] for name in pair)
-        layout = Layout(treatment.blank, 2 if outcome.range else outcome.blank)
-        cells, rows, columns = zip(*_placed(counts, pair, layout, pooled, drop), strict=True)
+        layout, outcome = layout_of(counts, pair), some.variables[pair[1]]
+        cells, rows, columns = zip(*placed(counts, pair, layout, pooled, drop), strict=True)
         stratum, n = (
             np.concatenate([getattr(c, name) for c in cells]) for name in ("stratum", "n")
         )
@@ -151,27 +147,3 @@ class Entries:
 def design_effect(actual: Floats, simple: Floats) -> Floats:
     """The ratio of two variances. Where the records show none, it is 1."""
     return np.where(simple > 1e-200, quotient(actual, simple), 1)
-
-
-def _placed(
-    counts: Counts, pair: tuple[str, str], layout: Layout, pooled: bool, drop: bool
-) -> Iterator[Placed]:
-    """A record of no arm could be in any, so each counts it as a blank, unless blanks `drop` out.
-
-    `pooled` is what "unconfounded" does to the counts: the registry's records join the arms, and
-    the registry itself keeps only their treatments.
-    """
-    for role in ("trial", "registry"):
-        if role not in counts.sources:
-            continue
-        cells = counts.sources[role].marginal(pair)
-        cells = cells.take(~cells.is_blank(pair[:1])) if drop else cells
-        x = cells.codes[pair[0]].astype(np.int64)
-        y = cells.codes.get(pair[1], layout.n * cells.is_blank(pair[1:])).astype(np.int64)
-        if role == "registry":
-            yield cells, layout.registry.start + x, np.full_like(y, layout.n) if pooled else y
-        if role == "trial" or pooled:
-            known, stray = x < layout.m, np.flatnonzero(x == layout.m)
-            yield cells.take(known), x[known], y[known]
-            arms = np.tile(np.arange(layout.m), len(stray))
-            yield cells.take(stray.repeat(layout.m)), arms, np.full_like(arms, layout.n)

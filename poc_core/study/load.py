@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from poc_core.errors import InputError, suggest
 from poc_core.study.labels import key_of
-from poc_core.study.spec import MOST_LEVELS, Parameter, Section, Study
+from poc_core.study.spec import MOST_LEVELS, Parameter, Section, Study, Trial
 
 StudyLike = str | PathLike[str] | Mapping[str, Any] | Study
 
@@ -91,7 +91,7 @@ def _keys_at(location: tuple[int | str, ...]) -> list[str]:
         if get_args(annotation)[:1] == (str,):  # a table of named sections
             next(parts, None)
         options = (annotation, *get_args(annotation))
-        section = next(kind for kind in options if kind in Section.__subclasses__())
+        section = next(kind for kind in options if kind in (*Section.__subclasses__(), Trial))
     return [field.alias or key for key, field in section.model_fields.items() if not field.exclude]
 
 

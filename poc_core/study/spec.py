@@ -44,6 +44,10 @@ class Outcome(Section):
     utility: dict[Label, Number] | None = None
     range: tuple[Number, Number] | None = None
     better: Literal["higher", "lower"] | None = None
+    time: str | None = None
+    horizon: Number | None = Field(default=None, gt=0)
+    event_free: Label | None = None
+    censoring: Literal["unknown", "independent"] = "unknown"
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -65,6 +69,8 @@ class Source(Section):
     query: str | None = None
     count: str | None = None
     id: str | None = None
+    weight: str | None = None
+    cluster: Names = []
     rename: dict[str, str] = {}
     na: dict[str, Annotated[list[Label], BeforeValidator(_as_list)]] = {}
     derive: dict[str, str] = {}
@@ -80,6 +86,14 @@ class Source(Section):
         if bool(self.url_env) != bool(self.table) + bool(self.query):
             raise ValueError("a database source needs `url_env`, and one of `table` and `query`")
         return self
+
+
+class Trial(Source):
+    randomized_by: Names | None = None
+    """What allocation depended on. None stands for the strata."""
+    propensity: str | None = None
+    assigned: str | None = None
+    arms: list[Label] | None = Field(default=None, min_length=2, max_length=MOST_LEVELS)
 
 
 class Action(Section):
@@ -142,7 +156,7 @@ class Study(Section):
     treatment: Treatment | None = None
     outcome: Outcome
     derive: dict[str, str] = {}
-    trial: Source | None = None
+    trial: Trial | None = None
     registry: Source | None = None
     population: Source | None = None
     queries: dict[str, str] = {}
