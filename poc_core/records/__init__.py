@@ -7,12 +7,4 @@ from poc_core.records.counting.strata import id_terms
 from poc_core.records.counting.tally import Tally, count_records
 from poc_core.records.units import UnitPart, Units, read_units, unit_parts
 
-__all__ = [
-    "Tally",
-    "UnitPart",
-    "Units",
-    "count_records",
-    "id_terms",
-    "read_units",
-    "unit_parts",
-]
+__all__ = ["Tally", "UnitPart", "Units", "count_records", "id_terms", "read_units", "unit_parts"]

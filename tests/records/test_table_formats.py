@@ -129,6 +129,7 @@ def test_a_table_on_s3(bucket, tmp_path):
         ("Iceberg", "metadata/00001-5f2c.metadata.json"),
         ("Hudi", ".hoodie/hoodie.properties"),
         ("Paimon", "snapshot/snapshot-1"),
+        ("Spark streaming", "_spark_metadata/0"),
     ],
 )
 def test_no_path_into_another_format_is_read(kind, log, tmp_path):
@@ -137,3 +138,8 @@ def test_no_path_into_another_format_is_read(kind, log, tmp_path):
     FRAME.write_parquet(tmp_path / "table/data/a.parquet")
     for path in (".", "table", "table/data", "table/data/a.parquet", "*/data/*.parquet"):
         assert f"a table of {kind}" in refusal(str(tmp_path / path))
+
+
+@pytest.mark.parametrize("name", ["ducklake-0198c2f1-77.parquet", "delta_0000002_0000002/000000_0"])
+def test_tables_whose_log_is_in_a_database_are_known_by_their_files(name, tmp_path):
+    assert "a table of DuckLake or Hive" in refusal(save(tmp_path, "", name).parent)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from poc_core.records.cache.lake import draft_of, keep
+from poc_core.records.cache.lake import draft_of
 from poc_core.records.cleaning.batch import Records
 from poc_core.records.cleaning.reading import Account, read_part
 from poc_core.records.readers.table import Lacking, SourceTable
@@ -68,4 +68,4 @@ def read_and_copy(recipe: Recipe, part: Part, account: Account, entry: Path) -> 
             about = [fields.table.header, fields.table.separator, account.skipped, shown, assumed]
             writer.add_key_value_metadata({_ABOUT: json.dumps(about)})
             writer.close()
-            keep(draft, entry)
+            draft.replace(entry)

@@ -15,7 +15,6 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import polars as pl
@@ -32,7 +31,6 @@ from poc_core.records.sources.parts import FilePart, Part
 
 _FORMAT = 2
 _TEXT_READERS = ("delimited", "json_lines", "workbook")
-_CHECKSUM_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -100,54 +98,37 @@ def sweep(lake: Path, in_use: Iterable[Path | None]) -> None:
 
 
 @contextmanager
-def draft_of(entry: Path) -> Iterator[IO[bytes]]:
-    """A file for its owner only, which is removed unless `keep` makes it the entry."""
+def draft_of(entry: Path) -> Iterator[Path]:
+    """A file for its owner only, which is removed unless it has replaced the entry."""
     handle, name = tempfile.mkstemp(".draft", dir=entry.parent)
     os.close(handle)
     try:
-        with Path(name).open("wb") as draft:
-            yield draft
+        yield Path(name)
     finally:
         Path(name).unlink(missing_ok=True)
 
 
-def keep(draft: IO[bytes], entry: Path) -> None:
-    draft.flush()
-    Path(draft.name).replace(entry)
-
-
 def save_counts(entry: Path, scan: Scan) -> None:
-    """One Arrow row whose cells are whole arrays, followed by its checksum."""
+    """One Arrow row whose cells are whole arrays. zlib compresses nothing, and adds a checksum."""
     (account,), n = scan.accounts, scan.cube.n
     arrays: list[pa.Array] = [scan.ids, n.astype(np.min_scalar_type(n.max(initial=0)))]
     arrays += [array for column in scan.cube.columns for array in (column.codes, column.values)]
-    edges = (pa.array([0, len(array)], pa.int64()) for array in arrays)
-    cells = list(map(pa.LargeListArray.from_arrays, edges, arrays))
-    facts = json.dumps(asdict(account))
-    row = pa.record_batch(cells, list(map(str, range(len(cells)))), metadata={"account": facts})
-    data = pa.BufferOutputStream()
-    with pa.ipc.new_stream(data, row.schema) as writer:
-        writer.write(row)
+    cells = [pa.LargeListArray.from_arrays(np.array([0, len(array)]), array) for array in arrays]
+    row = pa.record_batch(cells, [""] * len(cells), metadata={"": json.dumps(asdict(account))})
     with draft_of(entry) as draft:
-        draft.write(stored := data.getvalue())
-        draft.write(zlib.crc32(stored).to_bytes(_CHECKSUM_BYTES))
-        keep(draft, entry)
+        with draft.open("ab") as stream:  # some file systems sync a file that was truncated
+            stream.write(zlib.compress(bytes(row.schema.serialize()) + row.serialize(), level=0))
+        draft.replace(entry)
 
 
 def load_counts(entry: Path, name: str) -> Scan | None:
     """None if the entry is absent or damaged."""
     try:
-        data = memoryview(entry.read_bytes())
-    except OSError:
+        row = pa.ipc.open_stream(zlib.decompress(entry.read_bytes())).read_next_batch()
+    except (OSError, zlib.error):
         return None
-    stored, checksum = data[:-_CHECKSUM_BYTES], data[-_CHECKSUM_BYTES:]
-    if not stored or zlib.crc32(stored).to_bytes(_CHECKSUM_BYTES) != checksum:
-        return None
-    row = pa.ipc.open_stream(stored).read_next_batch()
     ids, n, *pairs = (cell.values for cell in row.columns)
-    columns = [
-        Coded(c.to_numpy(), values) for c, values in zip(pairs[::2], pairs[1::2], strict=True)
-    ]
-    facts = json.loads(row.schema.metadata[b"account"]) | {"name": name, "reused": True}
+    columns = list(map(Coded, (codes.to_numpy() for codes in pairs[::2]), pairs[1::2]))
+    facts = json.loads(row.schema.metadata[b""]) | {"name": name, "reused": True}
     account = Account(**facts | {"spelling": Spelling(**facts["spelling"])})
     return Scan(Cube(columns, n.to_numpy().astype(np.int64)), ids.to_numpy(), [account])

@@ -27,13 +27,6 @@ class Cube:
     n: Ints
 
 
-@dataclass(frozen=True)
-class _Waiting:
-    columns: Sequence[Coded]
-    rows: int
-    weights: Weights
-
-
 class Counter:
     """Its memory depends on the number of combinations, and not on the number of records."""
 
@@ -41,16 +34,18 @@ class Counter:
         self.names = names
         self.known: list[pa.Array] = []
         self.grid: Grid | None = None
-        self.waiting: list[_Waiting] = []
+        self.waiting: list[tuple[Sequence[Coded], int, Weights]] = []
         self.rows = 0
         self.cells = 0
         """At least this many combinations occur."""
 
     def add(self, columns: Sequence[Coded], rows: int, weights: Weights = None) -> None:
         """Count rows. A column's values have one type in every call, and none is null."""
-        self.waiting.append(_Waiting(columns, rows, weights))
+        self.waiting.append((columns, rows, weights))
         self.rows += rows
-        if self._repays_a_pass():
+        # Matching values hashes all known ones again, so batches wait until it is worth it.
+        waiting, known = sum(rows for _, rows, _ in self.waiting), sum(map(len, self.known))
+        if waiting >= min(16 * known, max(_MOST_WAITING, 4 * known)):
             self._count_waiting()
 
     def merge(self, cube: Cube) -> None:
@@ -65,24 +60,17 @@ class Counter:
         levels, n = self.grid.cells()
         return Cube(list(map(Coded, levels, self.known)), n)
 
-    def _repays_a_pass(self) -> bool:
-        """Matching values hashes all known ones again, so batches wait until it is worth it."""
-        rows = sum(batch.rows for batch in self.waiting)
-        known = sum(map(len, self.known))
-        return rows >= min(16 * known, max(_MOST_WAITING, 4 * known))
-
     def _count_waiting(self) -> None:
         batches, self.waiting = self.waiting, []
         if not batches:
             return
-        by_column = list(zip(*(batch.columns for batch in batches), strict=True))
+        by_column = list(zip(*(columns for columns, _, _ in batches), strict=True))
         self.known = self.known or [pieces[0].values[:0] for pieces in by_column]
         tables = [self._learn(column, pieces) for column, pieces in enumerate(by_column)]
         grid = self._roomy_grid()
-        for place, batch in enumerate(batches):
-            codes = (column.indices for column in batch.columns)
-            columns = list(zip((table[place] for table in tables), codes, strict=True))
-            grid.add(columns, batch.rows, batch.weights)
+        for at, (columns, rows, weights) in enumerate(batches):
+            pairs = zip(tables, columns, strict=True)
+            grid.add([(table[at], column.indices) for table, column in pairs], rows, weights)
 
     def _learn(self, column: int, pieces: Sequence[Coded]) -> list[Ints]:
         """Give new values the next free levels. Returns each piece's levels, by its own codes."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 from types import MappingProxyType
 
@@ -64,14 +65,13 @@ def count_records(
     if lake:
         prepare(lake)
     counted = _count(sources, runner, refresh=refresh)
-    if again := {role: source.respelled() for role, source in sources.items() if source.is_misread}:
-        counted |= _count(again, runner, refresh=False)
-        for role, source in again.items():
-            for before, after in zip(sources[role].accounts, source.accounts, strict=True):
-                after.reused &= before.reused
-        sources |= again
-    problems.found += [f"{role}: {text}" for role, (_, wrong) in counted.items() for text in wrong]
-    cubes = {role: cube for role, (cube, _) in counted.items() if cube}
+    if misread := {role: source for role, source in sources.items() if source.learn_spelling()}:
+        counted |= _count(misread, runner, refresh=False)
+    cubes = {}
+    for role, (cube, repeats) in counted.items():
+        problems.found += [f"{role}: {text}" for text in (*sources[role].problems(cube), *repeats)]
+        if len(cube.n) and not any(account.problems for account in sources[role].accounts):
+            cubes[role] = cube
     recipes = {role: sources[role].recipe for role in cubes}
     with problems.at():
         matched = match_columns(recipes, cubes)
@@ -101,30 +101,25 @@ class _Source:
     cache: Cache | None
     notes: list[str]
     accounts: list[Account] = field(default_factory=list)
+    read: set[str] = field(default_factory=set)
+    """The names of the parts whose counts were not all in the cache."""
 
-    @property
-    def is_misread(self) -> bool:
-        """Whether some part read a value in a way that the rest of its file does not bear out."""
+    def learn_spelling(self) -> bool:
+        """Whether to count again: a part read a value in a way that the rest of its file belies."""
         shown = shown_in(self.accounts)
-        return not all(one.spelling.holds(shown.get(one.name, {})) for one in self.accounts)
-
-    def respelled(self) -> "_Source":
-        return replace(
-            self, recipe=replace(self.recipe, shown=shown_in(self.accounts)), accounts=[]
-        )
+        if all(account.spelling.holds(shown.get(account.name, {})) for account in self.accounts):
+            return False
+        self.recipe, self.accounts = replace(self.recipe, shown=shown), []
+        return True
 
     def entries(self) -> Iterator[Path | None]:
         for part in self.parts:
             yield from (self.cache.counts(part), self.cache.records(part)) if self.cache else ()
 
-    def inputs(self) -> list[Input]:
-        inputs: dict[str, Input] = {}
-        for account in self.accounts:
-            whole = Input(source=self.recipe.role, path=account.name, rows=0, reused=True)
-            whole = inputs.setdefault(account.name, whole)
-            whole["rows"] += account.rows
-            whole["reused"] &= account.reused
-        return list(inputs.values())
+    def inputs(self) -> Iterator[Input]:
+        for name, shares in groupby(self.accounts, lambda account: account.name):
+            rows = sum(account.rows for account in shares)
+            yield Input(source=self.recipe.role, path=name, rows=rows, reused=name not in self.read)
 
     def summary(self, cells: Cells, matched: Mapping[str, Matched]) -> SourceSummary:
         role = self.recipe.role
@@ -141,12 +136,10 @@ class _Source:
 
     def all_notes(self) -> list[str]:
         notes = list(self.notes)
-        if skipped := sum(account.skipped for account in self.accounts):
-            notes.append(f"{skipped:,} wholly blank row(s) were skipped, and count as no units.")
-        if rows := sum(account.undecided for account in self.accounts):
-            notes.append(
-                f"`where` left out {rows:,} row(s) because a value that it tests is blank."
-            )
+        if n := sum(account.skipped for account in self.accounts):
+            notes.append(f"{n:,} wholly blank row(s) were skipped, and count as no units.")
+        if n := sum(account.undecided for account in self.accounts):
+            notes.append(f"`where` left out {n:,} row(s) because a value that it tests is blank.")
         return [f"{self.recipe.role}: {note}" for note in notes]
 
     def _copies(self) -> Iterator[str]:
@@ -181,8 +174,8 @@ class _Source:
 
 def _count(
     sources: Mapping[Role, _Source], runner: Runner, *, refresh: bool
-) -> dict[Role, tuple[Cube | None, list[str]]]:
-    """Each source's counts, if it could be read, and its problems. All share the workers."""
+) -> dict[Role, tuple[Cube, list[str]]]:
+    """Each source's counts, and what is wrong with its ids. All share the workers."""
     tasks = [
         Task(source.recipe, parts, source.cache, refresh)
         for source in sources.values()
@@ -194,15 +187,13 @@ def _count(
         for task, result in zip(tasks, runner.map("count", scan, tasks), strict=True):
             role = task.recipe.role
             sources[role].accounts += result.accounts
+            sources[role].read |= {one.name for one in result.accounts if not one.reused}
             counters[role].merge(result.cube)
             repeats[role].add(result.ids)
-        counted = {}
-        for role, source in sources.items():
-            cube = counters.pop(role).cube()
-            wrong = [*source.problems(cube), *repeats[role].problems(source.recipe, source.parts)]
-            is_whole = len(cube.n) and not any(account.problems for account in source.accounts)
-            counted[role] = cube if is_whole else None, wrong
-    return counted
+        return {
+            role: (counters.pop(role).cube(), list(repeats[role].problems(one.recipe, one.parts)))
+            for role, one in sources.items()
+        }
 
 
 def _implausible(

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -15,15 +14,7 @@ from pyarrow import csv as arrow_csv
 from poc_core.errors import InputError
 from poc_core.model import Ints
 from poc_core.records.readers.stray_rows import sift
-from poc_core.records.readers.table import (
-    MOST_TITLE_ROWS,
-    Batch,
-    Columns,
-    Request,
-    Share,
-    SourceTable,
-    best_header,
-)
+from poc_core.records.readers.table import Batch, Columns, Request, SourceTable
 from poc_core.records.readers.text_blocks import WINDOW, Layout, blocks, occurrences
 
 _SEPARATORS = ",;\t|"
@@ -39,7 +30,8 @@ def open_table(request: Request) -> SourceTable:
         raise InputError(f"{source.separator!r} cannot be the `separator`.")
     with request.file.text(source.encoding) as stream:
         head = stream.read(WINDOW)
-    layout = best_header(_candidates(head, source.separator or _SEPARATORS), request.lacking)
+    marks = sorted(source.separator or _SEPARATORS, key=lambda m: -head.count(m.encode(), 0, 4096))
+    layout = request.best_header(*(_first_rows(head, mark) for mark in marks))
     if layout is None:
         raise InputError("the file is empty, with not even a header. Was it written in full?")
     if "\0" in "".join(layout.header):
@@ -48,20 +40,17 @@ def open_table(request: Request) -> SourceTable:
     return SourceTable(layout.header, text.read, text.rows_before, layout.separator)
 
 
-def _candidates(head: bytes, separators: str) -> Iterator[tuple[Sequence[str], Layout]]:
-    """The first rows, each as every separator would split it, the likeliest first."""
+def _first_rows(head: bytes, separator: str) -> Iterator[tuple[Sequence[str], Layout]]:
+    """Each as this separator would split it, and the layout if it were the header."""
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-    lines = list(islice(_LINE.finditer(head, start), 10 * MOST_TITLE_ROWS))
-    if len(head) == WINDOW:  # the last line may be cut off by the window, not by the file
-        lines = [line for line in lines if line.end() < WINDOW]
-    for separator in sorted(separators, key=lambda mark: -head.count(mark.encode(), 0, 4096)):
-        texts = (line[0].decode() for line in lines)
-        rows = csv.reader(texts, delimiter=separator, skipinitialspace=separator != " ")
-        with suppress(csv.Error):  # a value too long to be a name
-            for number, cells in enumerate(islice(rows, MOST_TITLE_ROWS), 1):
-                end = lines[rows.line_num - 1].end()
-                spaced = head.count(f"{separator} ".encode(), 0, end) >= len(cells) - 1
-                yield cells, Layout(separator, tuple(cells), number, end, spaced)
+    # The last line may be cut off by the window, and not by the file.
+    lines = (line for line in _LINE.finditer(head, start) if line.end() < WINDOW)
+    texts = ((last := line)[0].decode() for line in lines)
+    rows = csv.reader(texts, delimiter=separator, skipinitialspace=separator != " ")
+    with suppress(csv.Error):  # a value too long to be a name
+        for number, cells in enumerate(rows, 1):
+            spaced = head.count(f"{separator} ".encode(), 0, last.end()) >= len(cells) - 1
+            yield cells, Layout(separator, tuple(cells), number, last.end(), spaced)
 
 
 class _Text:
@@ -71,16 +60,15 @@ class _Text:
 
     def read(self, columns: Columns) -> Iterator[Batch]:
         first = 1
-        for block, is_last in blocks(self.request, self.layout, self.request.share):
+        for block, is_last in blocks(self.request, self.layout, self.request.share.index):
             batch = self._batch(self._prepared(block), columns, first, is_last)
             first += batch.rows + batch.skipped
             yield batch
 
     def rows_before(self) -> int:
-        own = self.request.share
-        shares = (Share(index, own.count) for index in range(own.index))
-        before = (block for s in shares for block, _ in blocks(self.request, self.layout, s))
-        return self.layout.header_row + sum(map(self.layout.rows_in, before))
+        shares = (blocks(self.request, self.layout, at) for at in range(self.request.share.index))
+        rows = (self.layout.rows_in(block) for share in shares for block, _ in share)
+        return self.layout.header_row + sum(rows)
 
     def _prepared(self, block: bytes) -> bytes:
         if not block.isascii():

@@ -10,10 +10,9 @@ from poc_core.records.readers.table import Batch, Columns, Request, SourceTable
 
 
 def open_table(request: Request) -> SourceTable:
-    table, delta = parquet.open_table(request), request.file.delta
-    assert delta
-    stored = {delta.columns[n.lower()]: n for n in table.header if n.lower() in delta.columns}
-    deleted = np.frombuffer(delta.deleted, np.int64) + 1 - table.rows_before()
+    table, file = parquet.open_table(request), request.file
+    stored = {file.renamed[n.lower()]: n for n in table.header if n.lower() in file.renamed}
+    deleted = np.frombuffer(file.deleted, np.int64) + 1 - table.rows_before()
 
     def read(columns: Columns) -> Iterator[Batch]:
         for batch in table.read({stored[name]: repeats for name, repeats in columns.items()}):

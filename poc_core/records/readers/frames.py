@@ -10,15 +10,7 @@ import polars as pl
 import pyarrow as pa
 
 from poc_core.errors import InputError
-from poc_core.records.readers.table import (
-    BATCH_ROWS,
-    Batch,
-    Columns,
-    Lacking,
-    Share,
-    SourceTable,
-    numbered,
-)
+from poc_core.records.readers.table import BATCH_ROWS, Lacking, Share, SourceTable, numbered
 from poc_core.runner import cores
 from poc_core.study.spec import Source
 
@@ -26,14 +18,13 @@ from poc_core.study.spec import Source
 @dataclass(frozen=True, eq=False)
 class FramePart:
     frame: Any
-    rows_before: int = 0
+    before: int = 0
+    """The rows of the whole frame above this slice."""
     name = "the frame"
 
     def open(self, source: Source, lacking: Lacking) -> SourceTable:
-        return SourceTable(tuple(_header(self.frame)), self._read, lambda: self.rows_before)
-
-    def _read(self, columns: Columns) -> Iterator[Batch]:
-        return numbered(_batches(self.frame, list(columns)))
+        header, frame = tuple(_header(self.frame)), self.frame
+        return SourceTable(header, lambda c: numbered(_batches(frame, [*c])), lambda: self.before)
 
 
 def frame_parts(given: Any) -> list[FramePart]:
@@ -73,22 +64,23 @@ def _batches(frame: Any, names: list[str]) -> Iterator[pa.RecordBatch]:
         lazy = frame.select(pl.selectors.by_name(names))
         for piece in lazy.collect_batches(chunk_size=BATCH_ROWS):
             yield from _batches(piece.rechunk(), names)
-    elif isinstance(frame, pl.DataFrame):
+        return
+    if isinstance(frame, pl.DataFrame):
         chosen = pl.DataFrame([frame.get_column(name) for name in names])
+        if objects := chosen.select(pl.selectors.object()).columns:  # Arrow would get addresses
+            raise InputError(f"column {objects[0]!r} holds Python objects. Cast it to text.")
         chosen = chosen.cast({pl.Int128: pl.String, pl.UInt128: pl.String})  # which Arrow lacks
-        yield from _in_few_batches(chosen.to_arrow(compat_level=pl.CompatLevel.newest()))
+        table = chosen.to_arrow(compat_level=pl.CompatLevel.newest())
     elif _is_pandas(frame):
         header = _header(frame)
-        arrays = {name: _from_pandas(frame.iloc[:, header.index(name)]) for name in names}
-        yield from _in_few_batches(pa.table(arrays))
+        table = pa.table({name: _from_pandas(frame.iloc[:, header.index(name)]) for name in names})
     else:
-        yield from _in_few_batches(frame.select(names))
-
-
-def _in_few_batches(table: pa.Table) -> list[pa.RecordBatch]:
-    """A frame that was put together from many small ones is cheaper to copy than to walk."""
-    batches: list[pa.RecordBatch] = table.to_batches()
-    return table.combine_chunks().to_batches() if 10_000 * len(batches) > len(table) else batches
+        table = frame.select(names)
+    # A frame that was put together from many small ones is cheaper to copy than to walk.
+    batches = table.to_batches()
+    yield from (
+        table.combine_chunks().to_batches() if 10_000 * len(batches) > len(table) else batches
+    )
 
 
 def _from_pandas(column: Any) -> pa.Array:

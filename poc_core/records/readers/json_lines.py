@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 
 import polars as pl
@@ -49,7 +50,10 @@ def _blocks(request: Request) -> Iterator[tuple[bytes, bool, int]]:
 
 
 def _names(text: bytes, is_array: bool, line: int) -> list[str]:
-    """Polars finds names only together with one type for each, which a column may not have."""
+    """Polars is quicker, but it needs a type for each column, and its errors name no line."""
+    with suppress(pl.exceptions.PolarsError):
+        parse = pl.read_json if is_array else pl.scan_ndjson
+        return parse(io.BytesIO(text), infer_schema_length=None).collect_schema().names()
     array = text if is_array else b"[%b]" % _RECORD_END.sub(b"},", text.rstrip())
     try:
         shapes = dict.fromkeys(json.loads(array.decode(), object_hook=tuple))

@@ -20,7 +20,7 @@ def open_table(request: Request) -> SourceTable:
     groups = request.share.of(metadata.num_row_groups)
 
     def read(columns: Columns) -> Iterator[Batch]:
-        places = [at for at, leaf in enumerate(metadata.schema) if columns.get(leaf.path)]
+        places = [at for at, name in enumerate(metadata.schema.names) if columns.get(name)]
         chunks = [metadata.row_group(group).column(at) for group in groups for at in places]
         # Arrow cannot turn text in the DELTA encodings into codes.
         delta = {chunk.path_in_schema for chunk in chunks if "DELTA" in "".join(chunk.encodings)}

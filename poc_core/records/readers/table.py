@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from poc_core.study.spec import Source
 
 T = TypeVar("T")
 
-MOST_TITLE_ROWS = 100
+_MOST_TITLE_ROWS = 100
 BATCH_ROWS = 1 << 20
 UNCALCULATED = "(a formula)"
 """What a workbook's cell holds if its formula was never calculated."""
@@ -79,6 +80,16 @@ class Request:
     source: Source
     lacking: Lacking
 
+    def best_header(self, *readings: Iterable[tuple[Sequence[str], T]]) -> T | None:
+        """Of rows and where they are: the first that names all needed columns, else the nearest."""
+        scored: list[tuple[int, int, int, T]] = []
+        for cells, where in (row for rows in readings for row in islice(rows, _MOST_TITLE_ROWS)):
+            if filled := sum(bool(cell.strip()) for cell in cells):
+                if not (missing := self.lacking(tuple(cells))):
+                    return where
+                scored.append((missing, -filled, len(scored), where))
+        return min(scored)[-1] if scored else None
+
 
 def numbered(pieces: Iterable[pa.RecordBatch]) -> Iterator[Batch]:
     first = 1
@@ -88,14 +99,3 @@ def numbered(pieces: Iterable[pa.RecordBatch]) -> Iterator[Batch]:
             columns = dict(zip(rows.schema.names, rows.columns, strict=True))
             yield Batch(columns, range(first, first + rows.num_rows))
             first += rows.num_rows
-
-
-def best_header(candidates: Iterable[tuple[Sequence[str], T]], lacking: Lacking) -> T | None:
-    """Of rows and where they are: the first that names all needed columns, else the nearest."""
-    scored: list[tuple[int, int, int, T]] = []
-    for cells, where in candidates:
-        if filled := sum(bool(cell.strip()) for cell in cells):
-            if not (missing := lacking(tuple(cells))):
-                return where
-            scored.append((missing, -filled, len(scored), where))
-    return min(scored)[-1] if scored else None

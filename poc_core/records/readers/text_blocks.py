@@ -36,24 +36,24 @@ class Layout:
     """Whether the header has a space after its separators."""
 
     def pattern(self, template: str) -> re.Pattern[bytes]:
-        """With `,` for the separator, and QUOTED for a value that may hold one, or line ends."""
-        quoted = " ?" * self.spaced + r'"(?:[^"]++|"")*+"'
-        separator = f"\\x{ord(self.separator):02x}"
-        return re.compile(template.replace("QUOTED", quoted).replace(",", separator).encode())
+        """With `,` for the separator, OPENS for a field's start, and QUOTED for a quoted value."""
+        opens = r"(?:(?<![^,\r\n])|(?<=, ))" if self.spaced else r"(?<![^,\r\n])"
+        template = template.replace("QUOTED", r'OPENS"(?:[^"]++|"")*+"').replace("OPENS", opens)
+        return re.compile(template.replace(",", f"\\x{ord(self.separator):02x}").encode())
 
     def whole_rows(self, data: bytes) -> int:
-        """The bytes of the rows before the first quote that does not close with its value."""
-        field = r'(?:QUOTED(?![^,\r\n])|(?:"(?:[^"\r\n]++|"")*+"|(?!"))[^,\r\n]*+)'
-        rows = self.pattern(rf"(?>{field}(?:,{field})*+[\r\n]++)*+").match(data)
+        """The bytes of the rows before the first quote that joins lines and then ends no field."""
+        piece = r'[^"\r\n]++|QUOTED(?![^,\r\n])|(?!OPENS)"|"(?:[^"\r\n]++|"")*+"'
+        rows = self.pattern(rf"(?:(?:{piece})*+[\r\n]++)*+").match(data)
         return rows.end() if rows else 0
 
     def rows_in(self, data: bytes) -> int:
-        return len(self.pattern(r"(?<![^,\r\n])QUOTED").sub(b"_", data).splitlines())
+        return len(self.pattern("QUOTED").sub(b"_", data).splitlines())
 
 
-def blocks(request: Request, layout: Layout, share: Share) -> Iterator[tuple[bytes, bool]]:
+def blocks(request: Request, layout: Layout, index: int) -> Iterator[tuple[bytes, bool]]:
     """A share's rows, a block at a time, and whether they are the last of the file."""
-    held = b""
+    share, held = Share(index, request.share.count), b""
     for piece, following in pairwise(chain(_pieces(request, layout, share), [b""])):
         data = held + piece
         cut = _last_cut(data, layout) if following else len(data)
@@ -94,7 +94,7 @@ def _edge(stream: pa.NativeFile, layout: Layout, near: int, size: int) -> int:
     if near <= layout.start or near >= size:
         return max(near, layout.start)
     stream.seek(near)
-    data, field = stream.read(_LONGEST_ROW), r'(?>QUOTED|(?!")[^,\r\n]*)'
+    data, field = stream.read(_LONGEST_ROW), r'(?> ?QUOTED|(?!")[^,\r\n]*)'
     row = rf"(?:{field},){{{len(layout.header) - 1}}}{field}[\r\n]++"
     sound = layout.pattern(rf"[\r\n](?:{row}){{{_SOUND_ROWS}}}(?!\Z)").search(data)
     is_near_end = near + len(data) == size

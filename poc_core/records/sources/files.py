@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -26,18 +27,6 @@ _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
 @dataclass(frozen=True)
-class DeltaFile:
-    """What a Delta table's log says of one of its files."""
-
-    columns: dict[str, str]
-    """The table's name for each name that its files use, in lower case."""
-    constants: dict[str, str]
-    """For a column that the file lacks: its partition's value, or a blank if it was added later."""
-    deleted: bytes
-    """The positions of its deleted rows, as 64-bit integers."""
-
-
-@dataclass(frozen=True)
 class File:
     address: str
     name: str
@@ -45,9 +34,12 @@ class File:
     size: int
     version: str
     """Changes whenever the content does."""
-    folders: dict[str, str] = field(default_factory=dict)
-    """The columns that folders such as sex=F/ supply, and their values."""
-    delta: DeltaFile | None = None
+    constants: dict[str, str] = field(default_factory=dict)
+    """Values for columns that it may lack, such as those of the folder sex=F/."""
+    renamed: dict[str, str] = field(default_factory=dict)
+    """In a Delta table, the table's name for each that its files use, in lower case."""
+    deleted: bytes = b""
+    """In a Delta table, the positions of its deleted rows, as 64-bit integers."""
 
     @property
     def compression(self) -> str | None:
@@ -68,8 +60,8 @@ class File:
     @property
     def reader(self) -> str:
         """Hive and Athena give their files no suffix, so there the first bytes decide."""
-        if self.delta or self.suffix in READERS:
-            return "delta" if self.delta else READERS[self.suffix]
+        if self.renamed or self.suffix in READERS:
+            return "delta" if self.renamed else READERS[self.suffix]
         if self.suffix in (".zip", ".7z", ".tar", ".tgz", ".xz", ".rar"):
             raise InputError("this is an archive. Unpack it, or compress each file with gzip.")
         with self._stored() as stream:
@@ -79,10 +71,8 @@ class File:
     def open(self) -> Iterator[Any]:
         """The bytes, for a reader that jumps about in them."""
         with self._stored() as stream:
-            if self.compression:
-                yield pa.BufferReader(pa.CompressedInputStream(stream, self.compression).read())
-            else:
-                yield stream
+            plain = pa.input_stream(stream, compression=self.compression)
+            yield pa.BufferReader(plain.read()) if self.compression else plain
 
     @contextmanager
     def text(self, encoding: str | None) -> Iterator[Any]:
@@ -112,8 +102,7 @@ def version_of(status: os.stat_result) -> str:
 
 
 def _last_suffix(path: str) -> str:
-    stem, dot, suffix = path.rpartition("/")[2].rpartition(".")
-    return dot + suffix.lower() if stem else ""
+    return posixpath.splitext(path)[1].lower()
 
 
 def codec(encoding: str | None) -> str:

@@ -20,7 +20,7 @@ _WILD = re.compile(r"[*?[]")
 _PROSE = re.compile(r"(?i)(readme|licen[cs]e|changelog)\b")
 _HIVE_BLANK = "__HIVE_DEFAULT_PARTITION__"
 _HIDDEN = re.compile(
-    r"\.|~\$|__MACOSX|_(SUCCESS|temporary|(common_|spark_)?metadata|committed|started)[^=]*$"
+    r"\.|~\$|__MACOSX|_(SUCCESS|temporary|(common_)?metadata|committed|started)[^=]*$"
     r"|.*_\$folder\$$"
 )
 """Dot files, Excel's locks, and the markers and scratch folders of macOS, Spark and Hadoop."""
@@ -39,20 +39,16 @@ class Finder:
 
     def files(self, paths: Sequence[str]) -> list[File]:
         problems = Problems()
-        found: dict[str, File] = {}
+        found: dict[str, File] = {}  # by real address, so a file that two paths reach counts once
         for path in paths:
             with problems.at():
                 find = self._remote if s3.is_address(path) else self._local
-                matched = list(find(path))
+                matched, old = list(find(path)), ""
                 if any(self.snapshots.values()):  # a commit may have come before the log was read
-                    matched = list(find(path))
+                    matched, old = list(find(path)), ", or none that its Delta table still counts"
                 if not matched:
-                    old = ", or none that its Delta table still counts" * any(
-                        self.snapshots.values()
-                    )
                     raise InputError(f"{path!r} holds no file of records{old}.")
-                for identity, file in matched:  # a file that two paths reach counts once
-                    found.setdefault(identity, file)
+                found = dict(reversed(matched)) | found
         problems.raise_any()
         return sorted(found.values(), key=lambda file: file.name)
 
@@ -74,9 +70,13 @@ class Finder:
         for parts in [()] if root.is_file() else self._walk(root, pattern):
             address, name = os.path.join(root, *parts), PurePosixPath(*base, *parts)  # noqa: PTH118
             real = os.path.realpath(address)
-            if file := self._chosen(File(address, str(name), 0, ""), real, parts, pattern, _names):
-                status = _status(address, name)
-                yield real, replace(file, size=status.st_size, version=version_of(status))
+            if file := self._chosen(real, str(name), parts, pattern, _names):
+                try:
+                    status = os.stat(address)  # noqa: PTH116 (pathlib is slow for many files)
+                except OSError as error:
+                    raise InputError(f"{name} cannot be opened: {error.strerror}.") from None
+                size, version = status.st_size, version_of(status)
+                yield real, replace(file, address=address, size=size, version=version)
 
     def _remote(self, given: str) -> Iterator[tuple[str, File]]:
         if "@" in given.split("/")[2]:
@@ -96,10 +96,9 @@ class Finder:
             return listing.get(folder, set()) if folder.startswith(f"{root}/") else s3.names(folder)
 
         for parts, address in [((), root)] if root in objects else stored.items():
-            file = File(address, address, *objects[address])
             is_result = any(parts[: len(folder)] == folder for folder in results)
-            if not is_result and (chosen := self._chosen(file, address, parts, pattern, names)):
-                yield address, chosen
+            if not is_result and (file := self._chosen(address, address, parts, pattern, names)):
+                yield address, replace(file, size=objects[address][0], version=objects[address][1])
 
     def _walk(self, root: Path, pattern: Parts) -> Iterator[Parts]:
         def refuse(error: OSError) -> None:
@@ -108,9 +107,8 @@ class Finder:
         outputs, seen = set(map(os.path.realpath, self.outputs)), set()
         for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
             real, parts = os.path.realpath(folder), Path(folder).relative_to(root).parts
-            if real in seen or (
-                parts and (real in outputs or _holds_results(real, folders, names))
-            ):
+            is_output = parts and (real in outputs or _holds_results(real, folders, names))
+            if real in seen or is_output:
                 folders.clear()
                 continue
             seen.add(real)
@@ -121,24 +119,20 @@ class Finder:
             inner = (name for name in sorted(folders) if name not in ours)
             folders[:] = [n for n in inner if _matches((*parts, n), pattern, on_the_way=True)]
 
-    def _chosen(
-        self, file: File, real: str, parts: Parts, pattern: Parts, names: Names
-    ) -> File | None:
+    def _chosen(self, real: str, name: str, parts: Parts, glob: Parts, names: Names) -> File | None:
         """The file, with the columns that its place gives it, if it holds records that count."""
-        if not _matches(parts, pattern):
+        if not _matches(parts, glob):
             return None
-        columns = _folder_columns(file.name.split("/")[:-1])
-        if (snapshot := snapshot_at(posixpath.dirname(real), names, self.snapshots)) is not None:
-            delta = snapshot.get(real)
-            return replace(file, folders=columns | delta.constants, delta=delta) if delta else None
-        suffix = file.suffix
-        is_named = not parts or (pattern and suffix and pattern[-1].lower().endswith(suffix))
-        if is_named or (
-            suffix in ("", *READERS) and not (suffix in ("", ".txt") and _PROSE.match(parts[-1]))
-        ):
-            return replace(file, folders=columns)
-        if suffix != ".toml":
-            self.passed_over.append(file.name)
+        file = File(name, name, 0, "", _folder_columns(name.split("/")[:-1]))
+        if (snapshot := snapshot_at(real, names, self.snapshots)) is not None:
+            live = snapshot.get(real)
+            return live and replace(live, name=name, constants=file.constants | live.constants)
+        is_named = not parts or (glob and file.suffix and glob[-1].lower().endswith(file.suffix))
+        is_prose = file.suffix in ("", ".txt") and _PROSE.match(posixpath.basename(name))
+        if is_named or (file.suffix in ("", *READERS) and not is_prose):
+            return file
+        if file.suffix != ".toml":
+            self.passed_over.append(name)
         return None
 
     def notes(self) -> Iterator[str]:
@@ -159,13 +153,6 @@ def _names(folder: str) -> set[str]:
         return set(os.listdir(folder))  # noqa: PTH208
     except OSError:
         return set()
-
-
-def _status(address: str, name: PurePosixPath) -> os.stat_result:
-    try:
-        return os.stat(address)  # noqa: PTH116
-    except OSError as error:
-        raise InputError(f"{name} cannot be opened: {error.strerror}.") from None
 
 
 def _split(parts: Parts, exists: Callable[[Parts], bool]) -> tuple[Parts, Parts]:

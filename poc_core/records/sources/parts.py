@@ -61,12 +61,9 @@ class FilePart:
         return replace(table, header=(*table.header, *supplied), read=read)
 
     def _supplied(self, header: Sequence[str]) -> dict[str, str]:
-        """The columns that folders supply, unless the file has them itself."""
-        folders, stored = (
-            self.file.folders.items(),
-            set(keys_of(header) if self.file.folders else ()),
-        )
-        return {name: text for name, text in folders if key_of(name) not in stored}
+        """The constants for columns that the file does not have itself."""
+        given = self.file.constants
+        return {name: given[name] for name in given if key_of(name) not in keys_of(header)}
 
     @contextmanager
     def _explained(self, source: Source) -> Iterator[None]:

@@ -52,8 +52,7 @@ def _storage() -> Any:
 @lru_cache(maxsize=1)
 def _client(settings: tuple[tuple[str, str], ...]) -> Any:
     """One for each set of AWS_ variables. It keeps no listing, which a later run would trust."""
-    s3fs = require("s3fs", "s3")
-    return s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
+    return require("s3fs", "s3").S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
 
 
 @contextmanager

@@ -1,90 +1,82 @@
 """Folders whose log says which of their files and rows still count. Only Delta Lake's is read."""
 
 import posixpath
-from collections.abc import Callable, Collection
-from fnmatch import filter as matching
+import re
+from collections.abc import Callable, Collection, Iterator
+from fnmatch import filter as fits
 from functools import cache
 from urllib.parse import unquote
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from poc_core.errors import InputError
 from poc_core.extras import require
 from poc_core.records.cleaning.values import as_text, understood
-from poc_core.records.sources.files import DeltaFile
+from poc_core.records.sources.files import File
 
 _LOGS = {
     "Delta": ("_delta_log", "*"),
     "Iceberg": ("metadata", "*.metadata.json*"),
     "Hudi": (".hoodie", "*"),
     "Paimon": ("snapshot", "snapshot-[0-9]*"),
+    "Spark streaming": ("_spark_metadata", "[0-9]*"),
 }
-_INSTEAD = "Export its current rows, or pass them as a frame."
+_WITH_A_CATALOG = re.compile(r"/(ducklake-[-\w]+\.parquet$|(base|delta)_0\d{6}\w*/)")
+"""The files of DuckLake and of Hive's transactional tables, whose log is in a database."""
 
-Snapshot = dict[str, DeltaFile]
+Snapshot = dict[str, File]
 Names = Callable[[str], Collection[str]]
 """The files directly in a folder."""
 
 
-def snapshot_at(folder: str, names: Names, known: dict[str, Snapshot | None]) -> Snapshot | None:
-    """The current files, by address, of the table that a folder is in; None if it is in none."""
+def snapshot_at(path: str, names: Names, known: dict[str, Snapshot | None]) -> Snapshot | None:
+    """The current files, by address, of the table that a path is in; None if it is in none."""
+    if _WITH_A_CATALOG.search(path):
+        raise _unread(path, "is in a table of DuckLake or Hive, whose files also hold deleted rows")
+    if (folder := posixpath.dirname(path)) in (path, "s3:"):
+        return None
     if folder not in known:
-        logs = (
-            kind
-            for kind, (log, entry) in _LOGS.items()
-            if matching(names(f"{folder}/{log}"), entry)
-        )
-        kind, above = next(logs, None), posixpath.dirname(folder)
-        if kind == "Delta":
-            known[folder] = _snapshot(folder, cache(names))
+        logs = (kind for kind, (log, some) in _LOGS.items() if fits(names(f"{folder}/{log}"), some))
+        if (kind := next(logs, None)) == "Delta":
+            known[folder] = dict(_current_files(folder, cache(names)))
         elif kind:
-            raise InputError(f"{folder} is a table of {kind}, which keeps deleted rows. {_INSTEAD}")
+            raise _unread(folder, f"is a table of {kind}, whose log says which rows count")
         else:
-            known[folder] = None if above in (folder, "s3:") else snapshot_at(above, names, known)
+            known[folder] = snapshot_at(folder, names, known)
     return known[folder]
 
 
-def _snapshot(folder: str, names: Names) -> Snapshot:
+def _current_files(folder: str, names: Names) -> Iterator[tuple[str, File]]:
     deltalake = require("deltalake", "delta")
     try:
         table = deltalake.DeltaTable(folder, storage_options={"allow_http": "true"})
         files = pa.table(table.get_add_actions(flatten=True))
-        vectors = pa.table(table.deletion_vectors())
+        vectors = pl.DataFrame(table.deletion_vectors())
     except (deltalake.exceptions.DeltaError, OSError):  # whose text can hold an endpoint or a key
-        raise InputError(
-            f"the log of the Delta table {folder} is out of reach, damaged or too new. {_INSTEAD}"
-        ) from None
-    mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none")
+        raise _unread(folder, "has a Delta log that is out of reach, damaged or too new") from None
+    metadata, fields = table.metadata(), table.schema().fields
+    mapping = metadata.configuration.get("delta.columnMapping.mode")
     if mapping == "id":
-        raise InputError(f"the Delta table {folder} maps its columns by id. {_INSTEAD}")
+        raise _unread(folder, "is a Delta table that maps its columns by id")
     physical = "delta.columnMapping.physicalName" if mapping == "name" else None
-    columns = {
-        field.metadata.get(physical, field.name).lower(): field.name
-        for field in table.schema().fields
-    }
-    values = {
+    renamed = {field.metadata.get(physical, field.name).lower(): field.name for field in fields}
+    blanks = dict.fromkeys(renamed.values(), "")  # for the columns added after a file was written
+    partitions = {
         name: as_text(understood(files[f"partition.{name}"].combine_chunks(), name)).to_pylist()
-        for name in table.metadata().partition_columns
+        for name in metadata.partition_columns
     }
     root = unquote(table.table_uri).rstrip("/")
-    deleted = {
-        unquote(uri).removeprefix(root): np.flatnonzero(~np.asarray(kept.values)).tobytes()
-        for uri, kept in zip(
-            vectors["filepath"].to_pylist(), vectors["selection_vector"], strict=True
-        )
-    }
-    paths = [f"/{unquote(path)}" for path in files["path"].to_pylist()]
-    places = (posixpath.split(folder + path) for path in (*paths, *deleted))
-    if not all(name in names(place) for place, name in places):
-        raise InputError(
-            f"the Delta table {folder} has files that are not in its folder. {_INSTEAD}"
-        )
-    return {
-        folder + path: DeltaFile(
-            columns,
-            {name: values[name][at] if name in values else "" for name in columns.values()},
-            deleted.get(path, b""),
-        )
-        for at, path in enumerate(paths)
-    }
+    kept = {unquote(uri).replace(root, folder, 1): mask for uri, mask in zip(*vectors, strict=True)}
+    addresses = [f"{folder}/{unquote(path)}" for path in files["path"].to_pylist()]
+    if not all(name in names(place) for place, name in map(posixpath.split, (*addresses, *kept))):
+        raise _unread(folder, "is a Delta table that has files that are not in its folder")
+    for at, address in enumerate(addresses):
+        constants = blanks | {name: values[at] for name, values in partitions.items()}
+        deleted = np.flatnonzero(~kept[address]).tobytes() if address in kept else b""
+        yield address, File(address, address, 0, "", constants, renamed, deleted)
+
+
+def _unread(folder: str, why: str) -> InputError:
+    return InputError(f"{folder} {why}. Export its current rows, or pass them as a frame.")
