@@ -4,7 +4,7 @@ EXAMPLE ?= clinic
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: run test lint check bench coverage
+.PHONY: run test lint check floors bench coverage
 
 run: .venv/.ready
 	$(BIN)/poc run data/$(EXAMPLE)/study.toml --out results/$(EXAMPLE)
@@ -19,6 +19,13 @@ lint: .venv/.ready
 	$(BIN)/lint-imports --no-cache
 
 check: lint test
+
+# The tests, with the oldest version of each dependency that pyproject.toml allows.
+floors: $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) .tools/floors
+	$(UV) pip compile --quiet --resolution lowest-direct --all-extras pyproject.toml >.tools/floors.txt
+	$(UV) pip install --quiet --python .tools/floors --requirements .tools/floors.txt --group dev --editable .
+	.tools/floors/bin/pytest $(ONLY)
 
 # The peers have an environment of their own. Run this on an idle machine.
 bench: $(UV)

@@ -5,11 +5,13 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
 
+import duckdb
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pyarrow import feather
-from records.helpers import count, refusal
+from records.helpers import FRAME, count, refusal
 
 from poc_core.errors import InputError
 
@@ -85,3 +87,27 @@ def test_types_that_are_refused_unless_unused(values, tmp_path):
     for source in sources(values, tmp_path):
         assert "column 'site'" in refusal(source)
         assert count(source, strata=[]).sources["trial"]["units"] == 2
+
+
+def from_duckdb(values, path):
+    rows = f"SELECT unnest({values}) AS site, 'drug' AS arm, 'ill' AS result"
+    duckdb.sql(rows).write_parquet(str(path))
+    return path
+
+
+@pytest.mark.parametrize("kind", ["date", "timestamp", "timestamptz", "timestamp_ms"])
+def test_duckdbs_infinity_is_the_first_or_the_last_day(kind, tmp_path):
+    path = from_duckdb(f"['infinity', '-infinity']::{kind}[]", tmp_path / "a.parquet")
+    assert [label[:10] for label in count(path).labels["site"]] == ["0001-01-01", "9999-12-31"]
+    assert count(path, source={"where": "site > DATE '2026-01-01'"}).sources["trial"]["units"] == 1
+
+
+def test_parquets_intervals_are_not_taken_for_text(tmp_path):
+    assert "holds intervals" in refusal(from_duckdb("[INTERVAL 3 DAY]", tmp_path / "a.parquet"))
+
+
+@pytest.mark.parametrize(
+    "values", [pl.Series([object()]), pl.Series([[1]], dtype=pl.List(pl.Int128))]
+)
+def test_polars_types_that_arrow_lacks(values):
+    assert "column 'site' holds lists or objects" in refusal(FRAME[:1].with_columns(site=values))

@@ -4,6 +4,8 @@ Each reader gives null for a value that it cannot be sure of; the caller reports
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
 
 import numpy as np
 import polars as pl
@@ -67,19 +69,14 @@ def understood(array: pa.Array, name: str) -> pa.Array:
         blank = np.asarray(array.is_null())
         if spans["f0"][~blank].any():
             raise InputError(f"column {name!r} holds months, whose length varies. Give it in days.")
-        return pa.array(
-            spans["f1"].astype("m8[D]") + (spans["f2"] // 1000).astype("m8[us]"), mask=blank
-        )
+        days, rest = spans["f1"].astype("m8[D]"), (spans["f2"] // 1000).astype("m8[us]")
+        return pa.array(days + rest, mask=blank)
     if pa.types.is_nested(kind):
         raise InputError(f"column {name!r} holds lists or structures. Flatten it first.")
-    if isinstance(kind, pa.BaseExtensionType):
-        raise InputError(f"column {name!r} has the type {kind}. Cast it to text.")
-    try:
-        return array.cast(_plain(kind))
-    except ValueError:
-        raise InputError(
-            f"column {name!r}, of type {kind}, cannot be read. Cast it to text."
-        ) from None
+    if not isinstance(kind, pa.BaseExtensionType):
+        with suppress(ValueError):  # bytes that are not UTF-8, or a decimal of over 38 digits
+            return array.cast(_plain(kind))
+    raise InputError(f"column {name!r}, of type {kind}, cannot be read. Cast it to text.")
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
@@ -120,7 +117,7 @@ def _spelled(values: pl.Series) -> pl.Series:
         return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if values.dtype.is_decimal():
         return values.cast(pl.String).str.replace(r"(\.\d*[1-9])0+$|\.0+$", "$1")
-    if values.dtype == pl.Datetime:
+    if values.dtype in (pl.Date, pl.Datetime):
         return _naive(values).dt.to_string("%Y-%m-%d %H:%M:%S%.f").str.strip_suffix(" 00:00:00")
     return values.dt.to_string("iso") if values.dtype == pl.Duration else values.cast(pl.String)
 
@@ -220,6 +217,9 @@ def _no_dates(count: int) -> pl.Series:
 
 
 def _naive(moments: pl.Series) -> pl.Series:
+    """DuckDB stores infinity as the greatest number that the type holds."""
+    if getattr(moments.dtype, "time_unit", None) != "ns":
+        moments = moments.clip(datetime.min, datetime.max)
     return moments.cast(pl.Datetime("us"))
 
 

@@ -67,8 +67,8 @@ def _batches(frame: Any, names: list[str]) -> Iterator[pa.RecordBatch]:
         return
     if isinstance(frame, pl.DataFrame):
         chosen = pl.DataFrame([frame.get_column(name) for name in names])
-        if objects := chosen.select(pl.selectors.object()).columns:  # Arrow would get addresses
-            raise InputError(f"column {objects[0]!r} holds Python objects. Cast it to text.")
+        if odd := chosen.select(pl.selectors.object() | pl.selectors.nested()).columns:
+            raise InputError(f"column {odd[0]!r} holds lists or objects. Flatten it first.")
         chosen = chosen.cast({pl.Int128: pl.String, pl.UInt128: pl.String})  # which Arrow lacks
         table = chosen.to_arrow(compat_level=pl.CompatLevel.newest())
     elif _is_pandas(frame):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pyarrow.parquet as pq
 
+from poc_core.errors import InputError
 from poc_core.records.readers.table import (
     BATCH_ROWS,
     Batch,
@@ -21,6 +22,8 @@ def open_table(request: Request) -> SourceTable:
 
     def read(columns: Columns) -> Iterator[Batch]:
         places = [at for at, name in enumerate(metadata.schema.names) if columns.get(name)]
+        if any(metadata.schema.column(at).converted_type == "INTERVAL" for at in places):
+            raise InputError("a column holds intervals, which Arrow takes for bytes. Save days.")
         chunks = [metadata.row_group(group).column(at) for group in groups for at in places]
         # Arrow cannot turn text in the DELTA encodings into codes.
         delta = {chunk.path_in_schema for chunk in chunks if "DELTA" in "".join(chunk.encodings)}
