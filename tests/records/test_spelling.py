@@ -119,6 +119,8 @@ def test_a_stored_number_never_becomes_thousands(tmp_path):
     line = '{{"site": "a", "arm": "drug", "result": {}}}\n'
     path = save(tmp_path, line.format(1.125) + line.format('"2,5"'), "a.jsonl")
     assert "'1.125' is ambiguous" in refusal(path, **MEASURE)
+    save(tmp_path, line.format('"1.250"') + line.format('"2,5"'), "a.jsonl")
+    assert cells(count(path, **MEASURE)) == {("a", "drug", 1250): 1, ("a", "drug", 2.5): 1}
 
 
 def test_two_columns_are_compared_in_one_way_in_every_batch(cut_up):

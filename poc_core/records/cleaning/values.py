@@ -171,8 +171,9 @@ def _parsed(
         return choose(by_point, by_comma, by_comma.set(has_point | whole, None))
     trusted = (has_point & (not whole)) | (~has_point & (separator == ","))
     numbers = choose(by_point, by_comma, by_point.set(~trusted, None))
-    if separator is None:  # in a workbook or in JSON, 1.500 may be a stored number among text
-        return numbers.set((has_point & (numbers != by_point)).fill_null(False), None)
+    if separator == "":  # among text, 1.125 may be a stored number, which 1.500 would not be
+        stored = has_point & ~text.str.ends_with("0") & (numbers != by_point).fill_null(False)
+        return numbers.set(stored, None)
     return numbers
 
 

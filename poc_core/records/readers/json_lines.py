@@ -33,7 +33,7 @@ def open_table(request: Request) -> SourceTable:
         frames = (_frame(text, is_array, wanted) for text, is_array, _ in _blocks(request))
         return numbered(batch for frame in frames for batch in frame.to_arrow().to_batches())
 
-    return SourceTable(tuple(by_name), read, is_void=not names)
+    return SourceTable(tuple(by_name), read, separator="", is_void=not names)
 
 
 def _blocks(request: Request) -> Iterator[tuple[bytes, bool, int]]:

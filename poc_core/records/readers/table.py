@@ -52,7 +52,7 @@ class SourceTable:
     rows_before: Callable[[], int] = int
     """Rows of the file before this share of it. It may read them, so only messages ask."""
     separator: str | None = None
-    """Of delimited text. It tells what a comma in a number is likely to mean."""
+    """Tells what a number's mark is likely to mean. Empty where stored numbers come as text."""
     sheet: str | None = None
     is_void: bool = False
     """It has no records, in a format where only records name the columns."""

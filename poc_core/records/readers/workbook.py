@@ -26,7 +26,7 @@ def open_table(request: Request) -> SourceTable:
         rows = enumerate(cells.iter_rows(), 1)
         if above := request.best_header((row, number) for number, row in rows):
             header, read = cells.row(above - 1), partial(_read, data, name, cells, above)
-            tables.append(SourceTable(header, read, partial(int, above), sheet=name))
+            tables.append(SourceTable(header, read, partial(int, above), separator="", sheet=name))
             if not request.lacking(header) and cells.height > above:
                 fitting.append(tables[-1])
     if not tables:
