@@ -63,16 +63,11 @@ def unit_parts(
 
 def read_units(part: UnitPart, stratum_ids: Ints) -> Iterator[Units]:
     """The units that `where` keeps, in batches. `stratum_ids` is the tally's `counts.ids`."""
-    account, order = Account(part.part.name), np.argsort(stratum_ids)
-    known = stratum_ids.take(order)
+    account, directory = Account(part.part.name), _Directory(stratum_ids)
     for records in read_part(part.recipe, part.part, account):
         if account.failed:
             break
-        found = pa.array(_stratum_ids(part.recipe, records)).dictionary_encode()
-        at = known.searchsorted(found.dictionary)
-        if not np.array_equal(known.take(at, mode="clip"), found.dictionary):
-            raise ServiceError("The population changed after it was counted. Run again.")
-        yield Units(order.take(at).take(found.indices.to_numpy()), records.ids)
+        yield Units(directory.find(_stratum_ids(part.recipe, records)), records.ids)
     if account.failed:
         raise InputError(*(f"population: {problem}" for problem in problems_in([account])))
 
@@ -85,3 +80,27 @@ def _stratum_ids(recipe: Recipe, records: Records) -> Ints:
     ids = np.zeros(records.rows, dtype=np.int64)
     add_up(ids, terms)
     return ids if records.kept is None else ids[records.kept]
+
+
+class _Directory:
+    """Finds ids by their leading bits. They are hashes, so few share them."""
+
+    def __init__(self, ids: Ints) -> None:
+        self.order = np.argsort(ids.view(np.uint64))
+        self.ids = ids.view(np.uint64)[self.order]
+        bits = len(ids).bit_length() + 2
+        self.shift = np.uint64(64 - bits)
+        sizes = np.bincount((self.ids >> self.shift).view(np.int64), minlength=1 << bits)
+        self.starts = (np.cumsum(sizes) - sizes).astype(np.int32)
+
+    def find(self, ids: Ints) -> Ints:
+        wanted = ids.view(np.uint64)
+        at = self.starts.take((wanted >> self.shift).view(np.int64))
+        missed = np.flatnonzero(self.ids.take(at, mode="clip") != wanted)
+        while len(missed):
+            at[missed] += 1
+            found = self.ids.take(at[missed], mode="clip")
+            if (found > wanted[missed]).any() or at[missed].max() >= len(self.ids):
+                raise ServiceError("The population changed after it was counted. Run again.")
+            missed = missed[found != wanted[missed]]
+        return self.order.take(at)

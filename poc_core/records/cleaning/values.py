@@ -25,6 +25,7 @@ DAY_OR_MONTH_FIRST = r"^(0?[1-9]|1[0-2])[/-](0?[1-9]|1[0-2])[/-]\d{4}\b"
 Choose = Callable[..., pl.Series]
 """`Spelling.choose`, for one column."""
 
+_MOMENT = pl.Datetime("us")
 _EXACT_INTEGERS = 2**53
 _CLOCKS = (
     "",
@@ -161,16 +162,17 @@ def _parsed(
     if is_blank(text.filter(plain.is_null())).all():  # the usual case, which needs no rewriting
         if not has_point.any():
             return plain
-        thousands = (plain * 1000).round().set(~text.str.contains(GROUPED_OR_DECIMAL), None)
+        unsure = text.str.contains(GROUPED_OR_DECIMAL)
+        thousands = (plain * 1000).round().zip_with(unsure, plain.clear(len(plain)))
         by_point, by_comma = plain, thousands.zip_with(has_point, plain)
     else:
         text = text.str.normalize("NFKC").str.strip_chars().str.replace("\u2212", "-", literal=True)
         text = text.str.to_lowercase().replace({"true": "1", "false": "0"})
         by_point, by_comma = _with_decimal_mark(text, ".", ","), _with_decimal_mark(text, ",", ".")
+    usual, trusted = by_point, (has_point & (not whole)) | (~has_point & (separator == ","))
     if separator == ";":
-        return choose(by_point, by_comma, by_comma.set(has_point | whole, None))
-    trusted = (has_point & (not whole)) | (~has_point & (separator == ","))
-    numbers = choose(by_point, by_comma, by_point.set(~trusted, None))
+        usual, trusted = by_comma, ~has_point & (not whole)
+    numbers = choose(by_point, by_comma, usual.zip_with(trusted, usual.clear(len(usual))))
     if separator == "":  # among text, 1.125 may be a stored number, which 1.500 would not be
         stored = has_point & ~text.str.ends_with("0") & (numbers != by_point).fill_null(False)
         return numbers.set(stored, None)
@@ -193,7 +195,7 @@ def as_dates(values: pl.Series, choose: Choose) -> pl.Series:
         return _naive(values)
     text = pl.Series(as_text(values.to_arrow())).str.strip_chars()
     text = text.str.replace(r"(\d)T(\d)", "$1 $2").str.strip_suffix(" UTC")
-    dates, blank = _no_dates(len(text)), is_blank(text)
+    dates, blank = pl.Series(dtype=_MOMENT).clear(len(text)), is_blank(text)
     for shape, layout in _PLAIN_DATES.items():
         dates = dates.fill_null(_dated(text, shape, layout))
         if (dates.is_not_null() | blank).all():
@@ -203,25 +205,21 @@ def as_dates(values: pl.Series, choose: Choose) -> pl.Series:
 
 
 def _dated(text: pl.Series, shape: str, layout: str) -> pl.Series:
-    dates = _no_dates(len(text))
+    dates = pl.Series(dtype=_MOMENT).clear(len(text))
     unread = text.set(~text.str.contains(shape), None)
     for clock in _CLOCKS:
         if unread.is_null().all():
             break
-        dates = dates.fill_null(_naive(unread.str.to_datetime(layout + clock, strict=False)))
+        dates = dates.fill_null(unread.str.to_datetime(layout + clock, strict=False).cast(_MOMENT))
         unread = unread.set(dates.is_not_null(), None)
     return dates
-
-
-def _no_dates(count: int) -> pl.Series:
-    return pl.Series(dtype=pl.Datetime("us")).clear(count)
 
 
 def _naive(moments: pl.Series) -> pl.Series:
     """DuckDB stores infinity as the greatest number that the type holds."""
     if getattr(moments.dtype, "time_unit", None) != "ns":
         moments = moments.clip(datetime.min, datetime.max)
-    return moments.cast(pl.Datetime("us"))
+    return moments.cast(_MOMENT)
 
 
 def as_flags(values: pl.Series) -> pl.Series:
