@@ -4,6 +4,8 @@ Each reader gives null for a value that it cannot be sure of; the caller reports
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
 
 import numpy as np
 import polars as pl
@@ -23,6 +25,7 @@ DAY_OR_MONTH_FIRST = r"^(0?[1-9]|1[0-2])[/-](0?[1-9]|1[0-2])[/-]\d{4}\b"
 Choose = Callable[..., pl.Series]
 """`Spelling.choose`, for one column."""
 
+_MOMENT = pl.Datetime("us")
 _EXACT_INTEGERS = 2**53
 _CLOCKS = (
     "",
@@ -67,19 +70,14 @@ def understood(array: pa.Array, name: str) -> pa.Array:
         blank = np.asarray(array.is_null())
         if spans["f0"][~blank].any():
             raise InputError(f"column {name!r} holds months, whose length varies. Give it in days.")
-        return pa.array(
-            spans["f1"].astype("m8[D]") + (spans["f2"] // 1000).astype("m8[us]"), mask=blank
-        )
+        days, rest = spans["f1"].astype("m8[D]"), (spans["f2"] // 1000).astype("m8[us]")
+        return pa.array(days + rest, mask=blank)
     if pa.types.is_nested(kind):
         raise InputError(f"column {name!r} holds lists or structures. Flatten it first.")
-    if isinstance(kind, pa.BaseExtensionType):
-        raise InputError(f"column {name!r} has the type {kind}. Cast it to text.")
-    try:
-        return array.cast(_plain(kind))
-    except ValueError:
-        raise InputError(
-            f"column {name!r}, of type {kind}, cannot be read. Cast it to text."
-        ) from None
+    if not isinstance(kind, pa.BaseExtensionType):
+        with suppress(ValueError):  # bytes that are not UTF-8, or a decimal of over 38 digits
+            return array.cast(_plain(kind))
+    raise InputError(f"column {name!r}, of type {kind}, cannot be read. Cast it to text.")
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
@@ -120,7 +118,7 @@ def _spelled(values: pl.Series) -> pl.Series:
         return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if values.dtype.is_decimal():
         return values.cast(pl.String).str.replace(r"(\.\d*[1-9])0+$|\.0+$", "$1")
-    if values.dtype == pl.Datetime:
+    if values.dtype in (pl.Date, pl.Datetime):
         return _naive(values).dt.to_string("%Y-%m-%d %H:%M:%S%.f").str.strip_suffix(" 00:00:00")
     return values.dt.to_string("iso") if values.dtype == pl.Duration else values.cast(pl.String)
 
@@ -164,18 +162,20 @@ def _parsed(
     if is_blank(text.filter(plain.is_null())).all():  # the usual case, which needs no rewriting
         if not has_point.any():
             return plain
-        thousands = (plain * 1000).round().set(~text.str.contains(GROUPED_OR_DECIMAL), None)
+        unsure = text.str.contains(GROUPED_OR_DECIMAL)
+        thousands = (plain * 1000).round().zip_with(unsure, plain.clear(len(plain)))
         by_point, by_comma = plain, thousands.zip_with(has_point, plain)
     else:
         text = text.str.normalize("NFKC").str.strip_chars().str.replace("\u2212", "-", literal=True)
         text = text.str.to_lowercase().replace({"true": "1", "false": "0"})
         by_point, by_comma = _with_decimal_mark(text, ".", ","), _with_decimal_mark(text, ",", ".")
+    usual, trusted = by_point, (has_point & (not whole)) | (~has_point & (separator == ","))
     if separator == ";":
-        return choose(by_point, by_comma, by_comma.set(has_point | whole, None))
-    trusted = (has_point & (not whole)) | (~has_point & (separator == ","))
-    numbers = choose(by_point, by_comma, by_point.set(~trusted, None))
-    if separator is None:  # in a workbook or in JSON, 1.500 may be a stored number among text
-        return numbers.set((has_point & (numbers != by_point)).fill_null(False), None)
+        usual, trusted = by_comma, ~has_point & (not whole)
+    numbers = choose(by_point, by_comma, usual.zip_with(trusted, usual.clear(len(usual))))
+    if separator == "":  # among text, 1.125 may be a stored number, which 1.500 would not be
+        stored = has_point & ~text.str.ends_with("0") & (numbers != by_point).fill_null(False)
+        return numbers.set(stored, None)
     return numbers
 
 
@@ -195,7 +195,7 @@ def as_dates(values: pl.Series, choose: Choose) -> pl.Series:
         return _naive(values)
     text = pl.Series(as_text(values.to_arrow())).str.strip_chars()
     text = text.str.replace(r"(\d)T(\d)", "$1 $2").str.strip_suffix(" UTC")
-    dates, blank = _no_dates(len(text)), is_blank(text)
+    dates, blank = pl.Series(dtype=_MOMENT).clear(len(text)), is_blank(text)
     for shape, layout in _PLAIN_DATES.items():
         dates = dates.fill_null(_dated(text, shape, layout))
         if (dates.is_not_null() | blank).all():
@@ -205,22 +205,21 @@ def as_dates(values: pl.Series, choose: Choose) -> pl.Series:
 
 
 def _dated(text: pl.Series, shape: str, layout: str) -> pl.Series:
-    dates = _no_dates(len(text))
+    dates = pl.Series(dtype=_MOMENT).clear(len(text))
     unread = text.set(~text.str.contains(shape), None)
     for clock in _CLOCKS:
         if unread.is_null().all():
             break
-        dates = dates.fill_null(_naive(unread.str.to_datetime(layout + clock, strict=False)))
+        dates = dates.fill_null(unread.str.to_datetime(layout + clock, strict=False).cast(_MOMENT))
         unread = unread.set(dates.is_not_null(), None)
     return dates
 
 
-def _no_dates(count: int) -> pl.Series:
-    return pl.Series(dtype=pl.Datetime("us")).clear(count)
-
-
 def _naive(moments: pl.Series) -> pl.Series:
-    return moments.cast(pl.Datetime("us"))
+    """DuckDB stores infinity as the greatest number that the type holds."""
+    if getattr(moments.dtype, "time_unit", None) != "ns":
+        moments = moments.clip(datetime.min, datetime.max)
+    return moments.cast(_MOMENT)
 
 
 def as_flags(values: pl.Series) -> pl.Series:
