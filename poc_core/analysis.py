@@ -10,9 +10,8 @@ import numpy as np
 import polars as pl
 
 from poc_core import __version__
-from poc_core.counts.extremes import with_extremes
 from poc_core.errors import InputError
-from poc_core.model import Ints, Role
+from poc_core.model import Role
 from poc_core.records import Tally, count_records, unit_parts
 from poc_core.results.manifest import FORMAT_VERSION, Manifest, Quality, SelectionSummary
 from poc_core.results.run import FinishedRun
@@ -21,7 +20,7 @@ from poc_core.runner import Runner, Timed
 from poc_core.schemas.tables import TABLES, published_names
 from poc_core.stages.answer import Job, answer_block
 from poc_core.stages.assignments import assign
-from poc_core.stages.blocks import blocks_of, units_of
+from poc_core.stages.blocks import blocks_of, prepared, units_of
 from poc_core.stages.check import check_block
 from poc_core.stages.quality import assess, blank_confounders
 from poc_core.stages.rollups import Totals, groupings
@@ -77,10 +76,9 @@ class Analysis:
         unit_id = published_names([*names, has_ids], "unit_")[-1] if has_ids else None
         self.store = Store(self.folder, names, unit_id)
         self.labels = self.tally.labels.rename(dict(zip(study.strata, names, strict=True)))
-        self.counts, self.notes = self.tally.counts, list(self.tally.notes)
-        if study.outcome.range:
-            self.counts = with_extremes(self.counts, study.outcome.range)
-        self.units: Ints = units_of(study, self.counts)
+        self.counts = prepared(study, self.tally.counts, self.labels)
+        self.notes = list(self.tally.notes)
+        self.units = units_of(study, self.counts)
 
     def answer(self) -> None:
         design, runner, store = self.design, self.runner, self.store
@@ -88,7 +86,7 @@ class Analysis:
         totals = Totals(groupings(design, self.labels))
         blocks = blocks_of(design, self.counts, self.labels, self.units)
 
-        check = partial(check_block, design, store, int(self.units.sum()), len(self.labels))
+        check = partial(check_block, design, store, float(self.units.sum()), len(self.labels))
         checked = list(runner.map("check", check, blocks))
         for each in checked:
             self._keep(each.parts)
@@ -121,13 +119,14 @@ class Analysis:
         names = [action.name for action in design.actions]
         is_unseen = np.concatenate([each.is_unseen for each in checked])
         everyone = [totals.sums[name][0] for name in names]
-        choose = partial(select, design, store, self.labels, self.units, is_unseen)
+        units = self.units.round().astype(np.int64)
+        choose = partial(select, design, store, self.labels, units, is_unseen)
         selected = runner.call("select", partial(choose, appraisals, everyone))
         self.parts["selection"], self.selection = selected.parts, selected.summary
         if store.unit_id:
             population = unit_parts(design.study, lake=self.lake, frames=self.frames)
             self.parts["assignments"] = assign(
-                runner, store, population, self.labels, self.units, selected, names
+                runner, store, population, self.labels, units, selected, names
             )
 
     def _keep(self, parts: Mapping[str, Part]) -> None:

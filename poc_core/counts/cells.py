@@ -1,8 +1,8 @@
 """Records, counted by stratum and by the variables that the questions read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,20 +54,59 @@ class Cells:
         cells = self.take(slice(*np.searchsorted(self.stratum, [start, stop])))
         return replace(cells, stratum=cells.stratum - start)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Cells"]) -> "Cells":
+        """One after another, and so not sorted. Only the variables that all have are kept."""
+
+        def join(name: str, absent: Callable[[Cells], Any]) -> Any:
+            given = [getattr(part, name) for part in parts]
+            if all(each is None for each in given):
+                return None
+            filled = [
+                absent(p) if each is None else each for p, each in zip(parts, given, strict=True)
+            ]
+            return np.concatenate(filled, axis=-1)
+
+        names = [n for n in parts[0].variables if all(n in part.variables for part in parts)]
+        coded = (name for name in names if name in parts[0].codes)
+        return cls(
+            np.concatenate([part.stratum for part in parts]),
+            np.concatenate([part.n for part in parts]),
+            {name: parts[0].variables[name] for name in names},
+            {name: np.concatenate([part.codes[name] for part in parts]) for name in coded},
+            join("values", lambda part: part.n * np.nan),
+            join("time", lambda part: part.n * np.nan),
+            join("cluster", lambda part: np.full(len(part.n), -1, dtype=np.int32)),
+            join("weights", lambda part: np.tile(part.n * 1.0, (3, 1))),
+        )
+
+    def sums(self, which: int) -> Floats:
+        """Each cell's `UNITS`, `MASS` or `SQUARES`."""
+        return self.n.astype(np.float64) if self.weights is None else self.weights[which]
+
+    @property
+    def is_absent(self) -> Flags:
+        """Which cells stand for units in an arm that their wave lacks. They are no records."""
+        return np.zeros(len(self.n), np.bool_) if self.weights is None else self.weights[UNITS] == 0
+
     def marginal(self, names: Sequence[str]) -> Self:
-        """Sum over all but the named variables, which include a numeric outcome."""
+        """Sum over all but the named variables, which include a numeric outcome, and the design."""
         if len(names) == len(self.variables) or not len(self.n):
             return self
         codes = {name: self.codes[name] for name in names if name in self.codes}
         keys: list[NDArray[np.generic]] = [self.stratum, *codes.values()]
-        if self.values is not None:
-            keys.append(np.nan_to_num(self.values, nan=np.inf))
+        keys += [np.nan_to_num(k, nan=-np.inf) for k in (self.values, self.time) if k is not None]
+        keys += [] if self.cluster is None else [self.cluster]
+        keys += [] if self.weights is None else [self.is_absent]
         order = np.lexsort(keys[::-1])
         is_new = np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)
         starts = np.flatnonzero(np.append(True, is_new))
         variables = {name: self.variables[name] for name in names}
         first = replace(self, variables=variables, codes=codes).take(order[starts])
-        return replace(first, n=np.add.reduceat(self.n[order], starts))
+        weights = (
+            None if self.weights is None else np.add.reduceat(self.weights[:, order], starts, 1)
+        )
+        return replace(first, n=np.add.reduceat(self.n[order], starts), weights=weights)
 
     def is_blank(self, names: Sequence[str]) -> Flags:
         """Which cells have a blank in any of the named variables."""
@@ -80,7 +119,8 @@ class Cells:
         return blank
 
     def totals(self, strata: int) -> Ints:
-        return sums(self.stratum, self.n, strata).astype(np.int64)
+        """Each stratum's records."""
+        return sums(self.stratum, self.n * ~self.is_absent, strata).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -92,6 +132,8 @@ class Counts:
     sources: Mapping[Role, Cells]
     extremes: Floats | None = None
     """(2, strata) the least and the greatest that a numeric outcome is taken to reach."""
+    is_allocated: bool = False
+    """Whether the trial's weights allow for `randomized_by`."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -112,9 +154,14 @@ class Counts:
 
     def _over(self, strata: slice | Flags, sources: Mapping[Role, Cells]) -> "Counts":
         extremes = None if self.extremes is None else self.extremes[:, strata]
-        return Counts(self.ids[strata], sources, extremes)
+        return replace(self, ids=self.ids[strata], sources=sources, extremes=extremes)
 
     def totals(self, role: Role) -> Ints:
         if role not in self.sources:
             return np.zeros(len(self), dtype=np.int64)
         return self.sources[role].totals(len(self))
+
+    def units(self, role: Role) -> Floats:
+        """Each stratum's records, or the sum of their sampling weights."""
+        cells = self.sources.get(role)
+        return sums(cells.stratum, cells.sums(UNITS), len(self)) if cells else np.zeros(len(self))

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from poc_core.counts.cells import Cells
 from poc_core.hashing import Hashes, mix
 from poc_core.jit import inlined, kernel
-from poc_core.model import Floats, Ints
+from poc_core.model import Flags, Floats, Ints, quotient
 
 FOLDS = 5
 
@@ -24,13 +25,38 @@ def dealt(n: Ints, sample: Ints, seeds: Hashes) -> Ints:
     return _dealt(n, sample, seeds.copy())
 
 
+def parts(cells: Cells, sample: Ints, seeds: Hashes, is_dealt: Flags | bool = True) -> Floats:
+    """(cells, folds) the part of each cell's weight in each fold. A cluster stays together."""
+    n = cells.n * is_dealt
+    if cells.cluster is None:
+        own = dealt(n, sample, seeds)
+    else:
+        own = dealt(n * (cells.cluster < 0), sample, seeds)
+        own += (n * (cells.cluster >= 0))[:, None] * (
+            cells.cluster[:, None] % FOLDS == range(FOLDS)
+        )
+    found: Floats = own / cells.n[:, None]
+    if cells.weights is None:
+        return found
+    # Only the sums of a cell's weights are known. Each fold gets as much of their luck as a real
+    # draw would give it, or else all the folds would share that luck.
+    _, mass, squares = cells.weights
+    spread = np.sqrt(
+        quotient(np.maximum(squares / mass**2 - 1 / cells.n, 0), (cells.n - 1).astype(np.float64))
+    )
+    luck = _normals(sample, mix(seeds)) * np.sqrt(own)
+    found += spread[:, None] * (luck - found * luck.sum(axis=1, keepdims=True))
+    found = np.maximum(found, 1e-6 * (own > 0))
+    return quotient(found, found.sum(axis=1, keepdims=True))
+
+
 @kernel
-def judges(folds: Ints, sample: Ints, samples: int) -> Ints:
-    """(cells, folds) the records that judge each fold's choice, and so have no part in making it.
+def judges(folds: Floats, sample: Ints, samples: int) -> Floats:
+    """(cells, folds) the parts that judge each fold's choice, and so have no say in making it.
 
     A fold that has no record of a sample borrows another fold's, so that none meets a hole.
     """
-    sizes = np.zeros((samples, FOLDS), np.int64)
+    sizes = np.zeros((samples, FOLDS))
     for cell in range(len(folds)):
         for fold in range(FOLDS):
             sizes[sample[cell], fold] += folds[cell, fold]
@@ -47,11 +73,26 @@ def judges(folds: Ints, sample: Ints, samples: int) -> Ints:
     return lent
 
 
-@inlined
+@kernel
 def _uniform(states: Hashes, at: int) -> float:
     """The next draw of a stream, from Knuth's 64-bit linear congruential generator."""
     states[at] = states[at] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     return float(((states[at] >> np.uint64(12)) + 0.5) / 2.0**52)
+
+
+@kernel
+def _normal(states: Hashes, at: int) -> float:
+    """Near enough: it has the normal's mean and variance."""
+    return 2 * (_uniform(states, at) + _uniform(states, at) + _uniform(states, at)) - 3
+
+
+@kernel
+def _normals(sample: Ints, states: Hashes) -> Floats:
+    found = np.empty((len(sample), FOLDS))
+    for cell, at in enumerate(sample):
+        for fold in range(FOLDS):
+            found[cell, fold] = _normal(states, at)
+    return found
 
 
 @inlined
@@ -70,9 +111,8 @@ def _draw(places: Floats, count: float, states: Hashes, at: int, out: Floats) ->
     for fold in range(FOLDS):
         share = places[fold] / max(left, 1)
         variance = count * share * (1 - share) * (left - count) / max(left - 1, 1)
-        normal = 2 * (_uniform(states, at) + _uniform(states, at) + _uniform(states, at)) - 3
         # Rounding adds a twelfth to the variance.
-        drawn = np.rint(count * share + normal * math.sqrt(max(variance - 1 / 12, 0)))
+        drawn = np.rint(count * share + _normal(states, at) * math.sqrt(max(variance - 1 / 12, 0)))
         left -= places[fold]
         out[fold] = min(max(drawn, count - left, 0), count, places[fold])
         count -= out[fold]

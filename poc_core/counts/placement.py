@@ -30,7 +30,7 @@ def placed(
         if role not in counts.sources:
             continue
         cells = counts.sources[role].marginal(pair)
-        cells = cells.take(~cells.is_blank(pair[:1])) if drop else cells
+        cells = cells.take(~cells.is_blank(pair[:1]) | cells.is_absent) if drop else cells
         x = cells.codes[pair[0]].astype(np.int64)
         y = cells.codes.get(pair[1], layout.n * cells.is_blank(pair[1:])).astype(np.int64)
         if role == "registry":

@@ -5,8 +5,8 @@ This is Efron's redistribution to the right. With `m` the cells' masses in order
 
     m[i] * factor[i],    factor[i] = product over the lost j before i of (1 + m[j] / rest[j]).
 
-An outcome that is dropped is lost at the very start. The last cell has nobody to hand on to, so
-it keeps its weight even if it is lost, as a blank.
+This gives Aalen and Johansen's estimate. An outcome that is dropped is lost at the very start.
+Those who are lost after the last that is kept have nobody to hand on to, and stay as blanks.
 """
 
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from typing import Self
 
 import numpy as np
 
+from poc_core.counts.cells import MASS, Cells
 from poc_core.jit import kernel
 from poc_core.model import Flags, Floats, Ints
 
@@ -32,7 +33,18 @@ class Redistribution:
         """Those who are lost at a time were still at risk of the events at that time."""
         order = np.lexsort((is_lost, time, group))
         is_last = np.diff(group[order], append=-1) != 0
-        return cls(order, is_last, is_lost[order] & ~is_last, mass[order])
+        kept = np.cumsum(~is_lost[order])
+        has_heir = kept[is_last][np.cumsum(is_last) - is_last] > kept
+        return cls(order, is_last, is_lost[order] & has_heir, mass[order])
+
+    @classmethod
+    def among(cls, cells: Cells, group: Ints, is_blank: Flags, *, drop: bool) -> Self | None:
+        """Of the censored, and with `drop` of the true blanks too, within groups. None if none."""
+        time = np.where(is_blank, np.nan, np.inf) if cells.time is None else cells.time
+        stays = is_blank & np.isnan(time) & (cells.is_absent | (not drop))
+        if not (is_lost := is_blank & ~stays).any():
+            return None
+        return cls.of(2 * group + stays, np.nan_to_num(time, nan=-1), is_lost, cells.sums(MASS))
 
     @cached_property
     def _steps(self) -> tuple[Floats, Floats]:

@@ -68,15 +68,17 @@ class Answer:
         first = parts[0][1]
         if len(parts) == 1:
             return first
-        ends = [[(flags, each.summands[end]) for flags, each in parts] for end in range(2)]
-        summands = [
-            CrossFit(
-                Moments(_joined([(flags, fit.moments.rows) for flags, fit in end])),
-                _joined([(flags, fit.folds) for flags, fit in end]),
-                any(fit.is_chosen for _, fit in end),
-            )
-            for end in ends
-        ]
+        last = np.max([at * flags for at, (flags, _) in enumerate(parts)], axis=0)
+        summands = []
+        for end in range(2):
+            fits = [(flags, each.summands[end]) for flags, each in parts]
+            kept = [
+                (np.flatnonzero(flags), fit.moments * (last[flags] == at).astype(np.float64))
+                for at, (flags, fit) in enumerate(fits)
+            ]
+            folds = _joined([(flags, fit.folds) for flags, fit in fits])
+            is_chosen = any(fit.is_chosen for _, fit in fits)
+            summands.append(CrossFit(Moments.placed(kept, len(last)), folds, is_chosen))
         return cls(first.scale, joined([(flags, each.estimate) for flags, each in parts]), summands)
 
 

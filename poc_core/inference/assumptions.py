@@ -9,17 +9,17 @@ import numpy as np
 from poc_core.bounds.forms import fill_worst
 from poc_core.bounds.polytope import Polytope
 from poc_core.bounds.query import Setting
-from poc_core.counts.entries import Entries
 from poc_core.counts.layout import BLANK
 from poc_core.counts.tables import Tables
 from poc_core.errors import InputError
 from poc_core.inference import intervals
-from poc_core.inference.conflict import Comparison, Excess, among, excess_test
+from poc_core.inference.conflict import Comparison, Excess, excess_test
 from poc_core.inference.evidence import Evidence, Samples
 from poc_core.inference.moments import Moments
 from poc_core.inference.queries import cross_fit
-from poc_core.model import Flags, Floats
-from poc_core.tuning import ALLOWANCE, TEST_LEVEL
+from poc_core.inference.variance import Linearized
+from poc_core.model import Flags, Floats, quotient
+from poc_core.tuning import TEST_LEVEL
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def contradictions(polytope: Polytope, evidence: Evidence, *, exact: bool) -> tu
     if exact or not is_off.any():
         return is_off, is_off
     z, every = intervals.scheffe(TEST_LEVEL, polytope.freedom(view)), np.arange(len(view))
-    effects = evidence.design_effect(polytope.space.groups, forms, every, np.zeros(len(view)))
+    effects = evidence.design_effect(polytope.space.groups, forms, every, np.zeros(len(view)), z)
     return is_off, intervals.is_surely_positive(forms, view, z, effects)
 
 
@@ -90,13 +90,13 @@ def summed_violation(polytope: Polytope, evidence: Evidence, is_counted: Flags) 
 
 
 def is_violated(violation: Moments, tests: int) -> Flags:
-    return violation.limit(ALLOWANCE * NormalDist().inv_cdf(1 - TEST_LEVEL / tests)) > 1e-9
+    return violation.limit(NormalDist().inv_cdf(1 - TEST_LEVEL / tests)) > 1e-9
 
 
 def _between_sources(samples: Samples) -> Comparison:
     """(2, m, n, strata) each source's arms against the other's, with blanks in their favour."""
 
-    def parts(entries: Entries) -> list[Floats]:
+    def parts(entries: Linearized) -> list[Floats]:
         arms = entries.tables.counts[entries.layout.arms]
         counted = (
             arms[:, :BLANK],
@@ -118,15 +118,16 @@ def confounding(samples: Samples, *, exact: bool) -> tuple[Flags, Flags]:
 
 
 def summed_confounding(samples: Samples, is_counted: Flags) -> Excess:
-    compared = among(_between_sources(samples), is_counted)
-    pooled, arms = samples.entries(pooled=True).tables, samples.entries().layout.arms
-    if pooled.squares is None or pooled.extremes is None:
-        return Excess.of(compared)
+    compared, pooled = _between_sources(samples), samples.entries(pooled=True)
+    tables, arms = pooled.tables, pooled.layout.arms
+    sides = [(entries, arms) for entries in samples.as_trials]
+    if tables.squares is None or tables.extremes is None:
+        return Excess.of(compared, is_counted, sides)
     # The sum of u * (1 - u), from the squares about the least extreme.
-    (bottom, top, _), (least, most) = pooled.counts[arms].transpose(1, 0, 2), pooled.extremes
-    interior = top - pooled.squares[arms] - least * (2 * top - least * (bottom + top))
-    interior = interior[:, None] / samples.entries(pooled=True).cell_effects[arms]
-    return Excess.of(compared, interior[..., is_counted], float((most - least).max()))
+    (bottom, top, _), (least, most) = tables.counts[arms].transpose(1, 0, 2), tables.extremes
+    interior = top - tables.squares[arms] - least * (2 * top - least * (bottom + top))
+    share = quotient(interior, tables.sizes[arms])[:, None]
+    return Excess.of(compared, is_counted, sides, share, float((most - least).max()))
 
 
 def p_confounding(excess: Excess) -> float:

@@ -1,14 +1,21 @@
 """Whether a trial and a registry can describe one population."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from statistics import NormalDist
 
 import numpy as np
 
-from poc_core.counts.entries import Entries
 from poc_core.counts.layout import BLANK, REGISTRY
 from poc_core.counts.tables import Tables
 from poc_core.inference.fisher import fisher_tail
-from poc_core.model import Flags, Floats, Ints
+from poc_core.inference.margins import SIMPLE
+from poc_core.inference.moments import Moments
+from poc_core.inference.variance import Linearized
+from poc_core.model import SIGNS, Flags, Floats, Ints
+from poc_core.tuning import TEST_LEVEL
 
 Comparison = tuple[Floats, Floats, Floats, Floats]
 """`hits, size, most, of`, for the claim that in no cell `hits / size` exceeds `most / of`. The
@@ -43,7 +50,7 @@ def excess_test(hits: Floats, size: Floats, most: Floats, of: Floats) -> tuple[F
     return np.minimum(1, len(by_cell) * by_cell.min(axis=0)), worst
 
 
-def against_arms(entries: Entries) -> Comparison:
+def against_arms(entries: Linearized) -> Comparison:
     """The registry's cells, and the arms' with every blank placed in their favour."""
     layout, counts, sizes = entries.layout, entries.tables.counts, entries.tables.sizes
     of_arms, of_takers = entries.cell_effects[layout.arms], entries.cell_effects[layout.takers]
@@ -75,29 +82,52 @@ class Excess:
     variance: Floats
     step: float = 1.0
     """The most that one record can add."""
+    clustered: Moments | None = None
+    """For each cell, the same sum with its clusters, which may span the strata."""
 
     @classmethod
     def of(
-        cls, compared: Comparison, interior: Floats | float = 0.0, step: float = 1.0
+        cls,
+        compared: Comparison,
+        is_counted: Flags,
+        sides: Sequence[tuple[Linearized, slice]],
+        interior: Floats | float = 0.0,
+        step: float = 1.0,
     ) -> "Excess":
-        """Numeric values vary less than hits and misses would, by their `interior`."""
+        """`sides` are the rows that are compared. Numeric values vary less than hits and misses
+        would, by their mean `interior`."""
         hits, size, most, of = compared
-        total = np.maximum(size + of, 2)
-        share = (hits + most) / total
-        excess = (hits - size * share) * ((of > 0) & (size > 0))
-        spread = np.maximum(share * (1 - share) - interior / total, 0) + 1e-15 * share
-        return cls(excess.sum(axis=-1), (size * of / (total - 1) * spread).sum(axis=-1), step)
+        total = np.maximum(size + of, 1e-300)
+        share, weight = (hits + most) / total, size * of / total * is_counted
+        excess = (hits - size * share) * (weight > 0)
+        spread = np.maximum(share * (1 - share) - interior, 0) + 1e-15 * share
+        variance = weight * spread * np.maximum(total, 2) / np.maximum(total - 1, 1)
+        weight = np.broadcast_to(weight, excess.shape).reshape(-1, *excess.shape[-3:])[0]
+        parts = [
+            entries.summed_cells(rows, sign * weight)
+            for sign, (entries, rows) in zip(SIGNS, sides, strict=True)
+            if entries.cells.cluster is not None
+        ]
+        clustered = reduce(add, parts) if parts else None
+        return cls(excess.sum(axis=-1), variance.sum(axis=-1), step, clustered)
 
     def __add__(self, other: "Excess") -> "Excess":
-        step = max(self.step, other.step)
-        return Excess(self.excess + other.excess, self.variance + other.variance, step)
+        ours, theirs, step = self.clustered, other.clustered, max(self.step, other.step)
+        clustered = ours + theirs if ours and theirs else ours or theirs
+        return Excess(self.excess + other.excess, self.variance + other.variance, step, clustered)
 
     @property
     def surprise(self) -> Floats:
         """Minus the logarithm of Bennett's bound on each cell's p-value: about `z^2 / 2`."""
         d = np.maximum(self.excess, 0) / self.step
         v = np.maximum(self.variance / self.step**2, 1e-12)
-        return np.asarray((v + d) * np.log1p(d / v) - d)
+        effect = 1.0
+        if self.clustered:
+            z, shape = NormalDist().inv_cdf(1 - TEST_LEVEL / d.size), d.shape[-2:]
+            added = self.clustered.variance[0] * (self.clustered.critical(z) / z) ** 2
+            added -= self.clustered.rows[SIMPLE, 0]
+            effect += np.maximum(added.reshape(shape), 0) / self.step**2 / v
+        return np.asarray(((v + d) * np.log1p(d / v) - d) / effect)
 
     def test(self) -> tuple[float, int]:
         """The p-value by Bonferroni's rule, and the cell that has it."""

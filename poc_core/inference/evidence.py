@@ -7,13 +7,13 @@ import numpy as np
 
 from poc_core.bounds.polytope import Polytope
 from poc_core.bounds.query import Setting
-from poc_core.counts.cells import Counts
-from poc_core.counts.entries import Entries
+from poc_core.counts.cells import UNITS, Counts
 from poc_core.counts.folds import FOLDS
 from poc_core.counts.layout import BLANK
 from poc_core.counts.tables import TOLERANCE, Groups, Tables, flat
 from poc_core.inference import repair, shrinkage
-from poc_core.model import Flags, Floats, Ints, Role, Status, Statuses, quotient
+from poc_core.inference.variance import Influence, Linearized
+from poc_core.model import Flags, Floats, Ints, Role, Status, Statuses, quotient, sums
 
 
 @dataclass(frozen=True)
@@ -44,29 +44,31 @@ class Samples:
     drop: bool
     levels: Ints
     """(strata columns, strata) codes of the strata's labels."""
-    _placed: dict[object, Entries] = field(default_factory=dict, init=False, repr=False)
+    chances_known: bool = False
+    """Whether each trial record's chance of its arm is known, whatever arms its stratum got."""
+    _placed: dict[object, Linearized] = field(default_factory=dict, init=False, repr=False)
 
     def entries(
         self, *, pooled: bool = False, whole: bool = False, of: Role | None = None
-    ) -> Entries:
+    ) -> Linearized:
         """`whole` keeps the blanks in any case, and `of` keeps only one source."""
         drop, sources = self.drop and not whole, self.counts.sources
         if (key := (pooled, drop, of)) not in self._placed:
             counts = replace(self.counts, sources={of: sources[of]} if of else sources)
-            self._placed[key] = Entries.of(counts, self.pair, pooled=pooled, drop=drop)
+            self._placed[key] = Linearized.of(counts, self.pair, pooled=pooled, drop=drop)
         return self._placed[key]
 
     def take(self, is_kept: Flags) -> "Samples":
         if is_kept.all():
             return self
-        return Samples(self.counts.take(is_kept), self.pair, self.drop, self.levels[:, is_kept])
+        return replace(self, counts=self.counts.take(is_kept), levels=self.levels[:, is_kept])
 
     @property
     def has_both(self) -> bool:
         return {"trial", "registry"} <= set(self.counts.sources)
 
     @property
-    def as_trials(self) -> tuple[Entries, Entries]:
+    def as_trials(self) -> tuple[Linearized, Linearized]:
         """The trial, and the registry as if it were one."""
         return self.entries(of="trial"), self.entries(of="registry", pooled=True)
 
@@ -83,10 +85,10 @@ class Evidence:
     samples: Samples
     setting: Setting
     findings: Findings
-    _judges: dict[Groups, Floats] = field(default_factory=dict, init=False, repr=False)
+    _views: dict[Groups, Floats] = field(default_factory=dict, init=False, repr=False)
 
     @property
-    def entries(self) -> Entries:
+    def entries(self) -> Linearized:
         return self.samples.entries(pooled=self.setting.unconfounded)
 
     @property
@@ -124,9 +126,32 @@ class Evidence:
         return pooled.with_shares(fitted)
 
     @cached_property
+    def is_augmented(self) -> bool:
+        """Whether sums take a stratum's arms as predicted, and add its records' weighted residuals.
+
+        A stratum that lacks an arm by chance then leaves no hole.
+        """
+        return self.samples.chances_known and not self.setting.unconfounded
+
+    @cached_property
+    def _is_fixed(self) -> Flags:
+        """The entries that judge every fold. A blank may be an arm that was never given."""
+        entries = self.entries
+        return np.asarray(
+            entries.is_trial & (entries.column == entries.layout.n) & self.is_augmented
+        )
+
+    @cached_property
+    def _folds(self) -> tuple[Floats, Floats]:
+        entries = self.entries
+        sample = np.where(entries.is_trial & self.is_augmented, entries.stratum, entries.sample)
+        return entries.folds(sample, (entries.mass > 0) & ~self._is_fixed)
+
+    @cached_property
     def training(self) -> Tables:
         """For each fold in turn, all the strata without the records that judge it."""
-        return self.entries.tabulated(self.entries.mass[:, None] - self.entries.held_out)
+        mass = self.entries.mass * ~self._is_fixed
+        return self.entries.tabulated(mass[:, None] * (1 - self._folds[1]))
 
     @cached_property
     def repeated(self) -> Tables:
@@ -136,7 +161,12 @@ class Evidence:
     @cached_property
     def predicted(self) -> Tables:
         """The same, with the shares that each fold's training records predict."""
-        shares = shrinkage.predicted(self.training, self.repeated, self.samples.levels)
+        whole = self.repeated
+        if self.is_augmented:  # every arm is predicted, in a stratum that has any
+            trial, counts = slice(whole.layout.registry.start), whole.counts.copy()
+            counts[trial] += counts[trial].sum(axis=0)
+            whole = Tables(whole.layout, counts)
+        shares = shrinkage.predicted(self.training, whole, self.samples.levels)
         return self.repeated.with_shares(shares)
 
     @cached_property
@@ -148,31 +178,79 @@ class Evidence:
         return replace(training, counts=training.counts * factor[:, None], squares=squares)
 
     @cached_property
-    def _held_out(self) -> Tables:
-        return self.entries.tabulated(self.entries.held_out)
-
-    def judges(self, polytope: Polytope) -> Floats:
-        """(strata, folds, cells) the shares that judge each fold's forms, in a polytope's view.
+    def _judges(self) -> Floats:
+        """(rows, columns, folds, strata) the shares that judge each fold's forms.
 
         Folds differ a little in size, so all are shifted until their mean is the whole. A form
         that every fold chooses then has its value on all the records, exactly.
         """
-        groups = polytope.space.groups
-        if groups not in self._judges:
-            if len(self._judges) > 8:
-                self._judges.clear()
-            whole = flat(self.entries.tables.narrowed(groups).observed)
-            held = flat(self._held_out.narrowed(groups).observed).reshape(len(whole), FOLDS, -1)
-            self._judges[groups] = (held + (whole - held.mean(axis=1))[:, None]).T.copy()
-        return self._judges[groups]
-
-    def design_effect(self, groups: Groups, forms: Floats, tried: Ints, along: Floats) -> Floats:
-        """Of the form that each stratum has `tried`, in narrowed tables and any number of folds."""
         entries = self.entries
-        if entries.is_simple:
+        held = entries.tabulated(entries.mass[:, None] * self._folds[1]).observed
+        held, whole = held.reshape(*held.shape[:2], FOLDS, -1), entries.tables.observed.copy()
+        if self.is_augmented:
+            trial = slice(entries.layout.registry.start)
+            held[trial], whole[trial] = (each[trial] for each in self._augmented())
+        return np.asarray(held + (whole - held.mean(axis=2))[:, :, None])
+
+    def _augmented(self) -> tuple[Floats, Floats]:
+        """Each fold's arms, and their mean. With `a` for a record's weight over its fold's units,
+
+        shares = predicted + sum over records of a * (the record's own cell - predicted)
+        """
+        entries, (own, judges), strata = self.entries, self._folds, len(self.entries.ids)
+        units = entries.cells.sums(UNITS) * entries.is_trial
+        sizes, held = (
+            np.array([sums(entries.stratum, units * f, strata) for f in each.T])
+            for each in (own, judges)
+        )
+        parts = judges * quotient(sizes.sum(axis=0), held).T[entries.stratum]
+        a = quotient(entries.weight, entries.trial_units[entries.stratum])[:, None]
+        added = entries.tabulated(a * np.where(self._is_fixed[:, None], 1, parts))
+        shares = (
+            added.counts + (1 - added.sizes)[entries.layout.sample, None] * self.predicted.shares
+        )
+        shares = shares.reshape(*shares.shape[:2], FOLDS, -1)
+        sizes += ~sizes.any(axis=0)
+        return shares, (shares * sizes).sum(axis=2) / sizes.sum(axis=0)
+
+    def judges(self, polytope: Polytope) -> Floats:
+        """(strata, folds, cells) the same, in a polytope's view."""
+        groups = polytope.space.groups
+        if groups not in self._views:
+            if len(self._views) > 8:
+                self._views.clear()
+            shares = self._judges.reshape(*self._judges.shape[:2], -1)
+            narrow = flat(self.repeated.with_shares(shares).narrowed(groups).shares)
+            self._views[groups] = narrow.reshape(len(narrow), FOLDS, -1).T.copy()
+        return self._views[groups]
+
+    def influence(self, groups: Groups, forms: Floats, *, in_sums: bool = False) -> Influence:
+        """On a form for each stratum, (strata, cells), of tables that are narrowed to `groups`."""
+        entries, centres = self.entries, None
+        rows = np.pad(forms.reshape(len(forms), -1, entries.layout.n + 1), ((0, 0), (0, 1), (0, 0)))
+        full = rows[:, entries.tables.rows_in(groups)]
+        if in_sums and self.is_augmented:
+            shares = self.predicted.shares.reshape(*full.shape[1:], FOLDS, -1)
+            means = entries.layout.per_sample(np.einsum("src,rcks->rks", full, shares))
+            means = means[entries.layout.sample[entries.row], :, entries.stratum]
+            own = (
+                self._folds[0]
+                + self._is_fixed[:, None] / FOLDS
+                + (entries.mass == 0)[:, None] / FOLDS
+            )
+            centres = quotient((means * own).sum(axis=1), own.sum(axis=1))
+        return entries.influence(full, 1e-11 * np.abs(full).max(initial=0), centres)
+
+    def design_effect(
+        self, groups: Groups, forms: Floats, tried: Ints, along: Floats, z: Floats
+    ) -> Floats:
+        """Of the form that each stratum has `tried`, in narrowed tables and any number of folds."""
+        if self.entries.is_simple:
             return np.ones(len(tried))
         start, end = forms[tried, 0], forms[tried, -1]
-        at = start + np.clip(along, 0, 1)[:, None] * (end - start)
-        rows = np.pad(at.reshape(len(tried), -1, entries.layout.n + 1), ((0, 0), (0, 1), (0, 0)))
-        folds = np.split(rows[:, entries.tables.rows_in(groups)], len(tried) // len(entries.ids))
-        return np.concatenate([entries.design_effect(each) for each in folds])
+        at, copies = (
+            start + np.clip(along, 0, 1)[:, None] * (end - start),
+            len(tried) // len(self.entries.ids),
+        )
+        folds = zip(np.split(at, copies), np.split(z, copies), strict=True)
+        return np.concatenate([self.influence(groups, each).design_effect(z) for each, z in folds])

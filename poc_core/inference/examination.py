@@ -56,7 +56,9 @@ class Pooled:
     @classmethod
     def of(cls, evidence: Evidence, assumed: Assumed, *, with_assumptions: bool) -> "Pooled":
         samples, status = evidence.samples, evidence.findings.status
-        conflict = Excess.of(among(against_arms(samples.entries()), status != Status.conflict))
+        entries = samples.entries()
+        sides = [(entries, entries.layout.takers), (entries, entries.layout.arms)]
+        conflict = Excess.of(against_arms(entries), status != Status.conflict, sides)
         if not with_assumptions:
             return cls(conflict, None, [])
         stands, confounding = status < Status.refuted, None

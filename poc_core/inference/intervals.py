@@ -10,10 +10,10 @@ from poc_core.bounds.forms import Bound
 from poc_core.counts.tables import Tables
 from poc_core.inference import margins
 from poc_core.model import Flags, Floats, Ints, Range
-from poc_core.tuning import ALLOWANCE, KEPT_MARGIN, LONE_RATIO, UNANIMOUS
+from poc_core.tuning import KEPT_MARGIN, LONE_RATIO, UNANIMOUS
 
-DesignEffect = Callable[[Floats, Ints, Floats], Floats]
-"""From forms, the one that each stratum tries, and how far between its knots."""
+DesignEffect = Callable[[Floats, Ints, Floats, Floats], Floats]
+"""From forms, the one that each stratum tries, how far between its knots, and `z`."""
 
 
 def bonferroni(alpha: float, multiplicity: float = 1) -> float:
@@ -22,8 +22,8 @@ def bonferroni(alpha: float, multiplicity: float = 1) -> float:
 
 
 def of_sums(alpha: float, *, is_chosen: bool) -> float:
-    """The critical value of a sum over strata, or of anything else that is cross-fitted."""
-    return ALLOWANCE * bonferroni(alpha, UNANIMOUS if is_chosen else 1)
+    """The critical value for `Moments`, which add their own allowance."""
+    return bonferroni(alpha, UNANIMOUS if is_chosen else 1)
 
 
 def scheffe(alpha: float, freedom: Ints) -> Floats:
@@ -47,7 +47,7 @@ def limit(bound: Bound, tables: Tables, span: Range, alpha: float, effect: Desig
 
     def attempt(forms: Floats, tried: Ints, values: Floats, z: Floats) -> None:
         along = (values - start) / width if is_ratio else values
-        effects, data = effect(forms, tried, along), tables.by_stratum
+        effects, data = effect(forms, tried, along, z), tables.by_stratum
         margins.raise_limits(limits, forms, tried, along, z, effects, data, tiny_for(span))
 
     values = linear.scores(shared, tables.observed, span)

@@ -22,7 +22,7 @@ from poc_core.model import Floats, Ints
 SIZE, MEAN, SPREAD, LEAST, GREATEST = range(5)
 """The columns of a summary."""
 
-VALUE, VARIANCE, STEP, SHIFT, SCATTER = range(5)
+VALUE, VARIANCE, SIMPLE, BETWEEN, STEP, SHIFT, SCATTER = range(7)
 """The rows of moments: see `moments.Moments`."""
 
 _FEW = 4
@@ -71,7 +71,7 @@ def _add_moments(summary: Floats, start: int, stop: int, out: Floats, s: int) ->
         step = _step(summary, at)
         if step > 0:
             below = (summary[at, MEAN] - summary[at, LEAST]) / summary[at, SIZE]
-            out[VARIANCE, s] += _variance(summary, at)
+            out[VARIANCE, s] = out[SIMPLE, s] = out[SIMPLE, s] + _variance(summary, at)
             out[STEP, s] += step
             out[SHIFT, s] += step * (step - 2 * below)
             out[SCATTER, s] += step * (below**2 + (step - below) ** 2)
@@ -88,8 +88,8 @@ def margins(summary: Floats, starts: Ints, z: Floats, effect: Floats) -> Floats:
 
 @kernel
 def moments(summary: Floats, starts: Ints) -> Floats:
-    """(5, strata) of the same forms, with 0 for their values."""
-    found = np.zeros((5, len(starts) - 1))
+    """(7, strata) of the same forms, with 0 for their values."""
+    found = np.zeros((7, len(starts) - 1))
     for s in range(len(starts) - 1):
         _add_moments(summary, starts[s], starts[s + 1], found, s)
     return found
@@ -128,6 +128,15 @@ def _summarize(f: Floats, data: ByStratum, s: int, tiny: float, summary: Floats)
         summary[sample, LEAST], summary[sample, GREATEST] = low, high
         value += mean
     return value
+
+
+@kernel
+def summaries(forms: Floats, data: ByStratum, tiny: float) -> Floats:
+    """(strata, samples, 5) of a plain form for each stratum."""
+    found = np.empty((len(forms), data[1].shape[1], 5))
+    for s in range(len(forms)):
+        _summarize(forms[s, 0], data, s, tiny, found[s])
+    return found
 
 
 @inlined
@@ -192,7 +201,7 @@ def fold_moments(
     `judges`, (strata, folds, cells).
     """
     (folds, strata), cells = chosen.shape, forms.shape[2]
-    found, disagreement, values = np.zeros((5, strata)), np.zeros(strata), np.zeros((folds, strata))
+    found, disagreement, values = np.zeros((7, strata)), np.zeros(strata), np.zeros((folds, strata))
     f, mean, summary = np.empty((folds, cells)), np.empty(cells), np.empty((data[1].shape[1], 5))
     for s in range(strata):
         mean[:] = 0

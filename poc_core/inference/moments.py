@@ -1,14 +1,19 @@
 """A bound in a shape that adds up over strata, and the confidence limit of such a sum."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 from typing import Any, Self
 
 import numpy as np
 
-from poc_core.inference.margins import SCATTER, SHIFT, STEP, VALUE, VARIANCE
+from poc_core.inference.clusters import ByCluster
+from poc_core.inference.margins import BETWEEN, SCATTER, SHIFT, SIMPLE, STEP, VALUE, VARIANCE
 from poc_core.model import Floats, Ints, quotient, sums
-from poc_core.tuning import DISAGREEMENT
+from poc_core.tuning import ALLOWANCE, DISAGREEMENT
+
+ROWS = 7
 
 
 @dataclass(frozen=True)
@@ -19,21 +24,45 @@ class Moments:
 
     where `step` is the sum of the samples' steps, and `shift` and `scatter` are what a pair of
     pseudo-records adds to a sample's mean and to its variance, summed with the steps as weights.
+
+    Those three, and what the folds' disagreement adds, are worked out for simple random samples.
+    They are scaled by the design effect: `variance` over the `simple` one.
     """
 
     rows: Floats
-    """(5, knots, strata). A plain quantity has one knot. A ratio has three: they hold
+    """(7, knots, strata). A plain quantity has one knot. A ratio has three: they hold
     `numerator - t * denominator` for `t` at the start, the middle and the end of its range."""
+    clusters: ByCluster | None = None
+    """The part of the variance that comes from clusters, which cannot be squared until the end."""
 
     @classmethod
     def exact(cls, value: Floats) -> Self:
-        rows = np.zeros((5, *value.shape))
+        rows = np.zeros((ROWS, *value.shape))
         rows[VALUE] = value
         return cls(rows)
 
     @classmethod
-    def mean(cls, each: Sequence["Moments"]) -> Self:
-        return cls(np.mean([moments.rows for moments in each], axis=0))
+    def at_knots(cls, knots: Sequence["Moments"]) -> Self:
+        clusters = [each.clusters for each in knots if each.clusters]
+        rows = np.concatenate([each.rows for each in knots], axis=1)
+        return cls(rows, ByCluster.at_knots(clusters) if clusters else None)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Moments"]) -> Self:
+        """The strata of one part after another's."""
+        rows = np.concatenate([part.rows for part in parts], axis=-1)
+        ends = np.cumsum([part.rows.shape[-1] for part in parts])
+        clusters = [
+            part.clusters.summed(np.arange(end - part.rows.shape[-1], end), ends[-1])
+            for part, end in zip(parts, ends, strict=True)
+            if part.clusters
+        ]
+        return cls(rows, reduce(add, clusters) if clusters else None)
+
+    @classmethod
+    def placed(cls, parts: Sequence[tuple[Ints, "Moments"]], strata: int) -> "Moments":
+        """The sum of parts, each of which has its own list of strata."""
+        return reduce(add, (part.summed(places, strata) for places, part in parts))
 
     @property
     def value(self) -> Floats:
@@ -41,46 +70,58 @@ class Moments:
 
     @property
     def variance(self) -> Floats:
-        return np.asarray(self.rows[VARIANCE])
+        return np.asarray(self.rows[VARIANCE] + (self.clusters.variance if self.clusters else 0))
 
     def __add__(self, other: "Moments") -> "Moments":
-        """The sum of two forms that share no sample."""
-        return Moments(self.rows + other.rows)
+        """The sum of two forms that share no sample, though they may share clusters."""
+        ours, theirs = self.clusters, other.clusters
+        return Moments(self.rows + other.rows, ours + theirs if ours and theirs else ours or theirs)
 
-    def __mul__(self, weights: Floats | float) -> "Moments":
+    def __mul__(self, weights: Floats) -> "Moments":
         square = weights * weights
-        factors = np.array([weights, square, weights, square, square * weights])
-        return Moments(self.rows * factors.reshape(5, 1, -1))
+        factors = np.array([weights, square, square, square, weights, square, square * weights])
+        clusters = self.clusters and self.clusters.scaled(weights)
+        return Moments(self.rows * factors[:, None], clusters)
 
-    def take(self, strata: Any) -> "Moments":
-        return Moments(self.rows[..., strata])
-
-    def moved(self, value: Floats | float = 0.0, variance: Floats | float = 0.0) -> "Moments":
+    def plus(self, row: int, amount: Floats | float) -> "Moments":
         rows = self.rows.copy()
-        rows[VALUE] += value
-        rows[VARIANCE] += variance
-        return Moments(rows)
-
-    def designed(self, effect: Floats) -> "Moments":
-        """Under a design effect. One above 1 makes each sample smaller, as in `margins`."""
-        rows = self.rows * np.maximum(effect, 1) ** np.array([0, 0, 1, 2, 3])[:, None, None]
-        rows[VARIANCE] *= effect
-        return Moments(rows)
+        rows[row] += amount
+        return replace(self, rows=rows)
 
     def summed(self, group: Ints, groups: int) -> "Moments":
         flat = self.rows.reshape(-1, len(group))
-        totals = np.array([sums(group, row, groups) for row in flat])
-        return Moments(totals.reshape(*self.rows.shape[:2], groups))
+        if groups == 1:
+            totals = flat.sum(axis=1)
+        else:
+            totals = np.array([sums(group, row, groups) for row in flat])
+        clusters = self.clusters and self.clusters.summed(group, groups)
+        return Moments(totals.reshape(ROWS, -1, groups), clusters)
 
     def total(self) -> "Moments":
-        return Moments(self.rows.sum(axis=-1, keepdims=True))
+        return self.summed(np.zeros(self.rows.shape[-1], dtype=np.int64), 1)
+
+    @property
+    def design_effect(self) -> Floats:
+        """It is drawn towards 1 by a record's worth of variance, in case the records show none."""
+        least = quotient(self.rows[SCATTER], self.rows[STEP]) + 1e-300
+        return np.asarray((self.variance + least) / (self.rows[SIMPLE] + least))
+
+    def critical(self, z: float | Floats) -> Floats:
+        """(strata,) Student's value in place of `z`, where the variance rests on few clusters."""
+        return (
+            self.clusters.student(z) if self.clusters else np.broadcast_to(z, self.value[0].shape)
+        )
 
     def limit(self, z: float | Floats) -> Floats:
         """(strata,) the lower limit. A ratio's is Fieller's, from 0 to 1 between its knots."""
-        extra = z * z / 2 * quotient(self.rows[[SHIFT, SCATTER]], self.rows[STEP])
-        centre, variance = self.value + extra[0], self.variance + extra[1]
+        z, rows = np.maximum(ALLOWANCE * z, self.critical(z)), self.rows
+        effect = np.where(rows[STEP] > 0, self.design_effect, 1)
+        shift, scatter = z * z / 2 * quotient(rows[[SHIFT, SCATTER]], rows[STEP])
+        centre = self.value + shift * np.maximum(effect, 1)
+        variance = self.variance + DISAGREEMENT * rows[BETWEEN] * effect
+        variance += scatter * np.maximum(effect, 1) ** 2
         if len(centre) == 1:
-            return np.asarray(centre[0] - z * np.sqrt(variance[0]))
+            return np.asarray(centre[0] - z * np.sqrt(np.maximum(variance[0], 0)))
 
         def is_positive(at: Floats) -> Any:
             weights = np.array([(1 - at) * (1 - 2 * at), 4 * at * (1 - at), at * (2 * at - 1)])
@@ -108,8 +149,9 @@ class CrossFit:
     def of(cls, mean: Moments, disagreement: Floats, values: Floats) -> Self:
         """From the moments of the folds' mean form, the folds' mean variance about it, and their
         (folds, knots, strata) values."""
-        shift = values.mean(axis=0) - mean.value
-        return cls(mean.moved(shift, DISAGREEMENT * disagreement), values[:, 0])
+        rows = mean.rows.copy()
+        rows[VALUE], rows[BETWEEN] = values.mean(axis=0), disagreement
+        return cls(replace(mean, rows=rows), values[:, 0])
 
     @classmethod
     def unchosen(cls, moments: Moments) -> Self:

@@ -8,16 +8,17 @@ import numpy as np
 from scipy.special import ndtri_exp
 
 from poc_core.counts import folds
-from poc_core.counts.entries import design_effect
+from poc_core.counts.cells import SQUARES
 from poc_core.inference import margins
 from poc_core.inference.answer import Scale, seen_share
 from poc_core.inference.intervals import bonferroni, of_sums
-from poc_core.inference.margins import MEAN, SIZE, SPREAD
+from poc_core.inference.margins import MEAN, SIMPLE, VALUE, VARIANCE
 from poc_core.inference.moments import CrossFit, Moments
+from poc_core.inference.variance import Influence
 from poc_core.model import Flags, Floats, Ints, Statuses, quotient, sums
-from poc_core.plans.forms import Form, summary
-from poc_core.plans.histories import NOWHERE, Tree, grow, pick
-from poc_core.plans.model import Sample
+from poc_core.plans.forms import Form, Level
+from poc_core.plans.histories import NOWHERE, Chance, Tree, grow, pick
+from poc_core.plans.model import Payoff, Sample
 from poc_core.plans.terms import Term, form_of
 from poc_core.tuning import ALLOWANCE
 
@@ -64,16 +65,16 @@ class AskedPlan:
                 history * (column.levels + 1) + column.codes, return_inverse=True
             )
         strata = np.arange(sample.strata)
-        own = folds.dealt(
-            sample.n.astype(np.int64), sample.stratum, folds.seeds_of(self.ids, strata, 0 * strata)
+        own = folds.parts(
+            sample.cells, sample.stratum, folds.seeds_of(self.ids, strata, 0 * strata)
         )
-        judges = folds.judges(own, history, len(history))
+        parts = zip(own.T, folds.judges(own, history, len(history)).T, strict=True)
         return [
             (
-                replace(sample, n=sample.n - held),
-                replace(sample, n=mine + _BORROWED * (held - mine)),
+                replace(sample, n=sample.n * (1 - held)),
+                replace(sample, n=sample.n * (mine + _BORROWED * (held - mine))),
             )
-            for mine, held in zip(own.T, judges.T, strict=True)
+            for mine, held in parts
         ]
 
 
@@ -137,11 +138,18 @@ class PlanEnd:
             )
         judged, reference = np.array(values).transpose(1, 0, 2)
         judged += self._form.value - reference.mean(axis=0)
-        influences = np.array([each.form.influence for each in forms])
-        disagreement = whole.total(whole.n * influences.var(axis=0))[None]
-        mean = Moments.mean([each.moments for each in forms])
-        mean = mean.moved(variance=-np.minimum(disagreement, mean.variance))
-        return CrossFit.of(self._widened(mean), disagreement, judged[:, None])
+        # The mean of the folds' forms has the mean of their influences.
+        each = [form.influence for form in forms]
+        mean = _stacked(each, len(each))
+        variance = np.mean([one.moments.variance for one in each], axis=0)
+        rows = np.mean([one.moments.rows for one in each], axis=0)
+        between = np.maximum(variance - mean.moments.variance, 0)
+        rows[VARIANCE] = mean.moments.rows[VARIANCE]
+        rows[SIMPLE] *= np.where(between > 0, 1 - quotient(between, variance), 1)
+        moments = self._widened(replace(mean.moments, rows=rows))
+        return CrossFit.of(
+            moments, between / np.maximum(moments.design_effect, 1e-9), judged[:, None]
+        )
 
     @cached_property
     def _rival(self) -> "_Sampled | None":
@@ -175,29 +183,65 @@ class PlanEnd:
     def _widened(self, moments: Moments) -> Moments:
         if self._rival is None:
             return moments
-        excess = self._rival.moments.variance - self._form.moments.variance
-        return moments.moved(variance=np.where(self._threatens, np.maximum(excess, 0), 0))
+        excess = np.maximum(self._rival.moments.variance - self._form.moments.variance, 0)
+        excess *= self._threatens
+        return moments.plus(SIMPLE, excess / moments.design_effect).plus(VARIANCE, excess)
 
 
 class _Sampled:
-    """A form's samples by stratum, as `margins` takes them."""
+    """A form, with each history at which nature moves as a sample."""
 
     def __init__(self, form: Form) -> None:
-        self.form, self.value, sample = form, form.value, form.sample
-        stratum, rows = np.concatenate(form.strata), np.concatenate(form.summaries)
-        self.summary = rows[np.argsort(stratum, kind="stable")]
-        self.starts = np.append(0, np.bincount(stratum, minlength=sample.strata).cumsum())
-        # The histories of a contrast's two plans share records, and so do those of a blank.
-        apart = sums(stratum, quotient(rows[:, SPREAD], rows[:, SIZE]), sample.strata)
-        self.effect = design_effect(sample.total(sample.n * form.influence**2), apart)
+        self.value, self.form = form.value, form
+
+    @cached_property
+    def influence(self) -> Influence:
+        return _stacked([_influence(self.form.sample, level) for level in self.form.levels])
 
     def margin(self, z: Floats) -> Floats:
-        return margins.margins(self.summary, self.starts, z, self.effect)
+        return self.influence.margin(z)
 
     @cached_property
     def moments(self) -> Moments:
-        found = Moments(margins.moments(self.summary, self.starts)[:, None])
-        return found.designed(self.effect).moved(self.value)
+        return self.influence.moments.plus(VALUE, self.value)
+
+
+def _influence(sample: Sample, at: Level) -> Influence:
+    level, nodes, placed = at.level, at.level.nodes, at.level.placed
+    rows = _summary(sample, level, at.gain, at.payoff)
+    rows[:, 1:] *= nodes.reach[:, None] ** np.array([1, 2, 1, 1])
+    share = sample.n[placed.cell] / level.size[placed.node]
+    owner = sample.stratum[nodes.witness]
+    return Influence(
+        sample.cells, rows, owner, sample.strata, placed.cell, placed.node, at.slope, share
+    )
+
+
+def _stacked(parts: Sequence[Influence], divisor: int = 1) -> Influence:
+    """The influence on the sum of forms, over `divisor`."""
+    starts = np.cumsum([0, *(len(part.owner) for part in parts)])
+    summary, owner, cell, slope, share = (
+        np.concatenate([getattr(part, name) for part in parts])
+        for name in ("summary", "owner", "cell", "slope", "share")
+    )
+    summary[:, 1:] /= divisor ** np.array([1, 2, 1, 1])
+    sample = np.concatenate([part.sample + at for part, at in zip(parts, starts, strict=False)])
+    return Influence(
+        parts[0].cells, summary, owner, parts[0].forms, cell, sample, slope / divisor, share
+    )
+
+
+def _summary(sample: Sample, level: Chance, gain: Floats, payoff: Payoff) -> Floats:
+    """(nodes, 5), as in `margins`."""
+    node, cell, count = level.placed.node, level.placed.cell, len(level.nodes)
+    n, gain = sample.n[cell] * level.factor, gain * (level.share > 0)
+    squares = sums(node, sample.cells.sums(SQUARES)[cell] * level.factor**2, count)
+    mean = quotient(sums(node, n * gain, count), level.size)
+    spread = quotient(sums(node, n * (gain - mean[node]) ** 2, count), level.size)
+    least, most = payoff.extremes[:, sample.stratum[level.nodes.witness]] - payoff.least
+    np.minimum.at(least, node, gain)
+    np.maximum.at(most, node, gain)
+    return np.stack([quotient(level.size**2, squares), mean, spread, least, most], axis=1)
 
 
 def _doubted(term: Term, opposed: Floats, z: float) -> Floats:
@@ -207,7 +251,7 @@ def _doubted(term: Term, opposed: Floats, z: float) -> Floats:
     """
     leaves, sample, weights = term.tree.outcomes, term.tree.sample, term.tree.weights
     placed, ones = leaves.placed, np.ones(len(leaves.nodes))
-    rows = summary(sample, leaves, term.payoff.gain[placed.cell], term.payoff, ones)
+    rows = _summary(sample, leaves, term.payoff.gain[placed.cell], term.payoff)
     margin = np.minimum(
         margins.margins(rows, np.arange(len(ones) + 1), z * ones, ones), rows[:, MEAN]
     )

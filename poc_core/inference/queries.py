@@ -108,7 +108,7 @@ class QueryEnd:
         loss, line = asked.bounds[self.at].value - self.value, found.moments.value
         if is_ratio:
             loss = np.where(line[0] > line[2], loss * (line[0] - line[2]) / np.ptp(self.span), 0)
-        return replace(found, moments=found.moments.moved(-loss))
+        return replace(found, moments=found.moments.plus(margins.VALUE, -loss))
 
     def _line(self) -> Floats:
         """A ratio's best form at three knots, moved so that it crosses 0 at the bound."""
@@ -128,11 +128,11 @@ def cross_fit(
     knots = (0.0, 0.5, 1.0) if forms.shape[1] > 1 else (0.0,)
     found = [margins.fold_moments(forms, chosen, along, judges, data, tiny) for along in knots]
     rows, disagreement, values = (np.stack(each, axis=-2) for each in zip(*found, strict=True))
-    fit = CrossFit.of(Moments(rows), disagreement, values)
-    fit = replace(fit, is_chosen=len(forms) > 1)
-    if evidence.entries.is_simple:
-        return fit
-    mean, every = forms[chosen].mean(axis=0), np.arange(chosen.shape[1])
-    groups = polytope.space.groups
-    effects = [evidence.design_effect(groups, mean, every, along + 0.0 * every) for along in knots]
-    return replace(fit, moments=fit.moments.designed(np.array(effects)))
+    moments = Moments(rows)
+    if not evidence.entries.is_simple:
+        mean, groups = forms[chosen].mean(axis=0), polytope.space.groups
+        at = (mean[:, 0] + along * (mean[:, -1] - mean[:, 0]) for along in knots)
+        moments = Moments.at_knots(
+            [evidence.influence(groups, f, in_sums=True).moments for f in at]
+        )
+    return replace(CrossFit.of(moments, disagreement, values), is_chosen=len(forms) > 1)

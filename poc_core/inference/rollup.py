@@ -1,14 +1,40 @@
 """A group's answer, from its strata's, weighted by their units."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from operator import add
+from typing import Any
 
 import numpy as np
 
 from poc_core.bounds.forms import crossing
+from poc_core.counts.cells import BUCKETS, MASS, SQUARES, UNITS, Cells
 from poc_core.inference.answer import Answer, Scale, finished
+from poc_core.inference.clusters import ByCluster, sparse
 from poc_core.inference.intervals import of_sums
+from poc_core.inference.margins import SCATTER, SIMPLE, STEP, VALUE, VARIANCE
 from poc_core.inference.moments import Moments
-from poc_core.model import Estimate, Floats, Ints, Range, Status, Statuses, quotient, spans, sums
+from poc_core.model import Estimate, Floats, Ints, Status, Statuses, quotient, spans, sums
+
+
+@dataclass(frozen=True)
+class Units:
+    """What weighs a block's strata."""
+
+    total: Floats
+    squares: Floats
+    """The sum of the records' squared sampling weights."""
+    clusters: Any = None
+    """(strata, buckets) each cluster's units, as a sparse matrix."""
+
+    @classmethod
+    def of(cls, cells: Cells, strata: int) -> "Units":
+        units = cells.sums(UNITS)
+        squares = cells.sums(SQUARES) * (units / cells.sums(MASS)) ** 2
+        totals = sums(cells.stratum, units, strata), sums(cells.stratum, squares, strata)
+        if cells.cluster is None:
+            return cls(*totals)
+        return cls(*totals, sparse(units, cells.stratum, cells.cluster, (strata, BUCKETS)))
 
 
 @dataclass(frozen=True)
@@ -17,32 +43,44 @@ class Sums:
 
     scale: Scale
     tally: Floats
-    """Strata, units of unknown evidence, and units of each status."""
+    """Strata, squared weights, units of unknown evidence, and units of each status."""
     rows: Floats
     """The fields of the strata's own rows, which are the answer of a group of one."""
-    moments: Floats
-    """(ends, 5, knots, groups) weighted by the units."""
-    squares: Floats
-    """(ends, knots, groups) the sum of `units * value^2`."""
+    values: Floats
+    """(ends, 2, knots, groups) the strata's values and their squares, by the squared weights."""
     chosen: Floats
     """(ends, groups) the strata whose forms or rules had to be chosen."""
+    moments: Sequence[Moments]
+    """For each end, weighted by the units."""
+    clusters: Sequence[ByCluster]
+    """For each end, if the units are clustered: theirs as `size`, and times the values."""
 
     @property
-    def arrays(self) -> tuple[Floats, ...]:
-        return self.tally, self.rows, self.moments, self.squares, self.chosen
+    def arrays(self) -> tuple[Floats, Floats, Floats, Floats]:
+        return self.tally, self.rows, self.values, self.chosen
 
-    def zeros(self, groups: int) -> "Sums":
-        return Sums(self.scale, *(np.zeros((*each.shape[:-1], groups)) for each in self.arrays))
+    def placed(self, places: Ints, groups: int) -> "Sums":
+        """Among more groups."""
+        tally, rows, values, chosen = (_placed(each, places, groups) for each in self.arrays)
+        moments = [each.summed(places, groups) for each in self.moments]
+        clusters = [each.summed(places, groups) for each in self.clusters]
+        return Sums(self.scale, tally, rows, values, chosen, moments, clusters)
 
-    def plus(self, groups: Ints, part: "Sums") -> "Sums":
-        """Add a block's sums to those of its `groups`, in place."""
-        for mine, theirs in zip(self.arrays, part.arrays, strict=True):
-            mine[..., groups] += theirs
-        seen = self.scale.seen and max(self.scale.seen, part.scale.seen or 0)
-        return replace(self, scale=replace(self.scale, seen=seen))
+    def __add__(self, other: "Sums") -> "Sums":
+        seen = self.scale.seen and max(self.scale.seen, other.scale.seen or 0)
+        tally, rows, values, chosen = map(add, self.arrays, other.arrays)
+        moments = [*map(add, self.moments, other.moments)]
+        clusters = [*map(add, self.clusters, other.clusters)]
+        return Sums(replace(self.scale, seen=seen), tally, rows, values, chosen, moments, clusters)
 
 
-def summed(answer: Answer, units: Floats, group: Ints, groups: int) -> Sums:
+def _placed(part: Floats, places: Ints, groups: int) -> Floats:
+    whole = np.zeros((*part.shape[:-1], groups))
+    whole[..., places] = part
+    return whole
+
+
+def summed(answer: Answer, units: Units, group: Ints, groups: int) -> Sums:
     """Add up one block of strata, each of which is in one of `groups`."""
     estimate, scale = answer.estimate, answer.scale
     in_conflict = estimate.status == Status.conflict
@@ -51,37 +89,41 @@ def summed(answer: Answer, units: Floats, group: Ints, groups: int) -> Sums:
         return np.array([sums(group, row, groups) for row in rows])
 
     unknown = np.where(in_conflict, 1, estimate.unknown_share)
-    by_status = sums(estimate.status.astype(np.int64) * groups + group, units, len(Status) * groups)
+    status = estimate.status.astype(np.int64) * groups + group
+    by_status = sums(status, units.total, len(Status) * groups).reshape(-1, groups)
     tally = np.vstack(
-        [total([np.ones(len(units)), units * unknown]), by_status.reshape(-1, groups)]
+        [total([np.ones(len(group)), units.squares, units.total * unknown]), by_status]
     )
-    moments, squares = [], []
-    for end, span, (least, _) in zip(
-        answer.summands, spans(scale.range), spans(scale.allowed), strict=True
-    ):
+    values, moments, clusters = [], [], []
+    ends = zip(answer.summands, spans(scale.range), spans(scale.allowed), strict=True)
+    for end, span, (least, _) in ends:
         each = end.moments
         if in_conflict.any():  # such a stratum could be anywhere in the range, so it adds the worst
             worst = np.linspace(0, least - span[1], 3) if scale.is_ratio else np.array([least])
-            each = Moments(np.where(in_conflict, Moments.exact(worst[:, None]).rows, each.rows))
-        moments.append((each * units).summed(group, groups).rows)
-        squares.append(total(units * each.value**2))
+            each = (each * (1.0 - in_conflict)).plus(VALUE, worst[:, None] * in_conflict)
+        moments.append((each * units.total).summed(group, groups))
+        # A value's own noise is already in the moments.
+        powers = each.value, each.value**2 - each.rows[VARIANCE]
+        values.append([total(units.squares * power) for power in powers])
+        if (matrix := units.clusters) is not None:
+            weighted = [matrix.multiply(value[:, None]).tocsr() for value in each.value]
+            clusters.append(ByCluster(weighted, matrix, 0 * matrix).summed(group, groups))
     rows = total([getattr(estimate, field.name) for field in fields(estimate)])
     chosen = np.outer([end.is_chosen for end in answer.summands], tally[0])
-    return Sums(scale, tally, rows, np.array(moments), np.array(squares), chosen)
+    return Sums(scale, tally, rows, np.array(values), chosen, moments, clusters)
 
 
 def rolled_up(totals: Sums, alpha: float | None, *, sampled: bool) -> Estimate:
     """Each group's answer. `sampled` says that the units are a sample's, and so uncertain."""
-    (members, unknown), by_status, scale = totals.tally[:2], totals.tally[2:], totals.scale
-    units = by_status.sum(axis=0)
-    each, ends, limits = quotient(np.ones(1), units), [], []
+    (members, _, unknown), by_status, scale = totals.tally[:3], totals.tally[3:], totals.scale
+    each, ends, limits = quotient(np.ones(1), by_status.sum(axis=0)), [], []
     for end, span in enumerate(spans(scale.range)):
-        moments = Moments(totals.moments[end]) * each
+        moments = totals.moments[end] * each
         value = moments.value
         ends.append(crossing(value[0], value[2], span) if scale.is_ratio else value[0])
         if alpha is not None:
             if sampled:
-                moments += _of_weights(totals.squares[end] * each - value**2, each, span, scale)
+                moments += _of_units(totals, end, value) * each
             z = (of_sums(alpha, is_chosen=is_chosen) for is_chosen in (True, False))
             limit = moments.limit(np.where(totals.chosen[end], *z))
             limits.append(span[0] + (span[1] - span[0]) * limit if scale.is_ratio else limit)
@@ -97,10 +139,20 @@ def rolled_up(totals: Sums, alpha: float | None, *, sampled: bool) -> Estimate:
     return Estimate(lower, upper, ci_lower, ci_upper, status.astype(np.uint8), share.clip(0, 1))
 
 
-def _of_weights(spread: Floats, each: Floats, span: Range, scale: Scale) -> Moments:
+def _of_units(totals: Sums, end: int, mean: Floats) -> Moments:
     """The units as one more sample, in which a record's coefficient is its stratum's value."""
-    step = (span[1] - span[0]) * (scale.seen or 1) * each + 0 * spread
-    return Moments(np.array([0 * step, np.maximum(spread, 0) * each, step, 0 * step, step**3]))
+    (first, second), squares, scale = totals.values[end], totals.tally[1], totals.scale
+    step = np.ptp(scale.range) * (scale.seen or 1) * quotient(squares, totals.tally[3:].sum(axis=0))
+    rows = Moments.exact(0 * mean).rows
+    rows[SIMPLE] = np.maximum(second - 2 * mean * first + mean**2 * squares, 0)
+    rows[STEP], rows[SCATTER] = step, step**3
+    if not totals.clusters:
+        rows[VARIANCE] = rows[SIMPLE]
+        return Moments(rows)
+    units = totals.clusters[end]
+    both = zip(units.influence, mean, strict=True)
+    influence = [each - units.size.multiply(value[:, None]).tocsr() for each, value in both]
+    return Moments(rows, ByCluster(influence, units.unmeasured, units.unmeasured))
 
 
 def _status(by_status: Floats) -> Statuses:

@@ -10,6 +10,7 @@ import numpy as np
 
 from poc_core.inference.answer import Scale, finished
 from poc_core.inference.intervals import of_sums
+from poc_core.inference.margins import SIMPLE, VALUE, VARIANCE
 from poc_core.inference.moments import CrossFit, Moments
 from poc_core.model import Estimate, Floats
 from poc_core.tuning import DISAGREEMENT
@@ -26,7 +27,7 @@ def total_gain(
     that was made, and `by_fold`, (folds, actions, strata), in those of the folds."""
     mean, ends, limits = by_fold.mean(axis=0), [], []
     for sign, fits in zip((1, -1), gains, strict=True):
-        moments = Moments(np.concatenate([fit.moments.rows for fit in fits], axis=-1))
+        moments = Moments.joined([fit.moments for fit in fits])
         values, variances = (
             each.reshape(units.shape) for each in (moments.value, moments.variance)
         )
@@ -39,7 +40,13 @@ def total_gain(
         variance = ((DISAGREEMENT * by_fold.var(axis=0) + apart**2) * variances).sum()
         variance += ((apart * values).sum(axis=0) ** 2).sum()
         total = (moments * mean.ravel()).total()
-        limit = total.moved(value - total.value, variance).limit(of_sums(alpha, is_chosen=True))
+        simple = variance / total.design_effect  # so that the design effect stays as it is
+        limit = (
+            total.plus(VALUE, value - total.value)
+            .plus(SIMPLE, simple)
+            .plus(VARIANCE, variance)
+            .limit(of_sums(alpha, is_chosen=True))
+        )
         # With all the records it chooses better than a fold does. Under a normal prior, by at most
         # half of its optimism times the share that it has in records beyond a fold's.
         optimism = max(sign * ((units * values).sum() - value), 0)

@@ -9,13 +9,24 @@ history's probability under the plan times the value of where the record goes ne
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
 
 import numpy as np
 
-from poc_core.model import Flags, Floats, Ints, quotient, sums
+from poc_core.model import Flags, Floats, Ints, sums
 from poc_core.plans.histories import Chance, Choice, Tree, per_child, pick
 from poc_core.plans.model import Observe, Payoff, Sample
+
+
+@dataclass(frozen=True)
+class Level:
+    """What the histories of one length, and the cells in them, do to a form."""
+
+    level: Chance
+    gain: Floats
+    """(placements,) the value of where each goes next."""
+    slope: Floats
+    """(placements,) what one more unit adds to the form."""
+    payoff: Payoff
 
 
 @dataclass
@@ -25,16 +36,7 @@ class Form:
     sample: Sample
     value: Floats
     """(strata,)"""
-    influence: Floats
-    """(cells,) what one more unit adds to the value."""
-    strata: list[Ints] = field(default_factory=list)
-    """For each level, each history's stratum."""
-    summaries: list[Floats] = field(default_factory=list)
-    """For each level, the `summary` of its histories."""
-
-    @classmethod
-    def zero(cls, sample: Sample) -> Self:
-        return cls(sample, np.zeros(sample.strata), np.zeros(len(sample.n)))
+    levels: list[Level] = field(default_factory=list)
 
     def add(self, tree: Tree, payoff: Payoff, high_cells: Flags, high_unseen: Flags) -> None:
         """Add a plan's value, with the flagged unknowns at their most and the others at least."""
@@ -52,31 +54,17 @@ class Form:
         self.value[self.sample.stratum[roots.witness]] += value
 
     def _average(self, level: Chance, gain: Floats, payoff: Payoff) -> Floats:
-        """Each node's value from its placements' gains. Also notes what the level adds in noise."""
+        """Each node's value from its placements' gains. Also notes the cells' influence."""
         sample, nodes, placed = self.sample, level.nodes, level.placed
-        own = level.share * gain
-        carried = sample.n[placed.cell] * own
+        carried = sample.n[placed.cell] * level.share * level.factor * gain
         value = sums(placed.node, carried, len(nodes))
         # A unit adds its own gain, and dilutes every child but the one that it would join.
+        own = level.share * (level.lost.slopes(gain) if level.lost else gain)
         dilution = carried * level.share
         spared = pick(per_child(level.child, dilution, level.children), level.child) * ~placed.sure
         slope = own + spared - sums(placed.node, dilution, len(nodes))[placed.node]
-        self.influence += sums(placed.cell, nodes.reach[placed.node] * slope, len(sample.n))
-        self.strata.append(sample.stratum[nodes.witness])
-        self.summaries.append(summary(sample, level, gain, payoff, nodes.reach))
+        self.levels.append(Level(level, gain, nodes.reach[placed.node] * slope, payoff))
         return value
-
-
-def summary(sample: Sample, level: Chance, gain: Floats, payoff: Payoff, scale: Floats) -> Floats:
-    """(nodes, 5) the size, and the mean, variance, least and greatest of `scale * gain`."""
-    node, n, count = level.placed.node, sample.n[level.placed.cell], len(level.nodes)
-    gain = gain * (level.share > 0)
-    mean = quotient(sums(node, n * gain, count), level.size)
-    spread = quotient(sums(node, n * (gain - mean[node]) ** 2, count), level.size)
-    least, most = payoff.extremes[:, sample.stratum[level.nodes.witness]] - payoff.least
-    np.minimum.at(least, node, gain)
-    np.maximum.at(most, node, gain)
-    return np.stack([level.size, scale * mean, scale**2 * spread, scale * least, scale * most], 1)
 
 
 def _choose(level: Choice, value: Floats) -> Floats:
@@ -89,7 +77,7 @@ def lower_bound(trees: Sequence[Tree], payoffs: Sequence[Payoff], *, joint: bool
     An unknown that both plans meet has one value. If `joint`, it is the worst for the plan that
     weighs it more, and so the best for the other.
     """
-    form = Form.zero(trees[0].sample)
+    form = Form(trees[0].sample, np.zeros(trees[0].sample.strata))
     high_cells = [np.zeros(len(form.sample.n), dtype=np.bool_) for _ in trees]
     high_unseen = [np.zeros(len(tree.last_action.unseen_keys), dtype=np.bool_) for tree in trees]
     if joint and len(trees) == 2:

@@ -10,6 +10,8 @@ from typing import Self
 
 import numpy as np
 
+from poc_core.counts.cells import UNITS
+from poc_core.counts.redistribution import Redistribution
 from poc_core.errors import InputError
 from poc_core.model import Flags, Floats, Ints, quotient, sums
 from poc_core.plans.model import BLANK, Act, Column, Observe, Policy, Route, Sample
@@ -58,6 +60,12 @@ class Chance:
     children: int
     share: Floats
     """(placements,) the conditional probability that one unit carries; 0 unless it is sure."""
+    lost: Redistribution | None = None
+    """Among the placements, where outcomes are censored."""
+
+    @property
+    def factor(self) -> Floats | float:
+        return self.lost.factor if self.lost else 1.0
 
 
 @dataclass(frozen=True)
@@ -94,7 +102,12 @@ class Tree:
         """(strata,) the probability, under the plan, of meeting a blank or an unseen history."""
         leaves, sample = self.outcomes, self.sample
         node, cell = leaves.placed.node, leaves.placed.cell
-        known = (leaves.nodes.reach * self.complete)[node] * leaves.share * sample.n[cell]
+        known = (
+            (leaves.nodes.reach * self.complete)[node]
+            * leaves.share
+            * leaves.factor
+            * sample.n[cell]
+        )
         known *= sample.outcome.codes[cell] != BLANK
         return np.maximum(1 - sums(sample.stratum[cell], known, sample.strata), 0).round(12)
 
@@ -102,7 +115,7 @@ class Tree:
     def weights(self) -> Floats:
         """(cells,) the probability of each cell under the plan."""
         leaves, n = self.outcomes, self.sample.n
-        per_unit = leaves.nodes.reach[leaves.placed.node] * leaves.share
+        per_unit = leaves.nodes.reach[leaves.placed.node] * leaves.share * leaves.factor
         return n * sums(leaves.placed.cell, per_unit, len(n))
 
 
@@ -134,6 +147,12 @@ def grow(route: Route, sample: Sample) -> Tree:
     assert isinstance(last_action, Choice)
     placed, dropped = _drop(sample, placed, sample.outcome, len(nodes))
     outcomes, _, _ = _observe(sample, nodes, placed, sample.outcome, blanks_count=True)
+    if sample.cells.time is not None:
+        cells, n = sample.cells.take(placed.cell), sample.n[placed.cell]
+        cells = replace(cells, weights=np.array([cells.sums(UNITS), n, n]))
+        is_blank = sample.outcome.codes[placed.cell] == BLANK
+        lost = Redistribution.among(cells, 2 * placed.node + placed.sure, is_blank, drop=False)
+        outcomes = replace(outcomes, lost=lost)
     complete *= quotient(outcomes.size, outcomes.size + dropped)
     return Tree(sample, route, tuple(levels), last_action, outcomes, complete)
 
@@ -144,7 +163,10 @@ def _drop(
     """Where blanks fall at random, a record leaves at its first. Also gives each node's loss."""
     if not sample.drop:
         return placed, np.zeros(nodes)
-    is_blank = column.codes[placed.cell] == BLANK
+    is_blank = (column.codes == BLANK) & ~sample.cells.is_absent
+    if column is sample.outcome and sample.cells.time is not None:
+        is_blank &= np.isnan(sample.cells.time)
+    is_blank = is_blank[placed.cell]
     return placed.take(~is_blank), sums(placed.node, sample.n[placed.cell] * is_blank, nodes)
 
 

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from poc_core.counts.cells import Cells
 from poc_core.model import Floats, Ints, sums
 
 BLANK = -1
@@ -23,12 +24,17 @@ class Sample:
     """The cells of a block of strata. Several may agree in every column, and some be empty."""
 
     strata: int
-    stratum: Ints
+    cells: Cells
     n: Floats
+    """Each cell's weight, or the part of it that is in a fold."""
     columns: Mapping[str, Column]
     outcome: Column
     drop: bool = False
     """Whether blanks fall at random, given the history before them."""
+
+    @property
+    def stratum(self) -> Ints:
+        return self.cells.stratum
 
     def total(self, values: Floats) -> Floats:
         """Each stratum's sum of a value per cell."""

@@ -10,12 +10,12 @@ from poc_core.counts.folds import FOLDS
 from poc_core.inference.answer import Answer, answer, estimate, refuted
 from poc_core.inference.evidence import Evidence, Findings
 from poc_core.inference.queries import AskedQuery
-from poc_core.inference.rollup import Sums, summed
+from poc_core.inference.rollup import Sums, Units, summed
 from poc_core.model import Estimate, Flags, Floats, Ints, Status
 from poc_core.results.store import Part, Store
 from poc_core.schemas.columns import QUERY
 from poc_core.selection.choice import Policy
-from poc_core.stages.blocks import Block
+from poc_core.stages.blocks import Block, weighing_source
 from poc_core.stages.check import evidence_of
 from poc_core.stages.frames import answer_frame
 from poc_core.study.design import Design
@@ -59,7 +59,10 @@ def policy_of(design: Design) -> Policy:
 
 
 def answer_block(design: Design, store: Store, job: Job) -> Answered:
-    block, units = job.block, job.block.units.astype(np.float64)
+    block, units = (
+        job.block,
+        Units.of(job.block.counts.sources[weighing_source(design.study)], len(job.block.counts)),
+    )
     groupings = [np.unique(groups, return_inverse=True) for groups in job.groups]
     frames: dict[str, pl.DataFrame] = {}
     sums: dict[str, list[Sums]] = {}

@@ -1,18 +1,21 @@
 """Strata in blocks, which are the pieces of work after counting."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, starmap
 
 import numpy as np
 import polars as pl
 
+from poc_core.counts.allocation import allocated
 from poc_core.counts.cells import Counts
+from poc_core.counts.extremes import with_extremes
 from poc_core.counts.layout import Layout
 from poc_core.inference.assumptions import Assumed
 from poc_core.inference.evidence import Samples
-from poc_core.model import Flags, Ints, Role
+from poc_core.model import Flags, Floats, Ints, Role
 from poc_core.study.design import Design
+from poc_core.study.labels import key_of, keys_of
 from poc_core.study.spec import Study
 
 EVIDENCE: tuple[Role, Role] = ("trial", "registry")
@@ -25,12 +28,13 @@ class Block:
     """Its strata's positions among all."""
     counts: Counts
     labels: pl.DataFrame
-    units: Ints
+    units: Floats
 
     def samples(self, study: Study) -> Samples:
-        codes = (column.rank("dense").fill_null(0).to_numpy() for column in self.labels[:, 1:])
-        levels = np.array(list(codes), dtype=np.int64).reshape(-1, len(self.counts))
-        return Samples(self.counts, study.pair, study.missing == "drop", levels)
+        levels = levels_of(self.labels)
+        return Samples(
+            self.counts, study.pair, study.missing == "drop", levels, study.chances_known
+        )
 
     def parts(self, design: Design) -> list[tuple[Flags, Assumed]]:
         """The strata, by what is assumed of them. One with a blank label may hide a confounder."""
@@ -40,6 +44,30 @@ class Block:
         parts = [(~is_blank, design.assumed)]
         parts += [(is_blank, design.assumed.confounded)] if is_blank.any() else []
         return [part for part in parts if part[0].any()]
+
+
+def levels_of(labels: pl.DataFrame) -> Ints:
+    """(strata columns, strata) a code for each label."""
+    codes = (column.rank("dense").fill_null(0).to_numpy() for column in labels[:, 1:])
+    return np.array(list(codes), dtype=np.int64).reshape(-1, len(labels))
+
+
+def prepared(study: Study, counts: Counts, labels: pl.DataFrame) -> Counts:
+    """With a numeric outcome's extremes, and the trial weighed by its allocation."""
+    if study.outcome.range:
+        counts = with_extremes(counts, study.outcome.range)
+    by = study.trial.randomized_by if study.trial else None
+    if by is None or counts.is_allocated or set(keys_of(by)) == set(keys_of(study.strata)):
+        return counts
+    is_used = np.isin(keys_of(study.strata), keys_of(by))
+    of_stratum = np.zeros(len(counts), dtype=np.int64)
+    for codes in levels_of(labels)[is_used]:
+        _, of_stratum = np.unique(of_stratum * (codes.max() + 1) + codes, return_inverse=True)
+    assert study.trial
+    waves = [name for name in by if key_of(name) not in keys_of(study.strata)]
+    arm = study.trial.assigned or study.pair[0]
+    trial = allocated(counts.sources["trial"], arm, waves, of_stratum)
+    return replace(counts, sources={**counts.sources, "trial": trial}, is_allocated=True)
 
 
 def has_blank(study: Study, labels: pl.DataFrame, columns: Sequence[str]) -> Flags:
@@ -55,8 +83,8 @@ def weighing_source(study: Study) -> Role:
     return next(role for role in roles if role in study.sources)
 
 
-def units_of(study: Study, counts: Counts) -> Ints:
-    return counts.totals(weighing_source(study))
+def units_of(study: Study, counts: Counts) -> Floats:
+    return counts.units(weighing_source(study))
 
 
 def cuts(design: Design, strata: int, least: int = 8192) -> Iterator[slice]:
@@ -74,7 +102,7 @@ def cuts(design: Design, strata: int, least: int = 8192) -> Iterator[slice]:
     return starmap(slice, pairwise(edges.tolist()))
 
 
-def blocks_of(design: Design, counts: Counts, labels: pl.DataFrame, units: Ints) -> list[Block]:
+def blocks_of(design: Design, counts: Counts, labels: pl.DataFrame, units: Floats) -> list[Block]:
     return [
         Block(number, span, counts.block(span.start, span.stop), labels[span], units[span])
         for number, span in enumerate(cuts(design, len(counts)))

@@ -43,7 +43,7 @@ def evidence_of(design: Design, samples: Samples, assumed: Assumed) -> Evidence:
 
 
 def check_block(
-    design: Design, store: Store, all_units: int, all_strata: int, block: Block
+    design: Design, store: Store, all_units: float, all_strata: int, block: Block
 ) -> Checked:
     strata, frames, findings, pooled = len(block.counts), {}, [], []
     n_trial, n_registry = (block.counts.totals(role) for role in EVIDENCE)
@@ -74,8 +74,8 @@ def check_block(
     frames["strata"] = block.labels.with_columns(
         n_trial=n_trial,
         n_registry=n_registry,
-        units=block.units,
-        weight=block.units / max(all_units, 1),
+        units=block.units.round().astype(np.int64),
+        weight=block.units / all_units,
         evidence=named(EVIDENCES, codes),
         status=status_names(found.status),
         p_conflict=pl.Series(np.where(is_tested, found.p_conflict, np.nan), nan_to_null=True),

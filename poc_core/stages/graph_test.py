@@ -9,7 +9,7 @@ import numpy as np
 
 from poc_core.inference.assumptions import is_violated
 from poc_core.inference.moments import Moments
-from poc_core.model import Flags, Ints
+from poc_core.model import Flags, Floats
 from poc_core.runner import Runner
 from poc_core.stages.blocks import EVIDENCE, Block, has_blank
 from poc_core.stages.plans import Routed
@@ -26,13 +26,13 @@ class _Tested:
 
 
 def refutations(
-    design: Design, runner: Runner, blocks: Sequence[Block], units: Ints
+    design: Design, runner: Runner, blocks: Sequence[Block], units: Floats
 ) -> tuple[Flags, list[str]]:
     """The strata in which the graph is refuted, and a note if there are any."""
     tested = list(runner.map("test the graph", partial(_test, design), blocks))
     refutes = np.concatenate([each.refutes for each in tested])
     gaps = [reduce(add, parts) for parts in zip(*(each.gaps for each in tested), strict=True)]
-    where = f"in strata that hold {units[refutes].sum():,} of {units.sum():,} units"
+    where = f"in strata that hold {units[refutes].sum():,.0f} of {units.sum():,.0f} units"
     if len(refutes) > 1 and design.alpha and any(is_violated(gap, len(gaps)) for gap in gaps):
         refutes, where = np.ones_like(refutes), f"over all strata together (p < {TEST_LEVEL:g})"
     note = (

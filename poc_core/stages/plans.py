@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from poc_core.counts.cells import Cells, Counts
+from poc_core.counts.cells import MASS, Cells, Counts
 from poc_core.errors import Problems
 from poc_core.inference.answer import Answer, answer, estimate, joined, refuted
 from poc_core.inference.plans import AskedPlan
@@ -121,10 +121,8 @@ class Routed:
         for name, (variable, column) in _strata_read(self.plans, study, self.labels).items():
             variables[name] = variable
             columns[name] = replace(column, codes=column.codes[cells.stratum])
-        outcome, n = columns.pop(study.outcome.column), cells.n.astype(float)
-        sample = Sample(
-            len(self.counts), cells.stratum, n, columns, outcome, study.missing == "drop"
-        )
+        outcome, n = columns.pop(study.outcome.column), cells.sums(MASS)
+        sample = Sample(len(self.counts), cells, n, columns, outcome, study.missing == "drop")
         routes = [
             bind(each, Codebook(study, variables), columns) for each in self.question.formulas
         ]

@@ -9,7 +9,7 @@ import polars as pl
 
 from poc_core.counts.cells import Counts
 from poc_core.errors import listed
-from poc_core.model import Ints, Status
+from poc_core.model import Floats, Status
 from poc_core.results.manifest import Quality
 from poc_core.stages.blocks import has_blank, weighing_source
 from poc_core.stages.check import Checked, faults
@@ -18,15 +18,15 @@ from poc_core.tuning import TEST_LEVEL
 
 
 def assess(
-    design: Design, checked: Sequence[Checked], counts: Counts, units: Ints
+    design: Design, checked: Sequence[Checked], counts: Counts, units: Floats
 ) -> tuple[Quality, str | None]:
     """The tally, and why there is too much conflict, if there is."""
     status = np.concatenate([block.status for block in checked])
     lacks_arm = np.concatenate([block.lacks_arm for block in checked])
-    weights, study = units / max(units.sum(), 1), design.study
+    weights, study = units / units.sum(), design.study
     tally = np.bincount(status, minlength=len(Status))
-    trial = counts.totals("trial")
-    mix = trial / max(trial.sum(), 1)
+    trial = counts.units("trial")
+    mix = trial / (trial.sum() or 1)
     is_weighted_apart = bool(study.trial and study.registry and not study.population)
     distance = round(float(np.abs(mix - weights).sum()) / 2, 12)
     quality = Quality(
@@ -63,7 +63,7 @@ def assess(
     return quality, reason
 
 
-def blank_confounders(design: Design, labels: pl.DataFrame, units: Ints) -> list[str]:
+def blank_confounders(design: Design, labels: pl.DataFrame, units: Floats) -> list[str]:
     """A note, if strata with a blank label have widened an answer that adjusts for the strata."""
     study, plans = design.study, design.plans.questions.values() if design.plans else ()
     needed = {column for question in plans for column in question.confounders}
@@ -75,7 +75,7 @@ def blank_confounders(design: Design, labels: pl.DataFrame, units: Ints) -> list
     if not (count := units[has_blank(study, labels, blank)].sum()):
         return []
     return [
-        f"{count:,} of {units.sum():,} units are blank in {listed(blank)}, which may hide a "
+        f"{count:,.0f} of {units.sum():,.0f} units are blank in {listed(blank)}, which may hide a "
         "confounder, so they are bounded instead of adjusted for. If a blank is a level like any "
         "other, give it a label under [derive]."
     ]

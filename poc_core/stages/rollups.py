@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import add
 
 import numpy as np
 import polars as pl
@@ -78,11 +79,9 @@ class Totals:
 
     def add(self, groups: Sequence[Ints], sums: dict[str, list[Sums]]) -> None:
         for name, parts in sums.items():
-            if name not in self.sums:
-                both = zip(parts, self.groupings, strict=True)
-                self.sums[name] = [part.zeros(len(each.labels)) for part, each in both]
-            each = zip(self.sums[name], groups, parts, strict=True)
-            self.sums[name] = [total.plus(present, part) for total, present, part in each]
+            each = zip(parts, groups, self.groupings, strict=True)
+            placed = [part.placed(present, len(by.labels)) for part, present, by in each]
+            self.sums[name] = [*map(add, self.sums[name], placed)] if name in self.sums else placed
 
     def table(self, design: Design) -> pl.DataFrame:
         sampled, frames = weighing_source(design.study) != "population", []

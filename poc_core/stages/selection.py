@@ -80,8 +80,8 @@ def _total(
         return np.asarray((np.arange(len(actions))[:, None] == each.action) * each.selected * 1.0)
 
     def fit(parts: Sequence[CrossFit]) -> CrossFit:
-        rows = np.concatenate([part.moments.rows for part in parts], axis=-1)
-        return CrossFit(Moments(rows), np.concatenate([part.folds for part in parts], axis=-1))
+        folds = np.concatenate([part.folds for part in parts], axis=-1)
+        return CrossFit(Moments.joined([part.moments for part in parts]), folds)
 
     choices = [choice]
     if design.alpha and choice.selected.any():

@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Iterator, Mapping
 from datetime import date, datetime
+from inspect import isclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
@@ -12,7 +13,7 @@ from pydantic_core import ErrorDetails
 
 from poc_core.errors import InputError, suggest
 from poc_core.study.labels import key_of
-from poc_core.study.spec import MOST_LEVELS, Parameter, Section, Study, Trial
+from poc_core.study.spec import MOST_LEVELS, Parameter, Section, Study
 
 StudyLike = str | PathLike[str] | Mapping[str, Any] | Study
 
@@ -91,7 +92,7 @@ def _keys_at(location: tuple[int | str, ...]) -> list[str]:
         if get_args(annotation)[:1] == (str,):  # a table of named sections
             next(parts, None)
         options = (annotation, *get_args(annotation))
-        section = next(kind for kind in options if kind in (*Section.__subclasses__(), Trial))
+        section = next(kind for kind in options if isclass(kind) and issubclass(kind, Section))
     return [field.alias or key for key, field in section.model_fields.items() if not field.exclude]
 
 

@@ -183,6 +183,13 @@ class Study(Section):
         return 1 - self.confidence if self.confidence else None
 
     @property
+    def chances_known(self) -> bool:
+        """Whether a trial record's chance of its arm is known without its stratum's own counts."""
+        if self.trial is None or self.trial.randomized_by is None:
+            return bool(self.trial and self.trial.propensity)
+        return not set(keys_of(self.strata)) <= set(keys_of(self.trial.randomized_by))
+
+    @property
     def pair(self) -> tuple[str, str]:
         """The treatment's and the outcome's columns, in a study that has a treatment."""
         assert self.treatment

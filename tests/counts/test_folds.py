@@ -36,7 +36,7 @@ def test_small_cells_are_dealt_exactly():
 
 def test_every_fold_has_a_judge_in_every_sample():
     own, sample = dealt([1, 1])
-    judges = folds.judges(own, sample, SAMPLES).reshape(SAMPLES, 2, -1)
+    judges = folds.judges(own * 1.0, sample, SAMPLES).reshape(SAMPLES, 2, -1)
     assert (judges.sum(axis=1) == 1).all()
     assert set(judges.sum(axis=2).ravel()) == {2, 3}
 
