@@ -49,11 +49,23 @@ RUN_ID = _text("run_id", "The run that wrote the row.")
 SOURCE = _text("source", "Which source was counted.", values=("trial", "registry"))
 TREATMENT = _text("treatment", "The treatment; null if blank.", nullable=True)
 OUTCOME = _text("outcome", "The outcome; null if blank.", nullable=True)
-N = _count("n", "Units in the cell.")
+N = _count("n", "Records in the cell.")
 PROBABILITY = _share("probability", "P(y_x | c) in the trial, P(x, y | c) in the registry.")
 
-N_TRIAL = _count("n_trial", "Units in the trial.")
-N_REGISTRY = _count("n_registry", "Units in the registry.")
+TIME = ColumnSpec("time", pl.Float64, "Of the event or the censoring; infinite for neither.", True)
+CLUSTER = ColumnSpec("cluster", pl.Int32, "The bucket that the clusters are hashed into.", True)
+WEIGHT_SUMS = (
+    _end("units", "The sum of the sampling weights; 0 for units in an arm that their wave lacks."),
+    _end("mass", "The sum of the weights over the chances of the arm."),
+    _end("squares", "The sum of the squares of those."),
+)
+CELL = (
+    _text("source", "Which source was counted.", values=("trial", "registry", "population")),
+    *(TREATMENT, OUTCOME, TIME, CLUSTER, N, *WEIGHT_SUMS),
+)
+
+N_TRIAL = _count("n_trial", "Records in the trial.")
+N_REGISTRY = _count("n_registry", "Records in the registry.")
 UNITS = _count("units", "Its size in the first there is of population, registry and trial.")
 WEIGHT = _share("weight", "The stratum's share of all units.", nullable=False)
 EVIDENCE = _text("evidence", "The sources with records; partial lacks an arm.", values=EVIDENCES)

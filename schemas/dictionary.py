@@ -7,7 +7,7 @@ from poc_core.schemas.tables import TABLES
 
 
 def dictionary() -> str:
-    sections = [_section("The key", "Every table starts with it, and the strata.", [STRATUM_ID])]
+    sections = [_section("The key", "Most tables start with it, and the strata.", [STRATUM_ID])]
     sections.append(_section("The answer", "Several tables have these columns.", ANSWER))
     for table in TABLES.values():
         shown = [c for c in table.own if ANSWER[0] not in table.own or c not in ANSWER[1:]]

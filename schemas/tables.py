@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import pandera.polars as pa
 import polars as pl
@@ -17,11 +18,15 @@ class TableSpec:
     """What one row stands for."""
     own: tuple[ColumnSpec, ...]
     """The columns after `stratum_id` and the strata."""
+    key: Literal["strata", "id", "none"] = "strata"
+    """Whether it starts with `stratum_id` and the strata, with the first alone, or with neither."""
+    is_exported: bool = True
 
     def columns(self, strata: Sequence[str], unit_id: str | None = None) -> list[ColumnSpec]:
         """All columns in order, given the published names of the strata and of a unit's id."""
         unit = [ColumnSpec(unit_id, pl.String, "The unit's id.")] if unit_id else []
-        return [c.STRATUM_ID, *map(c.stratum_column, strata), *unit, *self.own]
+        key = [c.STRATUM_ID, *map(c.stratum_column, strata)]
+        return [*{"strata": key, "id": key[:1], "none": []}[self.key], *unit, *self.own]
 
     def model(self, strata: Sequence[str], unit_id: str | None = None) -> pa.DataFrameSchema:
         return pa.DataFrameSchema(
@@ -62,8 +67,10 @@ TABLES = {
     table.name: table
     for table in (
         TableSpec(
-            "counts", "source and cell", (c.SOURCE, c.TREATMENT, c.OUTCOME, c.N, c.PROBABILITY)
+            "counts", "source and cell", (c.SOURCE, c.TREATMENT, c.OUTCOME, c.N, c.PROBABILITY),
+            is_exported=False,
         ),
+        TableSpec("cells", "source, cell, time and bucket", c.CELL, "id", is_exported=False),
         TableSpec(
             "strata",
             "stratum",
@@ -92,7 +99,7 @@ TABLES = {
 }  # fmt: skip
 
 _RESERVED = {c.STRATUM_ID.name, c.RUN_ID.name, "finished_at"} | {
-    column.name for table in TABLES.values() for column in table.own
+    column.name for table in TABLES.values() if table.key == "strata" for column in table.own
 }
 
 

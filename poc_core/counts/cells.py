@@ -85,6 +85,10 @@ class Cells:
         return self.n.astype(np.float64) if self.weights is None else self.weights[which]
 
     @property
+    def has_design(self) -> bool:
+        return any(each is not None for each in (self.time, self.cluster, self.weights))
+
+    @property
     def is_absent(self) -> Flags:
         """Which cells stand for units in an arm that their wave lacks. They are no records."""
         return np.zeros(len(self.n), np.bool_) if self.weights is None else self.weights[UNITS] == 0

@@ -18,7 +18,7 @@ from poc_core.schemas.tables import TABLES
 BATCH_ROWS = 65_536
 
 # Counts stay in the output folder: a small cell can point at a person.
-EXPORTED = tuple(name for name in TABLES if name != "counts")
+EXPORTED = tuple(name for name, table in TABLES.items() if table.is_exported)
 
 FINISHED_AT = ColumnSpec("finished_at", pl.Datetime, "When the run finished.")
 _RUN_COLUMNS = (

@@ -36,6 +36,7 @@ class FinishedRun:
     """A line for each export that the run made."""
 
     counts = _Table()
+    cells = _Table()
     strata = _Table()
     bounds = _Table()
     rollups = _Table()

@@ -11,11 +11,12 @@ from poc_core.inference.assumptions import Assumed
 from poc_core.inference.conflict import effect_limits
 from poc_core.inference.evidence import Evidence, Findings, Samples
 from poc_core.inference.examination import Pooled, examine
-from poc_core.model import Flags, Ints, Role, Statuses, quotient, sums
+from poc_core.model import Flags, Ints, Statuses
 from poc_core.results.store import Part, Store
 from poc_core.schemas.columns import EVIDENCES
 from poc_core.schemas.consistency import consistent
 from poc_core.stages.blocks import EVIDENCE, Block
+from poc_core.stages.counted import count_frames
 from poc_core.stages.frames import named, status_names
 from poc_core.study.design import UNCONFOUNDED, Design
 
@@ -50,7 +51,7 @@ def check_block(
     lacks_arm, found = np.zeros(strata, dtype=np.bool_), Findings.nothing(strata)
     if design.assumed:
         samples = block.samples(design.study)
-        frames["counts"] = _counts_frame(design, block, samples)
+        frames = count_frames(design.study, block, samples)
         for is_part, assumed in block.parts(design):
             evidence = evidence_of(design, samples.take(is_part), assumed)
             findings.append(evidence.findings)
@@ -101,35 +102,3 @@ def faults(design: Design) -> list[str]:
         "; ".join(dict.fromkeys(a.text for a in each.assumptions)) for each in design.assumed.linked
     )
     return [*cells, *(f"contradicts the assumption: {text}" for text in (UNCONFOUNDED, *linked))]
-
-
-def _counts_frame(design: Design, block: Block, samples: Samples) -> pl.DataFrame:
-    rows = [_cell_rows(design, role, samples) for role in EVIDENCE if role in block.counts.sources]
-    frame = pl.concat(rows).sort("stratum", maintain_order=True)
-    return block.labels[frame["stratum"]].hstack(frame.drop("stratum"))
-
-
-def _cell_rows(design: Design, role: Role, samples: Samples) -> pl.DataFrame:
-    """A row for each cell that has units. Those that are dropped have no probability."""
-    (x, y), cells = design.study.pair, samples.counts.sources[role].marginal(design.study.pair)
-    if cells.values is None:
-        outcome = named([*cells.variables[y].labels, None], cells.codes[y])
-    else:
-        outcome = pl.Series(cells.values, nan_to_null=True).cast(pl.String).str.strip_suffix(".0")
-    # A source's entries start with its cells that stand in one place, in their order.
-    entries, probability = samples.entries(of=role), np.full(len(cells.n), np.nan)
-    is_placed = ~cells.is_blank([x]) | (role == "registry" and not samples.drop)
-    placed = slice(is_placed.sum())
-    mass, sample = entries.mass[placed], entries.sample[placed]
-    probability[is_placed] = quotient(mass, sums(sample, mass, entries.samples)[sample])
-    probability[cells.is_blank([y]) & samples.drop] = np.nan
-    return pl.DataFrame(
-        {
-            "stratum": cells.stratum,
-            "source": pl.repeat(role, len(cells.n), dtype=pl.String, eager=True),
-            "treatment": named([*cells.variables[x].labels, None], cells.codes[x]),
-            "outcome": outcome,
-            "n": cells.n,
-            "probability": pl.Series(probability, nan_to_null=True),
-        }
-    )

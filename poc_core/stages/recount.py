@@ -1,16 +1,18 @@
 """A finished run's counts, so that new questions need no records."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from poc_core.counts.cells import Cells, Counts
 from poc_core.errors import InputError
-from poc_core.model import Role, Variable
+from poc_core.model import Variable
 from poc_core.records import Tally
 from poc_core.results.formats import stored_study
 from poc_core.results.run import FinishedRun
+from poc_core.schemas.columns import CLUSTER, TIME, WEIGHT_SUMS
 from poc_core.study.spec import Study
 
 
@@ -30,31 +32,43 @@ def tally_of(result: FinishedRun, study: Study) -> Tally:
     found = result.scan("strata").collect()
     labels = found.select("stratum_id", *result.manifest["strata"])
     places = found.select("stratum_id").with_row_index("place").lazy()
-    rows = result.scan("counts").select("stratum_id", "source", "treatment", "outcome", "n")
+    has_design = "cells" in result.tables
+    rows = result.scan("cells" if has_design else "counts").drop(
+        result.manifest["strata"][: 0 if has_design else None]
+    )
     cells = rows.join(places, on="stratum_id", maintain_order="left").collect()
     pair = [*map(study.variable, study.pair)]
-    sources: dict[Role, Cells] = {
-        role: _cells(cells.filter(source=role), *pair) for role in study.sources
+    sources = {
+        role: _cells(cells.filter(source=role), [] if role == "population" else pair)
+        for role in study.sources
     }
-    if study.population:
+    if study.population and not has_design:
         units = found["units"].to_numpy()
         sources["population"] = Cells(np.flatnonzero(units), units[units > 0], {}, {})
     labels.columns = ["stratum_id", *study.strata]
-    counts = Counts(labels["stratum_id"].to_numpy(), sources)
+    counts = Counts(labels["stratum_id"].to_numpy(), sources, is_allocated=True)
     return Tally(counts, labels, result.manifest["inputs"], result.manifest["sources"], [])
 
 
-def _cells(rows: pl.DataFrame, treatment: Variable, outcome: Variable) -> Cells:
-    codes = {
-        variable.name: rows[column].cast(pl.Enum(variable.labels)).to_physical()
-        for column, variable in (("treatment", treatment), ("outcome", outcome))
-        if not variable.range
-    }
-    variables = {treatment.name: treatment, outcome.name: outcome}
+def _cells(rows: pl.DataFrame, variables: Sequence[Variable]) -> Cells:
+    def given(name: str) -> Any:
+        return rows[name].to_numpy() if name in rows and rows[name].count() else None
+
+    codes, values = {}, None
+    for column, variable in zip(("treatment", "outcome"), variables, strict=False):
+        if variable.range:
+            values = rows[column].cast(pl.Float64).to_numpy()
+        else:
+            physical = rows[column].cast(pl.Enum(variable.labels)).to_physical().cast(pl.Int32)
+            codes[variable.name] = physical.fill_null(variable.blank).to_numpy()
+    weights = [given(column.name) for column in WEIGHT_SUMS]
     return Cells(
         rows["place"].cast(pl.Int64).to_numpy(),
         rows["n"].to_numpy(),
-        variables,
-        {n: c.cast(pl.Int32).fill_null(variables[n].blank).to_numpy() for n, c in codes.items()},
-        rows["outcome"].cast(pl.Float64).to_numpy() if outcome.range else None,
+        {variable.name: variable for variable in variables},
+        codes,
+        values,
+        given(TIME.name),
+        given(CLUSTER.name),
+        None if weights[0] is None else np.array(weights),
     )

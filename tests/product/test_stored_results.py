@@ -66,7 +66,7 @@ def test_a_study_that_is_now_refused_keeps_its_meaning(tmp_path):
 
 def test_no_new_column_renames_a_users():
     """A stored run's stratum column, and a warehouse's, would otherwise change its name."""
-    names = {column.name for table in TABLES.values() for column in table.own}
+    names = {c.name for table in TABLES.values() if table.key == "strata" for c in table.own}
     stored = poc.load(STORED / "format-1")
     assert names == {name for table in ROWS for name in getattr(stored, table).columns} - {
         "stratum_id", "site", "member"
