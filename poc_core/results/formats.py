@@ -4,14 +4,24 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from poc_core.results.manifest import FORMAT_VERSION, Manifest
-from poc_core.study.spec import Action, Graph, Outcome, Section, Selection, Source, Study, Treatment
+from poc_core.study.spec import (
+    Action,
+    Graph,
+    Outcome,
+    Section,
+    Selection,
+    Source,
+    Study,
+    Treatment,
+    Trial,
+)
 
 Json = dict[str, Any]
 
 _SECTIONS: dict[str, type[Section]] = {
     "treatment": Treatment,
     "outcome": Outcome,
-    "trial": Source,
+    "trial": Trial,
     "registry": Source,
     "population": Source,
     "selection": Selection,
