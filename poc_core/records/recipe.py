@@ -7,8 +7,7 @@ from functools import lru_cache
 from poc_core.errors import Problems, listed
 from poc_core.model import Role, Variable
 from poc_core.records.cleaning.spelling import Shown
-from poc_core.records.expressions.expression import Expression
-from poc_core.records.expressions.sql import compile_sql
+from poc_core.records.expressions.expression import Expression, compile_sql
 from poc_core.schemas.records import Model, records_model
 from poc_core.study.labels import key_of, keys_of
 from poc_core.study.plans.dagitty import read_diagram
@@ -64,10 +63,12 @@ def recipe_for(study: Study, role: Role, columns: Sequence[str]) -> Recipe:
     source, problems = study.sources[role], Problems()
     own = tuple(_formulas(study, f"{role}.derive", source.derive, problems))
     shared = tuple(_formulas(study, "derive", study.derive, problems))
-    where = None
+    where, cased = None, keys_of(study.keep_case)
     if source.where is not None:
         with problems.at(place := f"{role}.where"):
-            where = Formula("where", place, compile_sql(source.where, study.params, "boolean"))
+            where = Formula(
+                "where", place, compile_sql(source.where, study.params, "boolean", cased)
+            )
     nodes: tuple[str, ...] = ()
     if study.graph and role == study.graph_source:
         with problems.at("graph"):
@@ -88,7 +89,7 @@ def recipe_for(study: Study, role: Role, columns: Sequence[str]) -> Recipe:
         tuple(study.strata),
         tuple(map(study.variable, columns)),
         tuple(columns),
-        keys_of(study.keep_case),
+        cased,
         own,
         tuple(formula for formula in shared if key_of(formula.name) not in overridden),
         where,
@@ -101,4 +102,6 @@ def _formulas(
 ) -> Iterator[Formula]:
     for name, text in texts.items():
         with problems.at(place := f"{table}.{name}"):
-            yield Formula(name, place, compile_sql(text, study.params))
+            yield Formula(
+                name, place, compile_sql(text, study.params, "any", keys_of(study.keep_case))
+            )

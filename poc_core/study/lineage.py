@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from poc_core.errors import InputError
 from poc_core.study.labels import key_of
 from poc_core.study.spec import Study
 
@@ -26,9 +27,9 @@ def _inputs(study: Study, key: str) -> Iterator[str]:
 
 
 def _columns_in(text: str) -> Iterator[str]:
-    import sqlglot  # only a study with SQL pays for the import
+    from sqlglot import exp  # only a study with SQL pays for the import
 
-    # Text that is no SQL is refused, with its place, before any record is read.
-    with suppress(sqlglot.errors.SqlglotError, RecursionError):
-        tree = sqlglot.parse_one(text.replace("`", '"'), dialect="duckdb")
-        yield from (column.name for column in tree.find_all(sqlglot.exp.Column))
+    from poc_core.study.sql import parse_sql
+
+    with suppress(InputError):  # refused, with its place, before any record is read
+        yield from (column.name for column in parse_sql(text).find_all(exp.Column))

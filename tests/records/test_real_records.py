@@ -6,6 +6,8 @@ import polars as pl
 import pytest
 from records.helpers import cells, count
 
+from poc_core.errors import InputError
+
 DATA = Path(__file__).parents[3] / "shared/data"
 
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the real records are not here")
@@ -74,3 +76,15 @@ def test_codiacs():
     by_cell = pl.DataFrame([(*key[:3], n) for key, n in found.items()], list("abcn"), orient="row")
     sizes = by_cell.group_by("a", "b", "c").sum()["n"]
     assert (sizes.sum(), (sizes == 2).sum()) == (108, 2)
+
+
+def test_nhefs_has_codes_that_are_other_values_labels():
+    def units(file, where):
+        source = {"where": where}
+        found = counted(file, "qsmk", [0, 1], "death", {"levels": [0, 1]}, source=source)
+        return sum(found.values())
+
+    with pytest.raises(InputError, match="'sex' is ambiguous"):
+        units("nhefs/nhefs.dta", "sex = 1")
+    assert units("nhefs/nhefs.dta", "LABEL(sex) = 1") == 830
+    assert units("nhefs/nhefs.dta", "sex + 0 = 1") == 799

@@ -1,7 +1,9 @@
 """`derive` and `where`: the same answer whatever the format, and only row by row."""
 
+import pickle
 import random
 from datetime import date
+from unittest import mock
 
 import duckdb
 import polars as pl
@@ -9,7 +11,8 @@ import pytest
 from records.helpers import cells, count, refusal, save
 
 from poc_core.errors import InputError
-from poc_core.records.expressions.sql import compile_sql
+from poc_core.records.expressions import operations
+from poc_core.records.expressions.expression import compile_sql
 
 PEOPLE = pl.DataFrame(
     {
@@ -130,6 +133,10 @@ def test_dates_as_people_write_them(days):
         ("age IN (SELECT 1)", "subqueries"),
         ("born < CURRENT_DATE", "clock"),
         ("random() < 0.5", "random"),
+        ("CASE WHEN age > 65 THEN 'over 65'", "a CASE has no END"),
+        ("sex IN ('F' 'M')", "not an SQL expression"),
+        ("LOG(age)", "databases differ on LOG"),
+        ("LOG(age, 2)", "databases differ on LOG"),
         ("age <", "not an SQL expression"),
         ("age) FROM self; --", "not an SQL expression"),
         ("agee > 1", "Did you mean 'age'?"),
@@ -139,7 +146,8 @@ def test_dates_as_people_write_them(days):
         ("born + 30 < DATE '2025-01-01'", "INTERVAL"),
         ("DATE '2025-01-01' - born > 30", "INTERVAL"),
         ("day < '2025-01-01'", "'01/02/2025' is ambiguous"),
-        ("round(age, 1, 2, 3)", "derive.value: Polars cannot compute this"),
+        ("sqrt(age, 1)", "derive.value: Polars cannot compute this"),
+        ("round(age, 1, 2, 3)", "derive.value: round() does not take 4"),
         ("-" * 1 + "(-" * 200 + "1" + ")" * 200, "nest"),
     ],
     ids=lambda text: text[:20],
@@ -223,6 +231,9 @@ CODES = ["250.0", "250.00", "250", "250.1", "250.10"]
         (["E11", "e12", "F1"], "v BETWEEN 'E10' AND 'E14'", [0, 1]),
         (["E11", "e12", "F1"], "LEFT(v, 1) = 'E'", [0, 1]),
         (["Y ", None, "n"], "COALESCE(v, 'y') = 'Y'", [0, 1]),
+        (["2.50", "7"], "v = GREATEST(v, row)", [0, 1]),
+        ([1, None], "v <=> NULL", [1]),
+        ([20260131, 7], "TRY_CAST(v AS DATE) > '2026-01-01'", [0]),
         ([35, 70], "FLOOR(v / 10) * 10 || 's' = '30s'", [0]),
         (["2026-01-01 09:00", "2026-01-02 00:00"], "DATE(v) = '2026-01-01'", [0]),
         (["2025-12-31 23:30:00 UTC", "2026-01-01 00:30:00 UTC"], "v < '2026-01-01'", [0]),
@@ -234,6 +245,61 @@ def test_where_keeps_exactly_these_rows(values, where, rows, tmp_path):
     frame = with_values(values)
     for source in (frame, save(tmp_path, frame.write_csv())):
         assert kept(source, where, params={"long": LONG[1]}) == rows
+
+
+def test_a_cast_reads_computed_text_by_no_other_row():
+    frame = with_values(["x2026-01-31", "x13/01/2026", "x7", None])
+    days = derived(frame, "TRY_CAST(SUBSTR(v, 2) AS DATE)")
+    assert days == ["2026-01-31", None, None, None]
+    assert derived(frame, "TRY_CAST(SUBSTR(v, 2) AS INT)") == [None, None, "7", None]
+    assert "TRY_CAST" in refusal(frame, strata=["n"], derive={"n": "CAST(SUBSTR(v, 2) AS INT)"})
+
+
+@pytest.mark.parametrize("name", ["group", "limit", "interval", "date", "left", "over", "order"])
+def test_a_word_of_sql_may_name_a_column(name):
+    frame = with_values([4, 7]).select("row", "arm", "result", pl.col("v").alias(name))
+    assert kept(frame, f"{name} - 1 > $end AND {name} * 2 > 0", params={"end": 3}) == [1]
+
+
+DIAGNOSES = [f"E{n // 10:03}.{n % 10}" for n in range(10_000)]
+PATIENTS = pl.DataFrame({"code": [*DIAGNOSES[::5], " e000.1", "Z1", None]}).with_columns(
+    arm=pl.lit("drug"), result=pl.lit("ill")
+)
+
+
+def computed(text):
+    """The expression on PATIENTS, and how often a column was read or compared for it."""
+    expression = pickle.loads(pickle.dumps(compile_sql(text, {})))
+    with mock.patch.object(operations, "alike", wraps=operations.alike) as steps:
+        found = expression.evaluate([PATIENTS["code"]], PATIENTS.height)
+    return found.to_list(), (len(expression.uses), steps.call_count)
+
+
+def test_a_list_of_ten_thousand_codes_takes_the_steps_of_ten():
+    (_, few), (found, many) = (computed(f"code IN {(*DIAGNOSES[:n],)}") for n in (10, 10_000))
+    assert found == [True] * 2001 + [False, None]
+    assert many == few
+
+
+@pytest.mark.parametrize(
+    "form", ["CASE code {} END|WHEN '{}' THEN '{}'", "CASE {} END|WHEN code IN ('{}') THEN '{}'"]
+)
+def test_a_case_of_thousands_of_codes_takes_the_steps_of_ten(form):
+    whole, branch = form.split("|")
+    branches = [branch.format(code, code[:4]) for code in DIAGNOSES[:2000]]
+    branches.append(branch.format(DIAGNOSES[0], "never reached"))
+    (_, few), (found, many) = (computed(whole.format(" ".join(branches[:n]))) for n in (10, 2001))
+    assert found == [code[:4] for code in DIAGNOSES[:2000:5]] + [None] * 1600 + ["E000", None, None]
+    assert many == few
+
+
+def test_the_first_branch_that_holds_is_taken():
+    text = "CASE WHEN v = 'a' THEN 1 WHEN v LIKE 'b%' THEN 2 WHEN v IN ('A', 'b', 'c') THEN 3 END"
+    assert derived(with_values(["a", "b", "C", "d"]), text) == ["1", "2", "3", None]
+
+
+def test_a_column_that_is_only_handed_on_keeps_its_digits():
+    assert derived(with_values(LONG), "v") == [*map(str, LONG)]
 
 
 def test_computed_text_minds_keep_case():

@@ -29,7 +29,7 @@ from poc_core.records.recipe import Recipe
 from poc_core.records.sources.files import READERS
 from poc_core.records.sources.parts import FilePart, Part
 
-_FORMAT = 2
+_FORMAT = 3
 _TEXT_READERS = ("delimited", "json_lines", "workbook")
 
 

@@ -55,9 +55,7 @@ def clean(fields: Fields) -> Records:
 
 def _kept(fields: Fields, where: Field) -> tuple[Flags, int]:
     column = fields[where]
-    if column.values.type not in (pa.bool_(), pa.null()):
-        raise InputError("`where` must be true or false, as `age >= 18` is.")
-    flags = column.series.cast(pl.Boolean)
+    flags = column.series
     undecided = column.per_row(flags.is_null().to_numpy()).sum() if flags.has_nulls() else 0
     return column.per_row(flags.fill_null(False).to_numpy()), int(undecided)
 

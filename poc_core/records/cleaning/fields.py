@@ -1,6 +1,5 @@
 """One batch's columns under the study's names: after `na` and `derive`, and as the type needed."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 from math import prod
@@ -16,14 +15,16 @@ from poc_core.model import Flags
 from poc_core.records.cleaning import values as read
 from poc_core.records.cleaning.binding import Binding, Field
 from poc_core.records.cleaning.faults import FaultLog
-from poc_core.records.cleaning.levels import level_keys, respelled
+from poc_core.records.cleaning.levels import level_keys
 from poc_core.records.cleaning.spelling import FIRST, Spelling
+from poc_core.records.cleaning.value_labels import ValueLabels
 from poc_core.records.coded import Coded, Indices, encode, encode_if_repetitive
 from poc_core.records.counting.grid import Packing, lookups
 from poc_core.records.expressions.expression import Use
 from poc_core.records.readers.table import UNCALCULATED, Batch, SourceTable
 from poc_core.study.labels import keys_of, tidy
 
+_TEXTS = ("text", "label", "key", "spelled", "any")
 _IF_BLANK = "Correct it, or name it in `na` if it means a blank."
 _UNCALCULATED = ("was never calculated", "Open the workbook in Excel, and save it again.")
 _UNREADABLE = {
@@ -64,18 +65,25 @@ class Fields:
     def __getitem__(self, field: Field) -> Coded:
         if field not in self._computed:
             column = self._derived(field) if field.stored is None else self._stored(field)
-            self._computed[field] = self._without_na(field, column) if field.na else column
+            is_marked = field.na or field.stored in self.table.missing
+            self._computed[field] = self._without_na(field, column) if is_marked else column
         return self._computed[field]
 
-    def text(self, field: Field, column: Coded, named: Sequence[str] = ()) -> pa.Array:
-        """Value labels stand in for their codes, unless the study names more codes than labels."""
+    def text(
+        self, field: Field, column: Coded, named: Sequence[str], use: Use | None = None
+    ) -> pa.Array:
+        """`named` are the labels that a `use` tests, or else the levels that the field becomes."""
         text = self._spelled(field, column.values, named)
         if column.captions is None:
             return text
-        captions = self.table.captions[str(field.stored)]
-        by_label = set(named) & set(keys_of(captions.values(), keep_case=field.keep_case))
-        by_code = set(named) & set(keys_of(captions, keep_case=field.keep_case))
-        return text if len(by_code) > len(by_label) else column.captions.fill_null(text)
+        labels, codes = self._value_labels(field, column), pl.Series(text)
+        are_levels, as_text = not (use and use.labels), not use or use.kind in _TEXTS
+        chosen = labels.are_read(named, are_levels=are_levels, default=as_text)
+        return pl.Series(column.captions).zip_with(chosen, codes).fill_null(codes).to_arrow()
+
+    def _value_labels(self, field: Field, column: Coded) -> ValueLabels:
+        codes = pl.Series(read.as_text(column.values))
+        return ValueLabels(field, self.table.captions[str(field.stored)], codes)
 
     def typed(self, field: Field, column: Coded, kind: str) -> tuple[pl.Series, Flags]:
         """The column's values as numbers, dates or flags, and which of them could not be read."""
@@ -120,13 +128,16 @@ class Fields:
             column = encode(array)
             named = [captions.get(value) for value in column.values.to_pylist()]
             return Coded(column.codes, column.values, pa.array(named, pa.large_string()))
-        if field in self.binding.counted or pa.types.is_dictionary(array.type):
+        is_tested = any(use and use.kind == "key" for use in self.binding.uses[field])
+        if is_tested or field in self.binding.counted:
             return encode(array)
         return Coded(None, array) if field is self.binding.id else encode_if_repetitive(array)
 
     def _without_na(self, field: Field, column: Coded) -> Coded:
         na = keys_of(field.na, keep_case=field.keep_case)
-        blank = np.zeros(len(column.values), dtype=np.bool_)
+        blank = self._user_missing(field, column)
+        if column.captions is not None:
+            self._value_labels(field, column).check(na)
         for spelled in filter(None, (column.values, column.captions)):
             text = pl.Series(self._spelled(field, spelled, na))
             keys = level_keys(text, na, keep_case=field.keep_case)
@@ -135,13 +146,24 @@ class Fields:
         captions = column.captions and column.captions.take(others)
         return Coded(column.codes, column.series.gather(pl.Series(others)).to_arrow(), captions)
 
+    def _user_missing(self, field: Field, column: Coded) -> Flags:
+        """What an SPSS file marks as missing is a blank, unless the study declares it a level."""
+        blank = np.zeros(len(column.values), dtype=np.bool_)
+        for span in self.table.missing.get(str(field.stored), ()):
+            marked = column.series.is_between(pl.lit(span["lo"]), pl.lit(span["hi"]))
+            blank |= marked.fill_null(False).to_numpy()
+        if blank.any() and (levels := self.binding.declared(field)):
+            text = pl.Series(self.text(field, column, levels))
+            keys = level_keys(text, levels, keep_case=field.keep_case)
+            blank &= ~keys.is_in(levels).fill_null(False).to_numpy()
+        return blank
+
     def _derived(self, field: Field) -> Coded:
         assert field.formula
         inputs = list(map(self._used, field.inputs, field.formula.expression.uses))
         codes, arguments, size = _jointly(inputs, self.batch.rows)
-        keep_case = any(given.keep_case for given in field.inputs)
         try:
-            result = field.formula.expression.evaluate(arguments, size, keep_case=keep_case)
+            result = field.formula.expression.evaluate(arguments, size)
         except InputError as error:
             raise InputError(f"{field.formula.place}: {error}") from None
         return Coded(codes, result.to_arrow(compat_level=pl.CompatLevel.newest()))
@@ -152,8 +174,12 @@ class Fields:
         series = column.series
         if kind == "any" and series.dtype != pl.String and column.captions is None:
             return column.holding(read.nan_as_null(series))
-        if kind in ("text", "label", "spelled", "any"):
+        if kind in _TEXTS:
             return column.holding(self._used_as_text(field, column, use))
+        if column.captions is not None and use.has_threshold:
+            self._value_labels(field, column).check_threshold()
+        if column.captions is not None and use.labels:
+            column = Coded(column.codes, self.text(field, column, keys_of(use.labels), use))
         if kind == "interval" or series.dtype == pl.Duration:
             if series.dtype != pl.Duration or kind not in ("interval", "ordered"):
                 raise InputError(
@@ -177,7 +203,8 @@ class Fields:
         keep_case = field.keep_case
         named = keys_of(use.labels, keep_case=keep_case)
         declared = self.binding.declared(field)
-        text = pl.Series(self.text(field, column, named or self.binding.levels_made_from(field)))
+        meant = self.binding.levels_made_from(field) if use.is_result else named
+        text = pl.Series(self.text(field, column, meant, use))
         trimmed = pl.first().str.strip_chars() if use.kind == "spelled" else tidy(pl.first())
         text = text.to_frame().select(trimmed).to_series()
         blank = text == ""
@@ -185,18 +212,18 @@ class Fields:
             blank = level_keys(text, (*named, *declared), keep_case=keep_case).is_null()
         if column.series.dtype.is_numeric():
             self._report_lost_zeros(field, column, text, use.labels)
-        by_value = bool(declared) or not read.is_text(column.values.type)
-        return respelled(text, use.labels, keep_case=keep_case, by_value=by_value).set(blank, None)
+        if use.kind == "key" and (declared or not read.is_text(column.values.type)):
+            text = level_keys(text, named, keep_case=keep_case).fill_null(text)  # 0.5 is '0.50'
+        return text.set(blank, None)
 
     def _report_lost_zeros(
         self, field: Field, column: Coded, text: pl.Series, labels: Sequence[str]
     ) -> None:
-        for label in labels:
-            if (padded := re.fullmatch(read.LEADING_ZEROS, label)) and padded[1] not in labels:
-                rule = f"is stored as a number, so it may or may not be {label!r}"
-                fix = f"Compare with the number {padded[1]}, or restore the zeros with LPAD."
-                lost = (text == padded[1]).to_numpy()
-                self.findings.values(field.name, column, lost, rule, fix)
+        padded = pl.Series(labels, dtype=pl.String).str.extract(f"^{read.LEADING_ZEROS}$")
+        lost = text.is_in(set(padded.drop_nulls()).difference(labels)).to_numpy()
+        rule = "is stored as a number, so it may or may not be the code with leading zeros"
+        fix = "Compare it with a number, or restore the zeros with LPAD."
+        self.findings.values(field.name, column, lost, rule, fix)
 
     def _separator(self, field: Field) -> str | None:
         return None if field.stored is None else self.table.separator

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from poc_core.model import Floats, Ints, Variable
 from poc_core.records.cleaning.values import is_blank
-from poc_core.study.labels import keys_of, match_keys, tidy
+from poc_core.study.labels import match_keys, tidy
 
 _MOST_LISTED = 100
 _QUANTITY = r"^-?(0|[1-9][0-9]{0,14})?(\.[0-9]+)?(e[-+]?[0-9]+)?$"
@@ -44,22 +44,6 @@ def level_keys(texts: pl.Series, declared: Sequence[str], *, keep_case: bool) ->
 
 def _quantities(keys: pl.Series) -> pl.Series:
     return keys.cast(pl.Float64, strict=False).set(~keys.str.contains(_QUANTITY), None)
-
-
-def respelled(
-    texts: pl.Series, labels: Sequence[str], *, keep_case: bool, by_value: bool
-) -> pl.Series:
-    """With other spellings of `labels` as those. Only `by_value` is 250.10 one of 250.1."""
-    if not labels:
-        return texts
-    named = keys_of(labels, keep_case=keep_case)
-    keys = match_keys(texts, keep_case=keep_case)
-    if by_value:
-        keys = level_keys(keys, named, keep_case=keep_case)
-    as_named = keys.replace_strict(
-        dict(zip(named, labels, strict=True)), default=None, return_dtype=pl.String
-    )
-    return texts.zip_with(texts.is_in(labels), as_named.fill_null(texts))
 
 
 def declared_levels(variable: Variable, texts: pl.Series, *, keep_case: bool) -> Levels:

@@ -1,79 +1,103 @@
-"""A compiled SQL expression, and how Polars runs it."""
+"""A compiled SQL expression: the columns that it reads, and what it computes from them."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from poc_core.errors import InputError
-from poc_core.records.cleaning.levels import respelled
-from poc_core.records.cleaning.values import as_text, finite
-from poc_core.records.expressions.functions import Kind
 from poc_core.study.labels import match_keys
 from poc_core.study.spec import Parameter
+
+Kind = Literal[
+    "number",
+    "whole",  # a number that is a place or a length in text
+    "date",
+    "interval",
+    "boolean",
+    "text",
+    "label",  # text that is compared with labels, and also handed on
+    "key",  # the match key of text that is compared
+    "spelled",  # text in which 250.0 is not 250
+    "ordered",  # numbers or dates, as the values show
+    "any",  # passed on as it is
+    "option",  # a constant that tells a function what to do
+]
 
 
 @dataclass(frozen=True)
 class Use:
-    """One way in which an expression reads a column."""
+    """How an expression reads a column; or, with no column, what a place in it needs."""
 
-    column: str
     kind: Kind
+    column: str = ""
     labels: tuple[str, ...] = ()
-    """The labels that it is compared with. Other spellings of them are read as these."""
+    """The constants that it is tested to equal. Other spellings of them are read as these."""
     sees_blanks: bool = True
     """False where the value is only handed on, so that a stratum may still be called NA."""
+    has_threshold: bool = False
+    """Whether it is tested to be below or above a constant."""
+    is_result: bool = False
+    """Whether it may become the expression's value as it is."""
+    keep_case: bool = False
+
+    def keyed(self, values: pl.Series) -> pl.Series:
+        return match_keys(values, keep_case=self.keep_case) if self.kind == "key" else values
 
 
 @dataclass(frozen=True)
-class Step:
-    """A part that is computed first, so that its result can be read as a column would be."""
+class Inputs:
+    columns: Sequence[pl.Series]
+    """One for each use."""
+    rows: int
+    known: dict[object, pl.Series] = field(default_factory=dict)
 
-    sql: str
-    need: Use
 
-    def read(self, result: pl.Series, *, keep_case: bool) -> pl.Series:
-        if result.dtype.is_float():  # to Polars, 0 / 0 is greater than any number
-            result = finite(result)
-        if self.need.kind not in ("text", "label", "key"):
-            return result
-        text = pl.Series(as_text(result.to_arrow())).set(result.is_null(), None)
-        if self.need.kind == "key":
-            return match_keys(text, keep_case=keep_case)
-        by_value = result.dtype != pl.String
-        return respelled(text, self.need.labels, keep_case=keep_case, by_value=by_value)
+Term = Callable[[Inputs], pl.Series]
 
 
 @dataclass(frozen=True)
 class Expression:
-    sql: str
-    """With uses as the columns `c0`, `c1`, ..., constants as `k0`, ... and steps as `s0`, ..."""
+    text: str
+    params: Mapping[str, Parameter] = field(hash=False)
+    """Only those that it reads."""
+    result: Kind
+    keep_case: tuple[str, ...]
     uses: tuple[Use, ...]
-    constants: tuple[Parameter, ...]
-    steps: tuple[Step, ...]
+    term: Term = field(repr=False, compare=False)
 
-    def evaluate(self, inputs: Sequence[pl.Series], rows: int, *, keep_case: bool) -> pl.Series:
-        columns = {f"c{place}": values for place, values in enumerate(inputs)}
-        for place, value in enumerate(self.constants):
-            # A full column: Polars divides by a scalar through its reciprocal, so 49 / 49 < 1.
-            columns[f"k{place}"] = pl.Series([value]).gather(np.zeros(rows, dtype=np.uint32))
-        frame = pl.DataFrame(columns | {"row": np.zeros(rows, dtype=np.uint8)})
-        for place, step in enumerate(self.steps):
-            result = step.read(self._run(step.sql, frame), keep_case=keep_case)
-            frame.insert_column(frame.width, result.alias(f"s{place}"))
-        return self._run(self.sql, frame)
+    def __reduce__(self) -> tuple[object, ...]:
+        return compile_sql, (self.text, self.params, self.result, self.keep_case)
 
-    def _run(self, sql: str, frame: pl.DataFrame) -> pl.Series:
-        try:
-            return frame.sql(f"SELECT ({sql}\n) AS result, row FROM self")["result"]
-        except pl.exceptions.PolarsError as error:
-            raise InputError(f"Polars cannot compute this: {self._cause(error)}") from None
+    def evaluate(self, columns: Sequence[pl.Series], rows: int) -> pl.Series:
+        with _computing():
+            return self.term(Inputs(columns, rows))
 
-    def _cause(self, error: Exception) -> str:
-        """Polars' first line, with the study's names, and without the values that it lists."""
-        line = re.split(r"\n| for \d+ out of", str(error))[0]
-        for place, use in enumerate(self.uses):
-            line = re.sub(rf"\bc{place}\b", use.column.replace("\\", r"\\"), line)
-        return line
+
+def compile_sql(
+    text: str,
+    params: Mapping[str, Parameter],
+    result: Kind = "any",
+    keep_case: tuple[str, ...] = (),
+) -> Expression:
+    """`keep_case` has the keys of the columns whose labels differ by case."""
+    from poc_core.records.expressions.compiler import Compiler  # only SQL pays for sqlglot
+
+    compiler = Compiler(params, keep_case)
+    with _computing():  # what reads no column is computed at once
+        term, uses = compiler.compile(text, result)
+    return Expression(text, compiler.kinds.read, result, keep_case, uses, term)
+
+
+@contextmanager
+def _computing() -> Iterator[None]:
+    try:
+        with np.errstate(all="ignore"):  # what is no finite number becomes a blank
+            yield
+    except pl.exceptions.PolarsError as error:
+        cause = re.split(r"\n| for \d+ out of", str(error))[0]  # the rest lists values
+        raise InputError(f"Polars cannot compute this: {cause}") from None

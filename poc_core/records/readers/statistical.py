@@ -38,6 +38,7 @@ def open_table(request: Request) -> SourceTable:
     file, encoding, reader = request.file, request.source.encoding, _READERS[request.file.suffix]
 
     def load(**options: Any) -> Any:
+        options |= {"user_missing": True} if reader is pyreadstat.read_sav else {}
         try:
             with file.open() as stream:
                 return reader(stream, output_format="polars", encoding=encoding, **options)
@@ -66,5 +67,6 @@ def open_table(request: Request) -> SourceTable:
         for pattern in _DATE_FORMATS.get(reader, _SAS_DATE_FORMATS)
     )
     dated = {"extra_date_formats": days, "extra_datetime_formats": moments}
-    header, captions = tuple(metadata.column_names), metadata.variable_value_labels
-    return SourceTable(header, lambda columns: numbered(pieces(columns)), captions=captions)
+    header = tuple(metadata.column_names)
+    marks = {"captions": metadata.variable_value_labels, "missing": metadata.missing_ranges}
+    return SourceTable(header, lambda columns: numbered(pieces(columns)), **marks)

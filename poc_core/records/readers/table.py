@@ -58,6 +58,8 @@ class SourceTable:
     """It has no records, in a format where only records name the columns."""
     captions: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)
     """By column and code, the value labels of a Stata or SPSS file."""
+    missing: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
+    """By column, the codes from `lo` to `hi` that an SPSS file marks as missing."""
 
 
 @dataclass(frozen=True)
