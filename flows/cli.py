@@ -127,6 +127,7 @@ def init(
     count: Annotated[str | None, Option(metavar="COLUMN", help="In count tables.")] = None,
     sheet: Annotated[str | None, Option(metavar="NAME", help="In a workbook.")] = None,
     encoding: Annotated[str | None, Option(metavar="NAME", help="[default: utf-8]")] = None,
+    separator: Annotated[str | None, Option(metavar="MARK", help="Such as ' '.")] = None,
 ) -> None:
     """Write a study that runs as it is: an example, or one for your files. Never overwrites."""
     from poc_core import scaffold
@@ -144,13 +145,14 @@ def init(
             count=count,
             sheet=sheet,
             encoding=encoding,
+            separator=separator,
         )
     else:
         raise InputError(
             "Give --trial or --registry, with --treatment and --outcome; or --example alone, with "
             f"one of: {', '.join(scaffold.example_names())}."
         )
-    print(f"Wrote {path}. Next: poc run {path}")
+    print(f"Wrote {path}. Read its comments. Next: poc run {path}")
 
 
 @app.command()

@@ -18,8 +18,10 @@ STUDY_FILE = "study.toml"
 
 Location = str | os.PathLike[str]
 
-_CONTROL = r"(?i)placebo|control|usual|standard|untreated|^(none|no|false|0)$"
-_FAVOURABLE = r"(?i)^(yes|true|cured|recovered|improved|success|alive|survived|good|high|stay)$"
+_CONTROL = r"(?i)placebo|controls?|untreated|usual[ _-]?care|no[ _-]treatment"
+_SUCCESS = r"(?i)cured|recovered|improved|success|alive|survived"
+_NO_AND_YES = (("0", "1"), ("no", "yes"), ("n", "y"))
+"""As match keys, in which false and true are 0 and 1."""
 
 
 def example_names() -> list[str]:
@@ -46,6 +48,7 @@ def init_from_files(
     count: str | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
+    separator: str | None = None,
 ) -> Path:
     """Write a study into `folder`, with the levels that the files hold. Returns the study file."""
     from poc_core.records.survey import survey
@@ -56,7 +59,7 @@ def init_from_files(
     named = [treatment, outcome, *strata]
     if len(set(keys_of(named))) < len(named):
         raise InputError(f"The treatment, outcome and strata must all differ: {listed(named)}.")
-    given = {"count": count, "sheet": sheet, "encoding": encoding}
+    given = {"count": count, "sheet": sheet, "encoding": encoding, "separator": separator}
     options = {key: value for key, value in given.items() if value}
     paths: dict[Role, Location | None] = {"trial": trial, "registry": registry}
     sources = {role: {"path": os.fspath(path), **options} for role, path in paths.items() if path}
@@ -99,15 +102,14 @@ def _study(found: "Survey", strata: Sequence[str], folder: Path) -> Iterator[str
     yield "# New columns, in SQL. They may be used as strata.\n# [derive]"
     yield "# age_band = \"CASE WHEN age < 65 THEN 'under 65' WHEN age >= 65 THEN '65+' END\"\n"
     for role, source in found.sources.items():
-        yield from _source(role, source, folder)
+        yield from _source(role, source, found.outcome.name, folder)
     yield "# X is the treatment taken, Y the outcome seen, and Y[x] the outcome under treatment x."
     yield "[queries]"
-    for name, meaning, query in _queries(found):
-        yield f"# {meaning}\n{name} = {_toml(query)}"
+    yield from _queries(found)
     yield ""
 
 
-def _source(role: Role, source: Mapping[str, Any], folder: Path) -> Iterator[str]:
+def _source(role: Role, source: Mapping[str, Any], outcome: str, folder: Path) -> Iterator[str]:
     how = "was randomized" if role == "trial" else "was chosen, not randomized"
     yield f"[{role}]  # the treatment {how}"
     for key, value in {**source, "path": _seen_from(folder, source["path"])}.items():
@@ -115,6 +117,9 @@ def _source(role: Role, source: Mapping[str, Any], folder: Path) -> Iterator[str
     if "count" not in source:
         yield '# count = "n"  # if each row stands for several units'
         yield '# id = "patient"  # to check that no unit has two rows'
+    yield "# Nothing tells a missing code, such as 9 or -99, from a real value. List any here,"
+    yield "# and take them out of `levels` or `range`."
+    yield f"# na = {{ {_toml(outcome)} = [-99] }}"
     yield '# where = "age >= 18"\n'
 
 
@@ -124,17 +129,34 @@ def _seen_from(folder: Path, path: str) -> str:
     return Path(os.path.relpath(path, folder.resolve())).as_posix()
 
 
-def _queries(found: "Survey") -> Iterator[tuple[str, str, str]]:
-    """Each query's name, meaning and text. None depends on the order of the levels."""
-    control = _pick(found.treatment, _CONTROL, otherwise=0)
-    treated = next(label for label in reversed(found.treatment.labels) if label != control)
-    x, other = _quoted(treated), _quoted(control)
+def _queries(found: "Survey") -> Iterator[str]:
+    """Contrasts, if the labels say what to compare. None depends on the order of the levels."""
+    control, target = _named(found.treatment, _CONTROL, 0), _named(found.outcome, _SUCCESS, 1)
+    unknown = {"CONTROL": "which arm is the control"} if control is None else {}
     if found.outcome.range:
-        yield "mean_treated", f"The mean outcome if everyone had {x}.", f"E(Y[{x}])"
-        yield "mean_control", f"The mean outcome if everyone had {other}.", f"E(Y[{other}])"
-        yield "effect", "The difference between the two.", f"E(Y[{x}]) - E(Y[{other}])"
+        yield '# The mean outcome if everyone had each treatment.\n"mean_{x}" = "E(Y[{x}])"'
+    elif unknown or target is None:
+        yield '# Each outcome\'s share under each treatment.\n"share_{x}" = "P(Y[{x}] = *)"'
+        unknown |= {"TARGET": "which outcome is the target"} if target is None else {}
+    if unknown:
+        yield f"\n# The labels do not say {' or '.join(unknown.values())}."
+        yield f"# Below, put a level in place of {' and '.join(unknown)}, and uncomment."
+    arms = [arm for arm in map(_quoted, found.treatment.labels) if arm != control]
+    x, suffix = (arms[0], "") if len(arms) == 1 else ("{x}", "_{x}")
+    for name, meaning, query in _contrasts(found, x, control or "CONTROL", target or "TARGET"):
+        key = _toml(name + suffix) if suffix else name
+        yield f"# {meaning}\n{'# ' * bool(unknown)}{key} = {_toml(query)}"
+
+
+def _contrasts(found: "Survey", x: str, other: str, y: str) -> Iterator[tuple[str, str, str]]:
+    """Each query's name, meaning and text."""
+    if found.outcome.range:
+        yield (
+            "effect",
+            f"The mean under {x}, less that under {other}.",
+            f"E(Y[{x}]) - E(Y[{other}])",
+        )
         return
-    y = _quoted(_pick(found.outcome, _FAVOURABLE, otherwise=-1))
     yield "pns", f"Who would have {y} under {x}, and not under {other}.", f"PNS({x}, {other}, {y})"
     yield "reverse", "For whom it is the other way round.", f"PNS({other}, {x}, {y})"
     yield "effect", "The difference between the two.", f"P(Y[{x}] = {y}) - P(Y[{other}] = {y})"
@@ -145,9 +167,12 @@ def _queries(found: "Survey") -> Iterator[tuple[str, str, str]]:
         yield "ps", meaning, f"PS({x}, {other}, {y})"
 
 
-def _pick(variable: Variable, pattern: str, *, otherwise: int) -> str:
-    fitting = (label for label in variable.labels if re.search(pattern, label))
-    return next(fitting, variable.labels[otherwise])
+def _named(variable: Variable, pattern: str, place: int) -> str | None:
+    """The one level that says what it is, quoted. Of just no and yes, it is the one at `place`."""
+    if variable.keys in _NO_AND_YES:
+        return _quoted(variable.labels[place])
+    fitting = [label for label in variable.labels if re.fullmatch(pattern, label)]
+    return _quoted(fitting[0]) if len(fitting) == 1 else None
 
 
 def _quoted(label: str) -> str:

@@ -1,9 +1,12 @@
 """`poc init` writes a study that reads the same records, and overwrites nothing."""
 
+import re
+
 import polars as pl
 import pytest
 from records.helpers import EXPECTED, FRAME, TEXT, cells, save
 
+import poc_core as poc
 from poc_core.errors import InputError
 from poc_core.records import count_records
 from poc_core.runner import Threads
@@ -31,7 +34,48 @@ def test_a_measure_gets_a_range_and_a_label_its_quotes(tmp_path):
     path = save(tmp_path, frame.write_csv())
     study = load_study(init_from_files(tmp_path, trial=path, **COLUMNS))
     assert (study.outcome.range, study.trial.count) == ((0, 19), None)
-    assert study.queries["effect"] == r"""E(Y['it\'s "new"']) - E(Y['a\\b'])"""
+    assert study.queries == {"mean_{x}": "E(Y[{x}])"}
+    frame = frame.with_columns(pl.col("arm").replace("a\\b", "Placebo"))
+    study = load_study(
+        init_from_files(tmp_path / "b", trial=save(tmp_path, frame.write_csv()), **COLUMNS)
+    )
+    assert study.queries["effect"] == r"""E(Y['it\'s "new"']) - E(Y['Placebo'])"""
+
+
+def written(folder, arms, results, separator=","):
+    frame = pl.DataFrame({"arm": arms}).join(pl.DataFrame({"result": results}), how="cross")
+    path = save(folder, frame.write_csv(separator=separator))
+    return init_from_files(folder, trial=path, registry=path, separator=separator, **COLUMNS)
+
+
+@pytest.mark.parametrize(
+    ("arms", "results", "unknown"),
+    [
+        ([0, 1], [0, 1, 9], "which outcome is the target"),
+        (["a", "b"], ["no", "yes"], "which arm is the control"),
+        ([1, 2], [1, 2], "which arm is the control or which outcome is the target"),
+        (["standard dose", "high dose", "sham"], [0, 1], "which arm is the control"),
+        (["drug + placebo", "both"], [0, 1], "which arm is the control"),
+        (["placebo", "control", "drug"], [0, 1], "which arm is the control"),
+    ],
+)
+def test_what_the_labels_do_not_say_is_left_to_the_user(arms, results, unknown, tmp_path):
+    path = written(tmp_path, arms, results)
+    text = path.read_text()
+    assert f"The labels do not say {unknown}.\n" in text
+    assert '# na = { "result" = [-99] }' in text
+    shares = poc.analyze(path).bounds["lower"].to_list()
+    assert shares == pytest.approx([1 / len(results)] * len(arms) * len(results))
+    text = re.sub(r'(?m)^# ("?(pns|reverse|effect|pn|ps)(_{x}")? =)', r"\1", text)
+    path.write_text(text.replace("CONTROL", f"'{arms[0]}'").replace("TARGET", f"'{results[0]}'"))
+    assert any(name.startswith("pns") for name in poc.analyze(path).bounds["query"])
+
+
+def test_every_treated_arm_is_compared_with_the_control(tmp_path):
+    path = written(tmp_path, ["high", "placebo", "low"], [False, True], separator=" ")
+    study = load_study(path)
+    assert (study.trial.separator, study.queries["pns_{x}"]) == (" ", "PNS({x}, 'placebo', 'true')")
+    assert poc.analyze(path).bounds.filter(query="pns_low")["upper"].item() == 0.5
 
 
 @pytest.mark.parametrize("name", example_names())

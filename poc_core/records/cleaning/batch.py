@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from poc_core.errors import InputError, suggest
+from poc_core.errors import suggest
 from poc_core.model import Flags, Variable
 from poc_core.records.cleaning.binding import Field
 from poc_core.records.cleaning.faults import MOST_EXAMPLES
