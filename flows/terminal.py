@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from poc_core.errors import printable
+from poc_core.results.gathering import blanks_fate, described, lacking_an_arm
 from poc_core.results.manifest import Gain
 from poc_core.results.run import FinishedRun
 from poc_core.schemas.columns import ANSWER
@@ -53,8 +54,10 @@ def show_answers(result: FinishedRun) -> None:
             _say(f"The strata's {rows:,} answers are in {where}.")
     if manifest["assumptions"]:
         _say(f"Assuming: {'; '.join(manifest['assumptions'])}")
+    _show_design(result)
     if share := manifest["quality"]["share_lacking_an_arm"]:
-        _say(f"{_percent(share)} of the population is in strata that lack an arm, so bounds widen.")
+        cost = lacking_an_arm(manifest)
+        _say(f"{_percent(share)} of the population is in strata that lack an arm. {cost}")
     _show_widening(result)
     _show_left_out(result)
 
@@ -94,6 +97,7 @@ def show_check(result: FinishedRun) -> None:
         share = _percent(manifest["quality"]["share_lacking_an_arm"])
         _say(f"{share} of the population is in strata that lack an arm.")
         _show_left_out(result)
+    _show_design(result)
     for name, question in manifest["identification"].get("questions", {}).items():
         _say(f"\n{name}: {question['text']}")
         for key in ("order", "sets", "formula"):
@@ -107,6 +111,10 @@ def show_simulation(summary: pl.DataFrame, title: str, figure: Path) -> None:
     rows = [(method, f"{width:.4f}", f"{inside:.1%}") for method, width, inside in summary.rows()]
     _table(f"Simulated: {title}", ["method", "mean width", "truths inside"], rows)
     _say(f"Figure: {figure}")
+
+
+def _show_design(result: FinishedRun) -> None:
+    _say(f"Design: {'; '.join(described(result.manifest).values())}.")
 
 
 def _show_trial_alone(result: FinishedRun) -> None:
@@ -172,11 +180,10 @@ def _show_quality(result: FinishedRun) -> None:
     manifest = result.manifest
     tally = ", ".join(f"{n:,} {status}" for status, n in manifest["quality"]["statuses"].items())
     _say(f"Strata: {tally}")
-    fate = "left out" if manifest["study"]["missing"] == "drop" else "which widen the bounds"
     for role, source in manifest["sources"].items():
         blank = {k: n for k, n in source["blank"].items() if k not in manifest["study"]["strata"]}
         if text := _blanks(blank):
-            _say(f"Blanks in the {role}, {fate}: {text}")
+            _say(f"Blanks in the {role}, {blanks_fate(manifest)}: {text}")
         if source["filtered"]:
             _say(
                 f"`where` left out {source['filtered']:,} of the {role}'s {source['rows']:,} rows."

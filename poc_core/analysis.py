@@ -13,6 +13,7 @@ from poc_core import __version__
 from poc_core.errors import InputError
 from poc_core.model import Role
 from poc_core.records import Tally, count_records, unit_parts
+from poc_core.results.gathering import gathering_of
 from poc_core.results.manifest import FORMAT_VERSION, Manifest, Quality, SelectionSummary
 from poc_core.results.run import FinishedRun
 from poc_core.results.store import Part, Store
@@ -156,6 +157,7 @@ class Analysis:
             finished_at=now(),
             study=study.model_dump(mode="json", by_alias=True),
             assumptions=study.assume,
+            design=gathering_of(study, self.tally.counts.sources),
             strata=list(self.store.strata),
             unit_id=self.store.unit_id,
             inputs=self.tally.inputs,

@@ -17,6 +17,7 @@ from poc_core.report.run import Run
 from poc_core.report.selection import SelectionSection
 from poc_core.report.subgroups import Subgroups
 from poc_core.report.topic import Topic
+from poc_core.results.gathering import described, lacking_an_arm
 from poc_core.results.run import FinishedRun
 
 
@@ -41,6 +42,7 @@ def write_report(result: FinishedRun, path: Path) -> None:
         quality=QualitySection(run),
         agreement=agreement(run),
         provenance=provenance,
+        lacking_an_arm=lacking_an_arm(run.manifest),
     )
     path.write_text(page, encoding="utf-8", errors="replace")
 
@@ -54,6 +56,7 @@ def notebook_html(result: FinishedRun) -> str:
 def _render(name: str, run: Run, topics: list[Topic], **sections: object) -> str:
     selection = (summary := run.manifest["selection"]) and SelectionSection(run, summary)
     page = _templates().get_template(name)
+    sections["design"] = described(run.manifest, "subgroup")
     return page.render(sections, run=run, statements=statements(run, topics), selection=selection)
 
 

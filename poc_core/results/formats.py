@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, cast
 
+from poc_core.results.gathering import gathering_of
 from poc_core.results.manifest import FORMAT_VERSION, Manifest
 from poc_core.study.spec import (
     Action,
@@ -42,7 +43,8 @@ def _from_format_1(manifest: Json) -> Json:
     quality = manifest["quality"] | unmeasured | {"weighted_by": next(roles)}
     if plans := manifest["identification"]:
         plans = plans | {"is_probability": plans["quantity"].startswith("the probability that ")}
-    return manifest | {"quality": quality, "identification": plans}
+    design = gathering_of(stored_study(cast(Manifest, manifest)), {})
+    return manifest | {"quality": quality, "identification": plans, "design": design}
 
 
 _MIGRATIONS: dict[int, Callable[[Json], Json]] = {1: _from_format_1}

@@ -59,6 +59,36 @@ class Quality(TypedDict):
     """Total variation between the weights of `trial_alone` and those of `rollups`."""
 
 
+class Allocation(TypedDict):
+    given: Literal["strata", "randomized_by", "propensity"]
+    """What gives each unit's chance of its arm."""
+    columns: list[str]
+
+
+class Clusters(TypedDict):
+    columns: list[str]
+    about: int | None
+    """Estimated from the buckets that they fill. None if they fill them all."""
+
+
+class FollowUp(TypedDict):
+    time: str
+    horizon: float
+    censoring: Literal["unknown", "independent"]
+
+
+class Gathering(TypedDict):
+    """How the records were taken to be gathered. What is None or absent has its default."""
+
+    allocation: Allocation | None
+    """None without a trial."""
+    assigned: str | None
+    clusters: dict[str, Clusters]
+    weights: dict[str, str]
+    """Like `clusters`, by source."""
+    follow_up: FollowUp | None
+
+
 class Manifest(TypedDict):
     format_version: int
     run_id: str
@@ -71,6 +101,7 @@ class Manifest(TypedDict):
     finished_at: str
     study: dict[str, Any]
     assumptions: list[str]
+    design: Gathering
     strata: list[str]
     """The strata columns, under their published names."""
     unit_id: str | None

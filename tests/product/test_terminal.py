@@ -2,7 +2,7 @@
 
 import polars as pl
 import pytest
-from report.studies import analyzed, study, table
+from report.studies import analyzed, page_of, study, table, text_of
 
 from poc_core.flows.terminal import show_answers
 
@@ -46,3 +46,27 @@ def test_strata_that_widen_a_roll_up(shown):
     text = shown(keys, table(a=EVEN, b=[200, 0, 0, 0, 0, 200]))
     assert "40.0% of the population is in strata that refute an assumption" in text
     assert "widen" not in shown({}, table(a=EVEN), table(a=EVEN))
+
+
+def test_the_default_design_is_stated(shown, tmp_path):
+    clauses = "full compliance; independent units; no sampling weights; no censoring."
+    assert f"Design: one allocation within each stratum; {clauses}" in shown({})
+    assert "Design: independent units; no sampling" in shown({"trial": None})
+    text = text_of(page_of(analyzed(study()), tmp_path))
+    assert "Allocation One allocation within each subgroup. Compliance Full compliance." in text
+
+
+@pytest.mark.parametrize(
+    ("declared", "cost"),
+    [
+        ({}, "the roll-ups. If every unit had the same chance of each arm, `randomized_by = []`"),
+        ({"randomized_by": []}, "their own bounds."),
+        ({"randomized_by": ["Site"]}, "the roll-ups."),
+    ],
+)
+def test_strata_that_lack_an_arm(shown, tmp_path, declared, cost):
+    keys = {"registry": None, "trial": {"count": "n", **declared}}
+    trial = table(a=EVEN, b=[1, 1, 0, 0, 0, 0])
+    for text in shown(keys, trial), text_of(page_of(analyzed(study(**keys), trial), tmp_path)):
+        assert f"That widens {cost}" in text
+        assert ("may close" in text) == (not declared)

@@ -1,0 +1,129 @@
+"""The design that a run assumed: as the manifest holds it, and in plain text for its readers."""
+
+from collections.abc import Iterator, Mapping
+from math import log1p
+
+import numpy as np
+
+from poc_core.counts.cells import BUCKETS, Cells
+from poc_core.errors import listed
+from poc_core.model import Codes, Role
+from poc_core.results.manifest import Allocation, Clusters, FollowUp, Gathering, Manifest
+from poc_core.study.labels import keys_of
+from poc_core.study.spec import Study
+
+_BEYOND_COUNTING = 5000
+"""Fewer clusters than this almost never fill every bucket."""
+
+
+def gathering_of(study: Study, cells: Mapping[Role, Cells]) -> Gathering:
+    outcome, follow_up = study.outcome, None
+    if outcome.time and outcome.horizon:
+        follow_up = FollowUp(
+            time=outcome.time, horizon=outcome.horizon, censoring=outcome.censoring
+        )
+    return Gathering(
+        allocation=_allocation(study),
+        assigned=study.trial.assigned if study.trial else None,
+        clusters={
+            role: Clusters(columns=study.sources[role].cluster, about=_about(its.cluster))
+            for role, its in cells.items()
+            if its.cluster is not None
+        },
+        weights={role: source.weight for role, source in study.sources.items() if source.weight},
+        follow_up=follow_up,
+    )
+
+
+def _allocation(study: Study) -> Allocation | None:
+    if study.trial is None:
+        return None
+    if study.trial.propensity:
+        return Allocation(given="propensity", columns=[study.trial.propensity])
+    if study.trial.randomized_by is None:
+        return Allocation(given="strata", columns=study.strata)
+    return Allocation(given="randomized_by", columns=study.trial.randomized_by)
+
+
+def _about(buckets: Codes) -> int | None:
+    """Linear counting (Whang, Vander-Zanden and Taylor 1990), to two digits."""
+    filled = np.count_nonzero(np.bincount(buckets)) / BUCKETS
+    return None if filled == 1 else round(float(f"{-BUCKETS * log1p(-filled):.2g}"))
+
+
+def described(manifest: Manifest, stratum: str = "stratum") -> dict[str, str]:
+    """A clause for each part of the design, also where it is the default."""
+    design, clauses = manifest["design"], {}
+    if allocation := design["allocation"]:
+        clauses["Allocation"] = _allocation_clause(allocation, stratum)
+        clauses["Compliance"] = (
+            f"the arm {design['assigned']!r} acts only through the treatment taken"
+            if design["assigned"]
+            else "full compliance"
+        )
+    weights = (f"the {role} is weighted by {name!r}" for role, name in design["weights"].items())
+    return clauses | {
+        "Units": ", and ".join(_unit_clauses(manifest)),
+        "Weights": ", and ".join(weights) or "no sampling weights",
+        "Follow-up": _follow_up_clause(manifest),
+    }
+
+
+def _allocation_clause(allocation: Allocation, stratum: str) -> str:
+    columns = listed(allocation["columns"])
+    if allocation["given"] == "propensity":
+        return f"each unit's chance of its arm is in {columns}"
+    if not columns:
+        return "one allocation for all units"
+    if allocation["given"] == "strata":
+        return f"one allocation within each {stratum}"
+    return f"allocation depends only on {columns}"
+
+
+def _unit_clauses(manifest: Manifest) -> Iterator[str]:
+    clustered = manifest["design"]["clusters"]
+    if not clustered:
+        yield "independent units"
+        return
+    for role in (role for role in manifest["sources"] if role != "population"):
+        if clusters := clustered.get(role):
+            many = f"about {n:,}" if (n := clusters["about"]) else f"over {_BEYOND_COUNTING:,}"
+            yield f"the {role} has {many} clusters by {listed(clusters['columns'])}"
+        else:
+            yield f"the {role} has independent units"
+
+
+def _follow_up_clause(manifest: Manifest) -> str:
+    if not (follow_up := manifest["design"]["follow_up"]):
+        return "no censoring"
+    censored = "bounded" if manifest["study"]["missing"] == "bound" else "left out"
+    fate = (
+        "censoring independent of it"
+        if follow_up["censoring"] == "independent"
+        else f"censored units {censored} as blanks"
+    )
+    return f"the outcome at {follow_up['time']!r} = {follow_up['horizon']:,.12g}, with {fate}"
+
+
+def lacking_an_arm(manifest: Manifest) -> str:
+    """What such strata cost, and the way out if there may be one."""
+    study, allocation = manifest["study"], manifest["design"]["allocation"]
+    if not (allocation and study["strata"] and (study["queries"] or study["selection"])):
+        return "That widens the bounds."
+    if allocation["given"] == "strata":
+        return (
+            "That widens the roll-ups. If every unit had the same chance of each arm, "
+            "`randomized_by = []` in [trial] may close the gap."
+        )
+    is_within_strata = set(keys_of(study["strata"])) <= set(keys_of(allocation["columns"]))
+    if allocation["given"] == "randomized_by" and is_within_strata:
+        return "That widens the roll-ups."
+    return "That widens their own bounds."
+
+
+def blanks_fate(manifest: Manifest) -> str:
+    """What became of the units that the manifest counts as blank."""
+    fate = "left out" if manifest["study"]["missing"] == "drop" else "which widen the bounds"
+    follow_up = manifest["design"]["follow_up"]
+    is_estimated = follow_up and follow_up["censoring"] == "independent"
+    return f"{fate} unless they are censored" if is_estimated else fate
