@@ -8,10 +8,10 @@ from poc_core.errors import Problems, listed
 from poc_core.model import Role, Variable
 from poc_core.records.cleaning.spelling import Shown
 from poc_core.records.expressions.expression import Expression, compile_sql
-from poc_core.schemas.records import Model, records_model
-from poc_core.study.labels import key_of, keys_of
+from poc_core.schemas.records import Model, Quantity, records_model
+from poc_core.study.labels import key_of, keys_of, spell
 from poc_core.study.plans.dagitty import read_diagram
-from poc_core.study.spec import Source, Study
+from poc_core.study.spec import Source, Study, Trial
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,18 @@ class Formula:
     place: str
     """Its key in the study file."""
     expression: Expression
+
+
+@dataclass(frozen=True)
+class Horizon:
+    """An outcome that is a unit's state at one time."""
+
+    outcome: Variable
+    time: str
+    at: float
+    event_free: str
+    event_free_key: str
+    is_independent: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +49,10 @@ class Recipe:
     where: Formula | None
     nodes: tuple[str, ...]
     """What the graph says is recorded. These columns must be there, even if nothing reads them."""
+    blocks: tuple[str, ...]
+    """The variables that only say what allocation depended on. Their labels are as a stratum's."""
+    horizon: Horizon | None
+    cluster: tuple[str, ...]
     shown: Mapping[str, Shown] = field(default_factory=dict, kw_only=True)
     """By file, what is known beforehand of its columns' spelling."""
 
@@ -44,19 +60,40 @@ class Recipe:
     def counted(self) -> tuple[str, ...]:
         return (*self.strata, *(variable.name for variable in self.variables))
 
+    @property
+    def counts_time(self) -> bool:
+        return bool(self.horizon and self.horizon.is_independent)
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """All that tells cells apart: the counted columns, then any time, then any cluster."""
+        time = [self.horizon.time] if self.horizon and self.counts_time else []
+        return (*self.counted, *time, *self.cluster[:1])
+
+    @property
+    def quantities(self) -> dict[Quantity, str]:
+        """The columns of numbers that say how the records were gathered."""
+        named: dict[Quantity, str | None] = {
+            "count": self.source.count,
+            "weight": self.source.weight,
+            "propensity": self.source.propensity if isinstance(self.source, Trial) else None,
+            "time": self.horizon.time if self.horizon else None,
+        }
+        return {quantity: column for quantity, column in named.items() if column}
+
     def keeps_case(self, column: str) -> bool:
         return key_of(column) in self.keep_case
 
     @property
     def model(self) -> Model:
-        return _model(self.variables, self.source.count)
+        return _model(self.variables)
 
 
 @lru_cache(maxsize=64)
-def _model(variables: Sequence[Variable], count: str | None) -> Model:
+def _model(variables: Sequence[Variable]) -> Model:
     levels = {variable.name: variable.keys for variable in variables if variable.keys}
     ranges = {variable.name: variable.range for variable in variables if variable.range}
-    return records_model(levels, ranges, count)
+    return records_model(levels, ranges)
 
 
 def recipe_for(study: Study, role: Role, columns: Sequence[str]) -> Recipe:
@@ -82,19 +119,46 @@ def recipe_for(study: Study, role: Role, columns: Sequence[str]) -> Recipe:
     if len(set(keys_of(source.rename))) < len(source.rename):
         problems.add(f"{role}.rename: it names one column twice: {listed(source.rename)}.")
     problems.raise_any()
+    variables = tuple(map(study.variable, columns))
     overridden = keys_of(source.derive)
     return Recipe(
         role,
         source,
         tuple(study.strata),
-        tuple(map(study.variable, columns)),
+        variables,
         tuple(columns),
         cased,
         own,
         tuple(formula for formula in shared if key_of(formula.name) not in overridden),
         where,
         nodes,
+        _blocks(source, variables, nodes),
+        _horizon(study, variables),
+        _cluster(study, source),
     )
+
+
+def _blocks(source: Source, variables: Sequence[Variable], nodes: Sequence[str]) -> tuple[str, ...]:
+    named = source.randomized_by or () if isinstance(source, Trial) else ()
+    keys = set(keys_of(named)).difference(keys_of(nodes))
+    return tuple(v.name for v in variables if key_of(v.name) in keys and not v.keys)
+
+
+def _horizon(study: Study, variables: Sequence[Variable]) -> Horizon | None:
+    given, outcome = study.outcome, study.variable(study.outcome.column)
+    if given.time is None or outcome not in variables:
+        return None
+    assert given.horizon is not None
+    assert given.event_free is not None
+    key = key_of(given.event_free, keep_case=study.keeps_case(given.column))
+    is_independent = given.censoring == "independent"
+    return Horizon(outcome, given.time, given.horizon, spell(given.event_free), key, is_independent)
+
+
+def _cluster(study: Study, source: Source) -> tuple[str, ...]:
+    """Sources that list the same columns take them in one order, since the hash follows it."""
+    lists = (other.cluster for other in study.sources.values())
+    return next(tuple(c) for c in lists if set(keys_of(c)) == set(keys_of(source.cluster)))
 
 
 def _formulas(

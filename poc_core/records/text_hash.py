@@ -1,5 +1,8 @@
 """A stable hash of text. Stored ids and selected units depend on it, so it never changes."""
 
+from collections.abc import Iterable
+from functools import reduce
+
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -18,6 +21,11 @@ def hash_text(texts: pl.Series | pa.Array) -> Hashes:
     for start in range(0, len(array), _BLOCK):
         hashes[start : start + _BLOCK] = _hash_block(array.slice(start, _BLOCK))
     return hashes
+
+
+def combined(columns: Iterable[Hashes]) -> Hashes:
+    """One hash for each row of several columns' hashes. A single column's stay as they are."""
+    return reduce(lambda earlier, column: mix(mix(earlier) ^ column), columns)
 
 
 def _hash_block(texts: pa.Array) -> Hashes:

@@ -20,7 +20,9 @@ class SourceSummary(TypedDict):
     """Rows that `where` left out."""
     units: int
     blank: dict[str, int]
-    """Units with a blank, by column."""
+    """Units with a blank, by column. The censored are not among them."""
+    censored: NotRequired[int]
+    """With an outcome at a horizon: units whose follow-up ended before it, with no event."""
     merged: dict[str, dict[str, list[str]]]
     """By column and label, the spellings that were read as one."""
 

@@ -9,6 +9,7 @@ from poc_core.bounds.query import Assumption, Event, Query, Setting
 from poc_core.errors import InputError, Problems
 from poc_core.inference.assumptions import Assumed
 from poc_core.model import Role
+from poc_core.study.labels import key_of, keys_of
 from poc_core.study.queries.meaning import Vocabulary
 from poc_core.study.queries.parse import MOST_QUERIES, NamedQuery, parse_assumptions, parse_queries
 from poc_core.study.spec import Study
@@ -51,6 +52,9 @@ def columns_to_count(study: Study, plans: "PlanSet | None") -> dict[Role, list[s
     columns = {role: [] if role == "population" else pair for role in study.sources}
     if plans and plans.questions and plans.source in columns:
         columns[plans.source] = list(dict.fromkeys([*pair, *plans.columns]))
+    if study.trial and study.trial.randomized_by:
+        blocks = (c for c in study.trial.randomized_by if key_of(c) not in keys_of(study.strata))
+        columns["trial"] = list(dict.fromkeys([*columns["trial"], *blocks]))
     return columns
 
 

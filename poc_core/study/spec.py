@@ -59,6 +59,17 @@ class Outcome(Section):
             raise ValueError("`utility` needs `levels`; a numeric outcome stands for itself")
         return self
 
+    @model_validator(mode="after")
+    def _has_a_whole_horizon(self) -> Self:
+        given = [key is not None for key in (self.time, self.horizon, self.event_free)]
+        if any(given) and self.range:
+            raise ValueError("an outcome at a `horizon` is a state, so give `levels`, not `range`")
+        if any(given) and not all(given):
+            raise ValueError("give `time`, `horizon` and `event_free` together, or none of them")
+        if self.censoring != "unknown" and not any(given):
+            raise ValueError("`censoring` needs `time`, `horizon` and `event_free`")
+        return self
+
 
 class Source(Section):
     """Where records are, and how to read them. A frame given in Python needs no location."""

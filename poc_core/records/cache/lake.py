@@ -25,11 +25,12 @@ from poc_core.records.cleaning.reading import Account
 from poc_core.records.cleaning.spelling import Spelling
 from poc_core.records.coded import Coded
 from poc_core.records.counting.counter import Cube
+from poc_core.records.counting.exact_sums import ExactSums
 from poc_core.records.recipe import Recipe
 from poc_core.records.sources.files import READERS
 from poc_core.records.sources.parts import FilePart, Part
 
-_FORMAT = 3
+_FORMAT = 4
 _TEXT_READERS = ("delimited", "json_lines", "workbook")
 
 
@@ -70,6 +71,7 @@ class Cache:
             (_FORMAT, version("poc-core"), pl.__version__, recipe.role, recipe.keep_case),
             recipe.source.model_dump(exclude={"path", "where", "derive"}),
             (recipe.strata, [(v.name, bool(v.range)) for v in recipe.variables]),
+            recipe.horizon and recipe.horizon.time,
             [(f.place, [replace(use, labels=()) for use in f.expression.uses]) for f in formulas],
         )
 
@@ -77,7 +79,8 @@ class Cache:
     def _counts_key(self) -> str:
         recipe = self.recipe
         formulas = recipe.own, recipe.shared, recipe.where
-        return _digest(self._records_key, recipe.variables, recipe.nodes, formulas)
+        design = recipe.horizon, recipe.cluster
+        return _digest(self._records_key, recipe.variables, recipe.nodes, formulas, design)
 
 
 def _digest(*values: object) -> str:
@@ -112,6 +115,8 @@ def save_counts(entry: Path, scan: Scan) -> None:
     """One Arrow row whose cells are whole arrays. zlib compresses nothing, and adds a checksum."""
     (account,), n = scan.accounts, scan.cube.n
     arrays: list[pa.Array] = [scan.ids, n.astype(np.min_scalar_type(n.max(initial=0)))]
+    sums = ExactSums.zeros(0) if scan.cube.sums is None else scan.cube.sums
+    arrays += [sums.digits.ravel(), sums.places]
     arrays += [array for column in scan.cube.columns for array in (column.codes, column.values)]
     cells = [pa.LargeListArray.from_arrays(np.array([0, len(array)]), array) for array in arrays]
     row = pa.record_batch(cells, [""] * len(cells), metadata={"": json.dumps(asdict(account))})
@@ -127,8 +132,11 @@ def load_counts(entry: Path, name: str) -> Scan | None:
         row = pa.ipc.open_stream(zlib.decompress(entry.read_bytes())).read_next_batch()
     except (OSError, zlib.error):
         return None
-    ids, n, *pairs = (cell.values for cell in row.columns)
+    ids, n, digits, places, *pairs = (cell.values for cell in row.columns)
     columns = list(map(Coded, (codes.to_numpy() for codes in pairs[::2]), pairs[1::2]))
     facts = json.loads(row.schema.metadata[b""]) | {"name": name, "reused": True}
     account = Account(**facts | {"spelling": Spelling(**facts["spelling"])})
-    return Scan(Cube(columns, n.to_numpy().astype(np.int64)), ids.to_numpy(), [account])
+    sums = None
+    if len(places):
+        sums = ExactSums(digits.to_numpy().reshape(len(n), len(places)), places.to_numpy())
+    return Scan(Cube(columns, n.to_numpy().astype(np.int64), sums), ids.to_numpy(), [account])

@@ -8,16 +8,22 @@ import polars as pl
 import pyarrow as pa
 
 from poc_core.errors import suggest
-from poc_core.model import Flags, Variable
+from poc_core.hashing import Hashes
+from poc_core.model import Flags, Floats, Variable
 from poc_core.records.cleaning.binding import Field
+from poc_core.records.cleaning.clusters import buckets, hash_labels
 from poc_core.records.cleaning.faults import MOST_EXAMPLES
 from poc_core.records.cleaning.fields import Fields
+from poc_core.records.cleaning.horizon import States, states_at
 from poc_core.records.cleaning.levels import level_keys
 from poc_core.records.cleaning.values import as_ids
+from poc_core.records.cleaning.weights import weight_terms
 from poc_core.records.coded import Coded
 from poc_core.records.counting.grid import Weights
-from poc_core.records.recipe import Recipe
-from poc_core.schemas.records import ValueRule, failures
+from poc_core.records.recipe import Horizon, Recipe
+from poc_core.records.text_hash import hash_text
+from poc_core.schemas.records import Model, Quantity, ValueRule, failures, quantities_model
+from poc_core.study.labels import BLANK_KEYS
 
 _NOT_A_RECORD = "Delete it, or leave it out with `where`."
 
@@ -28,9 +34,12 @@ class Records:
 
     rows: int
     columns: list[Coded]
-    """The counted columns: text as it is spelled, or doubles. A blank is empty, or NaN."""
+    """One for each of `Recipe.keys`: text as it is spelled, or numbers. A blank is '' or NaN."""
     kept: Flags | None
     weights: Weights
+    terms: Floats | None
+    """(rows, series) what each row adds to its cell's weights."""
+    censored: int
     ids: pa.Array | None
     """Of the kept rows only."""
     undecided: int
@@ -46,11 +55,23 @@ def clean(fields: Fields) -> Records:
     for position, cause in fields.batch.doubts.items():
         findings.row(position, cause, _NOT_A_RECORD)
     columns = [_labels(fields, field, Variable(field.name)) for field in binding.strata]
+    states, horizon = None, binding.recipe.horizon
     for field, variable in binding.variables:
-        columns.append((_measures if variable.range else _labels)(fields, field, variable))
-    weights = _counts(fields, binding.count) if binding.count else kept
+        if horizon and variable == horizon.outcome:
+            states = _states(fields, field, horizon)
+            columns.append(states.outcome)
+        else:
+            columns.append((_measures if variable.range else _labels)(fields, field, variable))
+    if states and states.time is not None:
+        columns.append(states.time)
+    if binding.cluster:
+        columns.append(buckets([_cluster_hashes(fields, field) for field in binding.cluster]))
+    weights = _counts(fields) if binding.count else kept
+    terms = weight_terms(_factors(fields, "weight"), _factors(fields, "propensity"), weights)
+    censored = _units(states.is_censored, weights) if states else 0
     ids = _ids(fields, binding.id) if binding.id else None
-    return Records(fields.batch.rows, columns, kept, weights, ids, undecided, fields)
+    rows = fields.batch.rows
+    return Records(rows, columns, kept, weights, terms, censored, ids, undecided, fields)
 
 
 def _kept(fields: Fields, where: Field) -> tuple[Flags, int]:
@@ -96,22 +117,65 @@ def _report_labels(
 
 def _measures(fields: Fields, field: Field, variable: Variable) -> Coded:
     column = fields[field].distinct()
-    numbers = _checked_numbers(fields, field, column, variable.name)
+    numbers, _ = _checked_numbers(fields, field, column, fields.binding.recipe.model, variable.name)
     return Coded(column.codes, pa.array(numbers.to_numpy() + 0.0))  # adding makes -0.0 into 0.0
 
 
-def _counts(fields: Fields, field: Field) -> Weights:
-    column, kept = fields[field], fields.findings.kept
-    numbers = _checked_numbers(fields, field, column, str(fields.binding.recipe.source.count))
+def _states(fields: Fields, field: Field, horizon: Horizon) -> States:
+    column, numbers, _ = _quantity(fields, "time")
+    times = numbers.to_numpy() + 0.0
+    with fields.findings.only(column.per_row(~(times > horizon.at))):
+        status = _labels(fields, field, horizon.outcome)
+    time = Coded(column.codes, pa.array(times))
+    return states_at(horizon, status, time, keep_case=field.keep_case)
+
+
+def _units(rows: Flags, weights: Weights) -> int:
+    return int(np.count_nonzero(rows) if weights is None else weights.sum(where=rows))
+
+
+def _counts(fields: Fields) -> Weights:
+    (column, numbers, _), kept = _quantity(fields, "count"), fields.findings.kept
     counts = column.per_row(numbers.cast(pl.Int64, strict=False).fill_null(0).to_numpy())
     return counts if kept is None else counts * kept
 
 
-def _checked_numbers(fields: Fields, field: Field, column: Coded, name: str) -> pl.Series:
+def _factors(fields: Fields, quantity: Quantity) -> Floats | None:
+    """A faulty value stops the run unless `where` leaves it out. Either way, 1 can stand for it."""
+    if quantity not in fields.binding.quantities:
+        return None
+    column, numbers, faulty = _quantity(fields, quantity)
+    values = numbers.to_numpy()
+    return column.per_row(np.where(faulty, 1.0, values) if faulty.any() else values)
+
+
+def _quantity(fields: Fields, quantity: Quantity) -> tuple[Coded, pl.Series, Flags]:
+    field = fields.binding.quantities[quantity]
+    column = fields[field]
+    return column, *_checked_numbers(fields, field, column, quantities_model(), quantity)
+
+
+def _checked_numbers(
+    fields: Fields, field: Field, column: Coded, model: Model, name: str
+) -> tuple[pl.Series, Flags]:
+    """The values as numbers, and which of them are faulty by the model's column `name`."""
     numbers, unreadable = fields.typed(field, column, "number")
-    for rule, failed in failures(fields.binding.recipe.model, name, numbers):
-        fields.findings.values(name, column, failed & ~unreadable, rule.error, rule.fix)
-    return numbers
+    faulty = unreadable
+    for rule, failed in failures(model, name, numbers):
+        fix = rule.fix.format(column=field.name)
+        fields.findings.values(field.name, column, failed & ~unreadable, rule.error, fix)
+        faulty = faulty | failed
+    return numbers, faulty
+
+
+def _cluster_hashes(fields: Fields, field: Field) -> Hashes:
+    column = fields[field]
+    hashes = hash_labels(fields.text(field, column, ()), keep_case=field.keep_case)
+    blanks = ("",) if field in fields.binding.strata else BLANK_KEYS
+    fix = "Give every record its cluster. A unit that is in none needs a label of its own."
+    is_blank = np.isin(hashes, hash_text(pa.array(blanks)))
+    fields.findings.values(field.name, column, is_blank, "is a blank cluster", fix)
+    return column.per_row(hashes)
 
 
 def _ids(fields: Fields, field: Field) -> pa.Array:

@@ -42,10 +42,13 @@ class Binding:
         self.strata = [self._find(name) for name in recipe.strata]
         self.variables = [(self._find(variable.name), variable) for variable in recipe.variables]
         self.counted = [*self.strata, *(field for field, _ in self.variables)]
-        self.count = self._find(recipe.source.count) if recipe.source.count else None
+        self.quantities = {key: self._find(name) for key, name in recipe.quantities.items()}
+        self.count = self.quantities.get("count")
+        self.cluster = [self._find(name) for name in recipe.cluster]
         self.id = self._find(recipe.source.id) if recipe.source.id else None
         self.where = self._derived(recipe.where, ()) if recipe.where else None
-        self.wanted = [f for f in (*self.counted, self.count, self.id, self.where) if f]
+        design = (*self.quantities.values(), *self.cluster)
+        self.wanted = [f for f in (*self.counted, *design, self.id, self.where) if f]
         needed = [*self.wanted, *map(self._find, recipe.nodes)]
         self.lacking = list(dict.fromkeys(name for field in needed for name in field.lacking))
 
@@ -64,12 +67,15 @@ class Binding:
     @cached_property
     def columns(self) -> dict[str, bool]:
         """The table's columns to read, each with whether its values are likely to repeat."""
-        return {f.stored: f is not self.id for f in self.uses if f.stored is not None}
+        varied = {self.id, *self.cluster, *self.quantities.values()} - {*self.counted, self.count}
+        return {f.stored: f not in varied for f in self.uses if f.stored is not None}
 
     @cached_property
     def of_one_type(self) -> set[Field]:
         """The stored fields that are read only as numbers, only as dates, or only as flags."""
-        numeric = {self.count, *(field for field, variable in self.variables if variable.range)}
+        measures = {field for field, variable in self.variables if variable.range}
+        labels = {*self.counted, *self.cluster, self.id} - measures
+        numeric = {*measures, *self.quantities.values()} - labels
         kinds: dict[str | None, set[str]] = {}
         for field, uses in self.uses.items():
             itself = "number" if field in numeric else "text"

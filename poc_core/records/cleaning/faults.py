@@ -1,6 +1,7 @@
 """Bad values, counted by rule. A fault names one value and its row, and never a whole record."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -52,6 +53,14 @@ class FaultLog:
             examples = tuple(dict.fromkeys(texts))[:MOST_EXAMPLES]
             first = int(self.numbers[rows[0]])
             self.faults.append(Fault(name, rule, fix, examples, len(rows), first))
+
+    @contextmanager
+    def only(self, rows: Flags) -> Iterator[None]:
+        """For values that matter in some rows alone."""
+        kept = self.kept
+        self.kept = rows if kept is None else rows & kept
+        yield
+        self.kept = kept
 
     def row(self, position: int, rule: str, fix: str) -> None:
         if self.kept is None or self.kept[position]:

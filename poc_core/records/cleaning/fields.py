@@ -22,6 +22,7 @@ from poc_core.records.coded import Coded, Indices, encode, encode_if_repetitive
 from poc_core.records.counting.grid import Packing, lookups
 from poc_core.records.expressions.expression import Use
 from poc_core.records.readers.table import UNCALCULATED, Batch, SourceTable
+from poc_core.schemas.records import UNREADABLE
 from poc_core.study.labels import keys_of, tidy
 
 _TEXTS = ("text", "label", "key", "spelled", "any")
@@ -236,7 +237,11 @@ class Fields:
             unsure = text.str.contains(pattern).to_numpy()
             self.findings.values(field.name, column, failed & unsure, rule, fix)
             failed = failed & ~unsure
-        self.findings.values(field.name, column, failed, *_UNREADABLE[kind])
+        rule, fix = _UNREADABLE[kind]
+        for quantity, other in self.binding.quantities.items():
+            if other is field and kind == "number":
+                rule, fix = UNREADABLE.get(quantity, (rule, fix))
+        self.findings.values(field.name, column, failed, rule, fix.format(column=field.name))
 
 
 def _jointly(columns: Sequence[Coded], rows: int) -> tuple[Indices | None, list[pl.Series], int]:

@@ -29,6 +29,8 @@ class Account:
     """Of the filtered rows, those for which `where` was blank."""
     counted: float = 0
     """The sum of a count table's counts."""
+    censored: int = 0
+    """Units whose follow-up ended before the horizon, with no event."""
     spelling: Spelling = field(default_factory=Spelling)
     unmatched: list[str] = field(default_factory=list)
     """Entries of `rename` and `na` that name none of the part's columns."""
@@ -77,6 +79,7 @@ def _entered(records: Records, account: Account) -> Records:
         account.filtered += records.rows - int(np.count_nonzero(records.kept))
     if records.weights is not None and records.fields.binding.count:
         account.counted += float(records.weights.sum(dtype=np.float64))
+    account.censored += records.censored
     account.undecided += records.undecided
     account.faults = list(by_rule(account.faults + records.fields.findings.faults))
     return records

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from poc_core.errors import InputError
 from poc_core.model import Ints
 from poc_core.records.coded import Coded
+from poc_core.records.counting.exact_sums import Addends, ExactSums
 from poc_core.records.counting.grid import Grid, Weights, fits_densely, lookups
 
 MOST_VALUES = 20_000_000
@@ -25,6 +26,8 @@ class Cube:
 
     columns: Sequence[Coded]
     n: Ints
+    sums: ExactSums | None = None
+    """Of its records' weights, if they have any."""
 
 
 class Counter:
@@ -34,43 +37,46 @@ class Counter:
         self.names = names
         self.known: list[pa.Array] = []
         self.grid: Grid | None = None
-        self.waiting: list[tuple[Sequence[Coded], int, Weights]] = []
+        self.waiting: list[tuple[Sequence[Coded], int, Weights, Addends | None]] = []
         self.rows = 0
         self.cells = 0
         """At least this many combinations occur."""
 
-    def add(self, columns: Sequence[Coded], rows: int, weights: Weights = None) -> None:
+    def add(
+        self, columns: Sequence[Coded], rows: int, weights: Weights, addends: Addends | None
+    ) -> None:
         """Count rows. A column's values have one type in every call, and none is null."""
-        self.waiting.append((columns, rows, weights))
+        self.waiting.append((columns, rows, weights, addends))
         self.rows += rows
         # Matching values hashes all known ones again, so batches wait until it is worth it.
-        waiting, known = sum(rows for _, rows, _ in self.waiting), sum(map(len, self.known))
+        waiting, known = sum(rows for _, rows, *_ in self.waiting), sum(map(len, self.known))
         if waiting >= min(16 * known, max(_MOST_WAITING, 4 * known)):
             self._count_waiting()
 
     def merge(self, cube: Cube) -> None:
         if len(cube.n):
             self.cells = max(self.cells, len(cube.n))
-            self.add(cube.columns, len(cube.n), cube.n)
+            self.add(cube.columns, len(cube.n), cube.n, cube.sums)
 
     def cube(self) -> Cube:
         self._count_waiting()
         if self.grid is None:
             return Cube([], np.empty(0, dtype=np.int64))
-        levels, n = self.grid.cells()
-        return Cube(list(map(Coded, levels, self.known)), n)
+        levels, n, sums = self.grid.cells()
+        return Cube(list(map(Coded, levels, self.known)), n, sums)
 
     def _count_waiting(self) -> None:
         batches, self.waiting = self.waiting, []
         if not batches:
             return
-        by_column = list(zip(*(columns for columns, _, _ in batches), strict=True))
+        by_column = list(zip(*(columns for columns, *_ in batches), strict=True))
         self.known = self.known or [pieces[0].values[:0] for pieces in by_column]
         tables = [self._learn(column, pieces) for column, pieces in enumerate(by_column)]
-        grid = self._roomy_grid()
-        for at, (columns, rows, weights) in enumerate(batches):
+        grid = self._roomy_grid(has_sums=batches[0][-1] is not None)
+        for at, (columns, rows, weights, addends) in enumerate(batches):
             pairs = zip(tables, columns, strict=True)
-            grid.add([(table[at], column.indices) for table, column in pairs], rows, weights)
+            levels = [(table[at], column.indices) for table, column in pairs]
+            grid.add(levels, rows, weights, addends)
 
     def _learn(self, column: int, pieces: Sequence[Coded]) -> list[Ints]:
         """Give new values the next free levels. Returns each piece's levels, by its own codes."""
@@ -86,23 +92,23 @@ class Counter:
         edges = np.cumsum([len(array) for array in arrays]).tolist()
         return [levels[start:stop] for start, stop in pairwise(edges)]
 
-    def _roomy_grid(self) -> Grid:
+    def _roomy_grid(self, *, has_sums: bool) -> Grid:
         """The grid, or a new one if values outgrew it or enough rows came to fill a dense one."""
         needed = [len(values) for values in self.known]
         old = self.grid
         if old is None:
-            self.grid = Grid(needed, self.rows, self.cells)
+            self.grid = Grid(needed, self.rows, self.cells, has_sums=has_sums)
             return self.grid
         sizes = [
             has if needs <= has else max(needs, has * 5 // 4)
             for needs, has in zip(needed, old.sizes, strict=True)
         ]
         self.cells = max(self.cells, old.listed)
-        stays = old.dense is not None or not fits_densely(sizes, self.rows, self.cells)
-        if sizes == old.sizes and stays:
+        fits = fits_densely(sizes, self.rows, self.cells, has_sums=has_sums)
+        if sizes == old.sizes and (old.dense is not None or not fits):
             return old
-        levels, n = old.cells()
+        levels, n, sums = old.cells()
         self.cells = max(self.cells, len(n))
-        self.grid = Grid(sizes, self.rows, self.cells)
-        self.grid.add(lookups(levels, old.sizes), len(n), n)
+        self.grid = Grid(sizes, self.rows, self.cells, has_sums=has_sums)
+        self.grid.add(lookups(levels, old.sizes), len(n), n, sums)
         return self.grid

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from poc_core.model import Flags, Ints
 from poc_core.records.coded import COMPILED_FROM, Indices
+from poc_core.records.counting.exact_sums import Addends, ExactSums
 
 Lookup = tuple[Ints, Indices]
 """A column whose row `i` has the level `table[codes[i]]`, as `(table, codes)`."""
@@ -72,20 +73,25 @@ def add_up(key: Ints, digits: Sequence[Lookup]) -> None:
         add_looked_up(key, table, codes)
 
 
-def fits_densely(sizes: Sequence[int], rows: int, cells: int) -> bool:
+def fits_densely(sizes: Sequence[int], rows: int, cells: int, *, has_sums: bool) -> bool:
     """Whether a slot for every combination is cheap, or no dearer than listing those that occur."""
-    return prod(sizes) <= max(min(_MOST_DENSE, 16 * rows), 8 * cells)
+    slots = prod(sizes) * (4 if has_sums else 1)  # whose digits make each slot dearer
+    return slots <= max(min(_MOST_DENSE, 16 * rows), 8 * cells)
 
 
 class Grid:
     """An array with a slot for every combination if that is small; else sorted runs of keys."""
 
-    def __init__(self, sizes: Sequence[int], rows: int, cells: int) -> None:
+    def __init__(self, sizes: Sequence[int], rows: int, cells: int, *, has_sums: bool) -> None:
         self.packing = Packing(sizes)
         self.sizes = self.packing.sizes
-        dense = fits_densely(sizes, rows, cells)
+        dense = fits_densely(sizes, rows, cells, has_sums=has_sums)
         self.dense: Indices | None = np.zeros(prod(self.sizes), dtype=np.int32) if dense else None
         self.units = 0
+        self.sums = ExactSums.zeros(prod(self.sizes) if dense else 0) if has_sums else None
+        """Of each slot, or of each key of the first run."""
+        self.addends: list[Addends] = []
+        """Of each later run."""
         nothing = np.empty((len(self.packing.words), 0), dtype=np.int64)
         self.runs: list[tuple[Ints, Ints]] = [(nothing, nothing[0])]
         self.singles: list[Ints] = []
@@ -96,9 +102,11 @@ class Grid:
         """How many combinations the sorted runs are known to hold."""
         return len(self.runs[0][1])
 
-    def add(self, columns: Sequence[Lookup], rows: int, weights: Weights) -> None:
+    def add(
+        self, columns: Sequence[Lookup], rows: int, weights: Weights, addends: Addends | None
+    ) -> None:
         if self.dense is None:
-            self._list(self.packing.pack(columns, rows), weights)
+            self._list(self.packing.pack(columns, rows), weights, addends)
             return
         self.units += rows if weights is None else int(weights.sum())
         if self.units >= 2**31:  # until then, narrow slots keep more of the array in the cache
@@ -109,11 +117,18 @@ class Grid:
             keys = np.zeros(min(_STRIP, rows - start), dtype=np.int64)
             add_up(keys, [(table, codes[strip]) for table, codes in digits])
             np.add.at(self.dense, keys, np.asarray(1 if weights is None else weights[strip], slot))
+            if self.sums is not None and addends is not None:
+                self.sums.add(keys, addends[strip])
 
-    def _list(self, keys: Ints, weights: Weights) -> None:
+    def _list(self, keys: Ints, weights: Weights, addends: Addends | None) -> None:
         if weights is not None and not weights.all():
-            keys, weights = keys.compress(weights > 0, axis=1), weights[weights > 0]
-        if weights is None or weights.dtype == np.bool_:
+            kept = weights > 0
+            keys, weights = keys.compress(kept, axis=1), weights[kept]
+            addends = None if addends is None else addends[kept]
+        if addends is not None:
+            self.addends.append(addends)
+            self.runs.append((keys, np.ones(len(addends), np.int8) if weights is None else weights))
+        elif weights is None or weights.dtype == np.bool_:
             self.singles.append(keys)
         else:
             self.runs.append((keys, weights))
@@ -121,26 +136,41 @@ class Grid:
         if self.backlog > max(_LEAST_BACKLOG, self.listed):
             self._merge()
 
-    def cells(self) -> tuple[list[Indices], Ints]:
-        """The levels and the count of each combination that occurs, in order."""
+    def cells(self) -> tuple[list[Indices], Ints, ExactSums | None]:
+        """The levels, the count and the sums of each combination that occurs, in order."""
         if self.dense is not None:
             slots = np.flatnonzero(self.dense != 0)
-            return self.packing.unpack(slots[np.newaxis]), self.dense.take(slots).astype(np.int64)
+            n = self.dense.take(slots).astype(np.int64)
+            sums = None if self.sums is None else self.sums[slots]
+            return self.packing.unpack(slots[np.newaxis]), n, sums
         self._merge()
         keys, n = self.runs[0]
-        return self.packing.unpack(keys), n
+        return self.packing.unpack(keys), n, self.sums
 
     def _merge(self) -> None:
         if self.singles:
             self.runs.append(_count_singles(np.concatenate(self.singles, axis=1)))
         keys, n = (np.concatenate(pieces, axis=-1) for pieces in zip(*self.runs, strict=True))
         self.runs, self.singles, self.backlog = [], [], 0
-        if len(keys) > 1 or (keys[0, 1:] <= keys[0, :-1]).any():
+        if self.addends or len(keys) > 1 or (keys[0, 1:] <= keys[0, :-1]).any():
             order = sorting_order(keys)
             keys, n = keys.take(order, axis=1), n.take(order)
-            closes = np.roll(opens_run(keys), -1)
+            opens = opens_run(keys)
+            self._merge_sums(order, opens)
+            closes = np.roll(opens, -1)
             keys, n = keys.compress(closes, axis=1), np.diff(n.cumsum(out=n)[closes], prepend=0)
         self.runs = [(keys, n)]
+
+    def _merge_sums(self, order: Ints, opens: Flags) -> None:
+        if self.sums is None:
+            return
+        slots = np.empty(len(order), dtype=np.int64)
+        slots[order] = np.cumsum(opens) - 1
+        pieces, self.addends = [self.sums, *self.addends], []
+        self.sums = ExactSums.zeros(int(np.count_nonzero(opens)))
+        for piece in pieces:
+            self.sums.add(slots[: len(piece)], piece)
+            slots = slots[len(piece) :]
 
 
 def _count_singles(keys: Ints) -> tuple[Ints, Ints]:

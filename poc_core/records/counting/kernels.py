@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from poc_core.jit import kernel
 from poc_core.model import Codes, Ints
+from poc_core.records.counting.exact_sums import BITS
 
 
 @kernel
@@ -56,3 +57,38 @@ def number_pairs(words: NDArray[np.uint64], most: int) -> tuple[Codes, Ints]:
             found += 1
         codes[i] = code
     return codes, firsts[:found]
+
+
+@kernel
+def mark_places(reached: Ints, words: Ints) -> None:
+    """Mark the three places of each double's digits. `words` is (rows, series), as stored."""
+    for i in range(len(words)):
+        for series in range(words.shape[1]):
+            if words[i, series] > 0:
+                place = (words[i, series] >> 52) // BITS
+                for higher in range(3):
+                    reached[series, place + higher] = 1
+
+
+@kernel
+def add_digits(digits: Ints, slots: Ints, words: Ints, column_of: Ints) -> None:
+    """Add each double's digits to its slot, from the column of its lowest place on."""
+    mask = (1 << BITS) - 1
+    for i in range(len(words)):
+        slot = np.uint64(slots[i])
+        for series in range(words.shape[1]):
+            word = words[i, series]
+            if word > 0:
+                place, shift = (word >> 52) // BITS, (word >> 52) % BITS
+                whole, column = word & ((1 << 52) - 1) | 1 << 52, column_of[series, place]
+                digits[slot, column] += (whole << shift) & mask
+                digits[slot, column + 1] += (whole >> (BITS - shift)) & mask
+                digits[slot, column + 2] += whole >> (2 * BITS - shift)
+
+
+@kernel
+def add_rows(totals: Ints, slots: Ints, rows: Ints, columns: Ints) -> None:
+    """`totals[slots[i], columns] += rows[i]`, for each `i`."""
+    for i in range(len(rows)):
+        for j in range(len(columns)):
+            totals[np.uint64(slots[i]), np.uint64(columns[j])] += rows[i, j]

@@ -110,7 +110,7 @@ def _possible_totals(
     recipe: Recipe, cube: Cube, matched: Mapping[str, Matched]
 ) -> Iterator[tuple[Flags, str]]:
     role: Role = recipe.role
-    columns = dict(zip(recipe.counted, cube.columns, strict=True))
+    columns = dict(zip(recipe.counted, cube.columns, strict=False))
     for name in recipe.strata:
         keys = matched[name].levels.keys.extend_constant("", 1)
         named = keys.str.contains(TOTAL + r"|^(all|both|overall)\b").to_numpy()
@@ -119,7 +119,7 @@ def _possible_totals(
         if named.any():
             rows = columns[name].per_row(named[matched[name].codes[role]])
             yield rows, f"whose {name!r} is {_labels(matched[name], named)}"
-    names = [variable.name for variable in recipe.variables] or recipe.strata
+    names = [v.name for v in recipe.variables if v.name not in recipe.blocks] or recipe.strata
     blank = np.ones(len(cube.n), dtype=np.bool_)
     for name in filter(matched.__contains__, names):
         is_blank = matched[name].codes[role] == len(matched[name].levels.keys)

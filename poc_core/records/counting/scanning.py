@@ -77,16 +77,16 @@ def _through_lake(task: Task, cache: Cache, part: Part) -> Scan:
 
 
 def _counted(recipe: Recipe, batches: Iterable[Records], accounts: list[Account]) -> Scan:
-    counter, ids = Counter(recipe.counted), []
+    counter, ids = Counter(recipe.keys), []
     for records in batches:
-        counter.add(records.columns, records.rows, records.weights)
+        counter.add(records.columns, records.rows, records.weights, records.terms)
         if records.ids is not None:
             ids.append(hash_text(records.ids))
     return Scan(counter.cube(), _sorted(ids), accounts)
 
 
 def _merged(recipe: Recipe, scans: Iterable[Scan]) -> Scan:
-    counter, ids, accounts = Counter(recipe.counted), [], []
+    counter, ids, accounts = Counter(recipe.keys), [], []
     for one in scans:
         counter.merge(one.cube)
         ids.append(one.ids)

@@ -1,18 +1,21 @@
 """From each source's counts of spellings to `Counts`: one set of labels, and one order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from poc_core.counts.cells import Cells, Counts
 from poc_core.errors import InputError, PocError
 from poc_core.hashing import mix
 from poc_core.model import Floats, Ints, Role, Variable
 from poc_core.records.cleaning.levels import Levels, declared_levels, found_levels, merged_spellings
+from poc_core.records.cleaning.weights import cell_weights
 from poc_core.records.coded import Coded, Indices
 from poc_core.records.counting.counter import MOST_VALUES, Cube
 from poc_core.records.counting.grid import Grid, Packing, lookups, opens_run, sorting_order
@@ -62,15 +65,18 @@ def match_columns(recipes: Mapping[Role, Recipe], cubes: Mapping[Role, Cube]) ->
     """Every counted column but a numeric outcome."""
     spellings: dict[str, dict[Role, Spellings]] = {}
     for role, cube in cubes.items():
-        for name, column in zip(recipes[role].counted, cube.columns, strict=True):
+        for name, column in zip(recipes[role].counted, cube.columns, strict=False):
             if column.values.type != pa.float64():
                 spellings.setdefault(name, {})[role] = Spellings(column, cube.n)
     return {
-        name: _match(name, found, recipes[next(iter(found))]) for name, found in spellings.items()
+        name: _match(name, found, [recipes[role] for role in found])
+        for name, found in spellings.items()
     }
 
 
-def _match(name: str, spellings: Mapping[Role, Spellings], recipe: Recipe) -> Matched:
+def _match(name: str, spellings: Mapping[Role, Spellings], recipes: Sequence[Recipe]) -> Matched:
+    recipe = recipes[0]
+    is_grouping = all(name in (*each.strata, *each.blocks) for each in recipes)
     texts = pl.concat([found.column.series for found in spellings.values()], rechunk=True)
     variable = next((variable for variable in recipe.variables if variable.name == name), None)
     keep_case = recipe.keeps_case(name)
@@ -78,8 +84,8 @@ def _match(name: str, spellings: Mapping[Role, Spellings], recipe: Recipe) -> Ma
         levels = declared_levels(variable, texts, keep_case=keep_case)
     else:
         units = np.concatenate([found.units for found in spellings.values()])
-        levels = found_levels(texts, units, keep_case=keep_case, na=name not in recipe.strata)
-    if variable and not 0 < len(levels.keys) <= MOST_LEVELS:
+        levels = found_levels(texts, units, keep_case=keep_case, na=not is_grouping)
+    if not is_grouping and not 0 < len(levels.keys) <= MOST_LEVELS:
         raise InputError(
             f"Column {name!r} has {len(levels.keys):,} distinct values, and a variable needs from "
             f"1 to {MOST_LEVELS:,}. Band a continuous column in [derive]."
@@ -124,30 +130,35 @@ def assemble(
 
 def _sorted(recipe: Recipe, cube: Cube, matched: Mapping[str, Matched]) -> _Sorted:
     """Count the cells again by level, which merges spellings and sorts."""
-    tables, sizes, numbers = [], [], None
-    for name, column in zip(recipe.counted, cube.columns, strict=True):
-        if name in matched:
-            tables.append(matched[name].codes[recipe.role])
+    tables, sizes, numbers = [], [], {}
+    for at, (name, column) in enumerate(zip(recipe.keys, cube.columns, strict=True)):
+        if at < len(recipe.counted) and name in matched:
+            tables.append((matched[name].codes[recipe.role], column.indices))
             sizes.append(matched[name].levels.size)
         else:
-            numbers, table = np.unique(column.values.to_numpy(), return_inverse=True)
-            tables.append(table)
-            sizes.append(len(numbers))
-    grid = Grid(sizes, len(cube.n), len(cube.n))
-    grid.add(
-        [(t, c.indices) for t, c in zip(tables, cube.columns, strict=True)], len(cube.n), cube.n
-    )
-    levels, n = grid.cells()
-    strata, others = levels[: len(recipe.strata)], levels[len(recipe.strata) :]
+            numbers[at], table = np.unique(column.values.to_numpy(), return_inverse=True)
+            tables.append((table, column.indices))
+            sizes.append(len(numbers[at]))
+    grid = Grid(sizes, len(cube.n), len(cube.n), has_sums=cube.sums is not None)
+    grid.add(tables, len(cube.n), cube.n, cube.sums)
+    levels, n, sums = grid.cells()
+    strata = levels[: len(recipe.strata)]
     opens = opens_run(strata, len(n))
+    others: Iterator[NDArray[Any]] = (
+        numbers[at].take(level) if at in numbers else level.astype(np.int32)
+        for at, level in enumerate(levels[len(strata) :], len(strata))
+    )
     variables, codes, values = {}, {}, None
-    for name, variable, level in zip(recipe.given, recipe.variables, others, strict=True):
-        if variable.range and numbers is not None:
-            variables[name], values = variable, numbers.take(level)
+    for name, variable in zip(recipe.given, recipe.variables, strict=True):
+        if variable.range:
+            variables[name], values = variable, next(others)
         else:
             variables[name] = _with_levels(variable, matched[variable.name].levels)
-            codes[name] = level.astype(np.int32)
-    cells = Cells(np.cumsum(opens) - 1, n, variables, codes, values)
+            codes[name] = next(others)
+    time = next(others) if recipe.counts_time else None
+    cluster = next(others) if recipe.cluster else None
+    weights = None if sums is None else cell_weights(recipe, n, sums.rounded())
+    cells = Cells(np.cumsum(opens) - 1, n, variables, codes, values, time, cluster, weights)
     firsts = np.flatnonzero(opens)
     return _Sorted(cells, [level.take(firsts) for level in strata])
 

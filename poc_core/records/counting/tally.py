@@ -16,6 +16,7 @@ from poc_core.records.cache.lake import Cache, prepare, sweep
 from poc_core.records.cleaning.reading import Account, problems_in, shown_in
 from poc_core.records.counting import plausibility
 from poc_core.records.counting.counter import Counter, Cube
+from poc_core.records.counting.exact_sums import MOST_TERMS
 from poc_core.records.counting.repeats import Repeats
 from poc_core.records.counting.scanning import Task, grouped, scan
 from poc_core.records.counting.strata import Matched, assemble, match_columns
@@ -23,7 +24,7 @@ from poc_core.records.recipe import Recipe, recipe_for
 from poc_core.records.sources.parts import FilePart, Part, parts_of
 from poc_core.results.manifest import Input, SourceSummary
 from poc_core.runner import Runner
-from poc_core.schemas.records import MOST_UNITS
+from poc_core.schemas.records import MOST_UNITS, WEIGH
 from poc_core.study.spec import Study
 
 NO_FRAMES: Mapping[Role, object] = MappingProxyType({})
@@ -125,14 +126,20 @@ class _Source:
         role = self.recipe.role
         blank = {name: int(matched[name].units(role)[-1]) for name in self.recipe.strata}
         blank |= {name: int(cells.n[cells.is_blank([name])].sum()) for name in cells.variables}
+        censored = sum(account.censored for account in self.accounts)
+        if horizon := self.recipe.horizon:
+            blank[self.recipe.given[self.recipe.variables.index(horizon.outcome)]] -= censored
         merged = {n: matched[n].merged(role) for n in self.recipe.counted if n in matched}
-        return SourceSummary(
+        summary = SourceSummary(
             rows=sum(account.rows for account in self.accounts),
             filtered=sum(account.filtered for account in self.accounts),
             units=int(cells.n.sum()),
             blank={name: units for name, units in blank.items() if units},
             merged={name: spellings for name, spellings in merged.items() if spellings},
         )
+        if horizon:
+            summary["censored"] = censored
+        return summary
 
     def all_notes(self) -> list[str]:
         notes = list(self.notes)
@@ -161,11 +168,14 @@ class _Source:
         if any(account.problems for account in self.accounts):
             return
         yield from self._copies()
-        if sum(account.counted for account in self.accounts) > MOST_UNITS:
-            yield f"the counts add up to more than the limit of {MOST_UNITS:.0e} units."
+        is_sound = not any(account.faults for account in self.accounts)
+        if is_sound and sum(account.counted for account in self.accounts) > MOST_UNITS:
+            yield f"the counts add up to more than the limit of {MOST_UNITS:.0e} units. {WEIGH}"
+        if cube.sums is not None and sum(account.rows for account in self.accounts) > MOST_TERMS:
+            yield f"there are more than the limit of {MOST_TERMS:.1e} rows with weights."
         for entry in sorted(set.intersection(*(set(a.unmatched) for a in self.accounts))):
             yield f"`{entry}` names a column that the records do not have. Correct or remove it."
-        if not len(cube.n) and not any(account.faults for account in self.accounts):
+        if not len(cube.n) and is_sound:
             rows = sum(account.rows for account in self.accounts)
             filtered = sum(account.filtered for account in self.accounts)
             cause = "`where` leaves out every row" if filtered == rows else "every count is 0"
@@ -181,7 +191,7 @@ def _count(
         for source in sources.values()
         for parts in grouped(source.parts)
     ]
-    counters = {role: Counter(source.recipe.counted) for role, source in sources.items()}
+    counters = {role: Counter(source.recipe.keys) for role, source in sources.items()}
     with ExitStack() as stack:
         repeats = {role: stack.enter_context(closing(Repeats())) for role in sources}
         for task, result in zip(tasks, runner.map("count", scan, tasks), strict=True):
