@@ -89,10 +89,27 @@ def answer_block(design: Design, store: Store, job: Job) -> Answered:
         asked = design.plans, design.study, block.counts, block.labels, job.refutes_graph
         tables, answers = answer_plans(*asked)
         frames |= tables
-        for name, found in answers.items():
+        for name, found in (answers | _augmented(design, block)).items():
             add(name, found)
     parts = {table: store.put(table, block.number, frame) for table, frame in frames.items()}
     return Answered(parts, [present for present, _ in groupings], sums, actions)
+
+
+def _augmented(design: Design, block: Block) -> dict[str, Answer]:
+    """Plans that are queries on the trial are summed as queries are, which leaves no holes."""
+    if not (
+        design.plans and design.plans.as_queries and design.assumed and design.study.chances_known
+    ):
+        return {}
+    counts = replace(block.counts, sources={"trial": block.counts.sources["trial"]})
+    samples = replace(block, counts=counts).samples(design.study)
+    evidence = evidence_of(design, samples, design.assumed.nothing)
+    return {
+        name: answer(
+            AskedQuery(BoundedQuery(name, query, evidence.setting), evidence), design.alpha
+        )
+        for name, query in design.plans.as_queries.items()
+    }
 
 
 class _Asker:

@@ -4,12 +4,14 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 
+from poc_core.bounds.query import Event, Query, collect
 from poc_core.errors import InputError, Problems, suggest
-from poc_core.model import Floats, Role, Variable
+from poc_core.model import SIGNS, Floats, Role, Variable
 from poc_core.plans.backdoor import identify_plan
 from poc_core.plans.mediation import identify_mediation
 from poc_core.study.domain import Domain
@@ -41,6 +43,8 @@ class PlanSet:
     """Each outcome level's utility, or the ends of a numeric outcome."""
     testable: Mapping[str, PlanQuestion]
     """If a trial can test the graph: for each treatment, the plan that gives it to everyone."""
+    as_queries: Mapping[str, Query]
+    """The questions that only give everyone one treatment, in a trial that randomized it."""
 
     def check_levels(self, study: Study, variables: Mapping[str, Variable]) -> None:
         """Refuse labels that are no levels of these variables, once the records have told them."""
@@ -81,7 +85,38 @@ def compile_plans(study: Study) -> PlanSet:
         "is_probability": _is_probability(study, worth),
     }
     columns = (*dict.fromkeys(used), outcome)
-    return PlanSet(source, columns, identification, questions, worth, testable)
+    return PlanSet(
+        source,
+        columns,
+        identification,
+        questions,
+        worth,
+        testable,
+        _as_queries(study, questions, worth),
+    )
+
+
+def _as_queries(
+    study: Study, questions: Mapping[str, PlanQuestion], worth: Floats
+) -> dict[str, Query]:
+    if (
+        not (study.treatment and study.trial)
+        or study.graph_source != "trial"
+        or study.trial.assigned
+    ):
+        return {}
+    treatment, queries = Domain.of(study, study.variable(study.treatment.column)), {}
+    for name, question in questions.items():
+        steps = (
+            s for s in question.steps if isinstance(s, Intervention) and s.column == study.pair[0]
+        )
+        arms = [treatment.code(step.constant) for step in steps if step.constant is not None]
+        if len(arms) == len(question.steps) and not question.confounders:
+            terms = product(zip(arms, SIGNS, strict=False), enumerate(worth.tolist()))
+            queries[name] = Query(
+                collect((Event(((x, frozenset([y])),)), sign * u) for (x, sign), (y, u) in terms)
+            )
+    return queries
 
 
 def _testable(graph: StudyGraph, questions: Mapping[str, PlanQuestion]) -> dict[str, PlanQuestion]:
