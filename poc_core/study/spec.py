@@ -155,6 +155,7 @@ class Export(Section):
 class Study(Section):
     name: str = Field(default="study", pattern=r"^[^./\\\x00][^/\\\x00]*$", max_length=200)
     strata: Names = []
+    covariates: Names = []
     rollups: list[Names] = []
     confidence: Confidence = 0.95
     missing: Literal["bound", "drop"] = "bound"
