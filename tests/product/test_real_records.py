@@ -70,3 +70,60 @@ def test_init_takes_several_strata(poc_command):
     ]
     assert poc_command("init", "there", *words, "took_calculus", *files).code == 0
     assert len(poc.analyze("there").strata) == 4
+
+
+def with_error(row):
+    """The estimate, and the standard error that its interval amounts to."""
+    return row["lower"], (row["ci_upper"] - row["ci_lower"]) / 2 / 1.96
+
+
+def test_actg175_has_kaplan_and_meiers_risks():
+    horizon = {"time": "days", "horizon": 1000, "event_free": 0, "censoring": "independent"}
+    study = {
+        "treatment": {"column": "arms", "levels": [0, 1, 2, 3]},
+        "outcome": {"column": "cens", "levels": [0, 1], **horizon},
+        "trial": {"path": DATA / "actg175" / "actg175.csv"},
+        "queries": {"risk_{x}": "P(Y[{x}] = 1)"},
+        "graph": {"dag": "dag { arms -> cens }"},
+        "plans": {"first": "do(arms = 0)"},
+    }
+    rows = poc.analyze(study).rollups.rows(named=True)
+    risks, errors = zip(*map(with_error, rows), strict=True)
+    assert risks == pytest.approx((0.3704, 0.2078, 0.2132, 0.2423, 0.3704), abs=5e-5)
+    assert errors[:2] == pytest.approx((0.0223, 0.0187), rel=0.05)
+    assert errors[4] == pytest.approx(errors[0])
+
+
+@pytest.mark.parametrize("strata", [[], ["race"]])
+def test_nhanes_has_its_weighted_mean_and_cluster_robust_error(strata):
+    design = {"weight": "WTMEC2YR", "cluster": ["SDMVSTRA", "SDMVPSU"]}
+    study = {
+        "strata": strata,
+        "treatment": {"column": "RIAGENDR", "levels": [1, 2]},
+        "outcome": {"column": "HI_CHOL", "levels": [0, 1]},
+        "registry": {
+            "path": DATA / "nhanes" / "nhanes.csv",
+            "where": "HI_CHOL IS NOT NULL",
+            **design,
+        },
+        "queries": {"high": "P(Y = 1)"},
+    }
+    mean, error = with_error(poc.analyze(study).rollups.row(0, named=True))
+    assert mean == pytest.approx(0.1121, abs=5e-5)
+    assert 0.0059 <= error <= 1.2 * 0.0059
+
+
+@pytest.mark.parametrize(("cluster", "expected"), [(["hh"], 0.0034), ([], 0.0027)])
+def test_turnout_allows_for_households(cluster, expected):
+    study = {
+        "treatment": {
+            "column": "arm",
+            "levels": ["none", "civic", "hawthorne", "self", "neighbors"],
+        },
+        "outcome": {"column": "voted", "levels": [0, 1]},
+        "trial": {"path": DATA / "turnout" / "turnout.parquet", "cluster": cluster},
+        "queries": {"effect": "E(Y[neighbors]) - E(Y[none])"},
+    }
+    effect, error = with_error(poc.analyze(study).rollups.row(0, named=True))
+    assert effect == pytest.approx(0.0813, abs=5e-5)
+    assert error == pytest.approx(expected, rel=0.06)
