@@ -1,42 +1,72 @@
 """A trial record stands for all who were like it: it weighs 1 over its chance of its arm."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from poc_core.counts.cells import MASS, SQUARES, UNITS, Cells
-from poc_core.model import Ints, quotient, sums
+from poc_core.hashing import Hashes, mix
+from poc_core.model import Floats, quotient, sums
 
 
-def allocated(trial: Cells, arm: str, by: Sequence[str], of_stratum: Ints) -> Cells:
-    """Weigh by the arms' shares in each wave: the units that agree in the variables `by`, and in
-    `of_stratum`, which numbers the strata by those of their columns that allocation depended on.
+@dataclass(frozen=True)
+class Waves:
+    """A wave is the units that agree in all that allocation depended on."""
 
-    Where a wave lacks an arm, its units also stand in that arm, with nothing known of them.
-    """
-    wave, arms = of_stratum[trial.stratum], trial.variables[arm].blank
-    for name in by:
-        key = wave * (trial.variables[name].blank + 1) + trial.codes[name]
-        _, wave = np.unique(key, return_inverse=True)
-    units, given = trial.sums(UNITS), trial.codes[arm]
-    sizes = sums(wave * (arms + 1) + given, units, (wave.max() + 1) * (arms + 1))
-    sizes = sizes.reshape(-1, arms + 1)
-    factor = quotient(sizes[:, :arms].sum(axis=1)[wave], sizes[wave, given])
-    factor[given == arms] = 1
-    weights = np.array([units, units * factor, trial.sums(SQUARES) * factor**2])
-    lacking = (sizes[:, :arms] == 0)[wave] & (given < arms)[:, None]
-    cell, lacked = np.nonzero(lacking)
-    absent = trial.take(cell)
-    blanks = {
-        n: np.full_like(c, trial.variables[n].blank) for n, c in absent.codes.items() if n not in by
-    }
-    absent = replace(
-        absent,
-        codes={**absent.codes, **blanks, arm: lacked.astype(np.int32)},
-        values=None if absent.values is None else absent.values * np.nan,
-        time=None if absent.time is None else absent.time * np.nan,
-        weights=np.array([0 * absent.n, absent.sums(MASS), absent.sums(SQUARES)]),
-    )
-    both = Cells.joined([replace(trial, weights=weights), absent])
-    return both.take(np.argsort(both.stratum, kind="stable"))
+    arm: str
+    by: tuple[str, ...]
+    """The variables among those."""
+    of_stratum: Hashes
+    """(strata,) a hash of the strata columns among those."""
+
+    def keys(self, cells: Cells) -> Hashes:
+        keys = self.of_stratum[cells.stratum]
+        for name in self.by:
+            keys = mix(keys + cells.codes[name].astype(np.uint64))
+        return keys
+
+
+@dataclass(frozen=True)
+class Allocation:
+    waves: Waves
+    keys: Hashes
+    """Sorted."""
+    sizes: Floats
+    """(waves, arms) the units that each arm got."""
+
+    @classmethod
+    def of(cls, trial: Cells, waves: Waves) -> Self:
+        keys, wave = np.unique(waves.keys(trial), return_inverse=True)
+        width = trial.variables[waves.arm].blank + 1
+        sizes = sums(wave * width + trial.codes[waves.arm], trial.sums(UNITS), len(keys) * width)
+        return cls(waves, keys, sizes.reshape(-1, width)[:, :-1])
+
+    def weighed(self, trial: Cells) -> tuple[Cells, np.typing.NDArray[np.int64]]:
+        """The cells with their weights, and which of the given cells each comes from.
+
+        Where a wave lacks an arm, its units also stand in that arm, with nothing known of them.
+        """
+        sizes = self.sizes[np.searchsorted(self.keys, self.waves.keys(trial))]
+        units, given, every = trial.sums(UNITS), trial.codes[self.waves.arm], np.arange(len(trial.n))
+        has_arm = given < sizes.shape[1]
+        factor = np.where(has_arm, quotient(sizes.sum(axis=1), sizes[every, given * has_arm]), 1)
+        weights = np.array([units, units * factor, trial.sums(SQUARES) * factor**2])
+        cell, lacked = np.nonzero((sizes == 0) & has_arm[:, None])
+        absent = trial.take(cell)
+        codes = {
+            name: codes if name in self.waves.by else np.full_like(codes, trial.variables[name].blank)
+            for name, codes in absent.codes.items()
+        }
+        absent = replace(
+            absent,
+            codes=codes | {self.waves.arm: lacked.astype(np.int32)},
+            values=None if absent.values is None else absent.values * np.nan,
+            time=None if absent.time is None else absent.time * np.nan,
+            weights=np.array([0 * absent.n, absent.sums(MASS), absent.sums(SQUARES)]),
+        )
+        return Cells.joined([replace(trial, weights=weights), absent]), np.append(every, cell)
+
+    def applied(self, trial: Cells) -> Cells:
+        cells, _ = self.weighed(trial)
+        return cells.take(np.argsort(cells.stratum, kind="stable"))

@@ -8,9 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from poc_core.bounds.forms import crossing
 from poc_core.inference.clusters import ByCluster
 from poc_core.inference.margins import BETWEEN, SCATTER, SHIFT, SIMPLE, STEP, VALUE, VARIANCE
-from poc_core.model import Floats, Ints, quotient, sums
+from poc_core.model import Floats, Ints, Range, quotient, sums
 from poc_core.tuning import ALLOWANCE, DISAGREEMENT
 
 ROWS = 7
@@ -111,6 +112,15 @@ class Moments:
         return (
             self.clusters.student(z) if self.clusters else np.broadcast_to(z, self.value[0].shape)
         )
+
+    def bound(self, span: Range) -> Floats:
+        """(strata,) the value, or where a ratio's crosses 0 in its range."""
+        value = self.value
+        return crossing(value[0], value[2], span) if len(value) > 1 else value[0]
+
+    def limit_in(self, span: Range, z: float | Floats) -> Floats:
+        limit = self.limit(z)
+        return span[0] + (span[1] - span[0]) * limit if len(self.value) > 1 else limit
 
     def limit(self, z: float | Floats) -> Floats:
         """(strata,) the lower limit. A ratio's is Fieller's, from 0 to 1 between its knots."""

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from poc_core.bounds.forms import crossing
 from poc_core.counts.cells import BUCKETS, MASS, SQUARES, UNITS, Cells
 from poc_core.inference.answer import Answer, Scale, finished
 from poc_core.inference.clusters import ByCluster, sparse
@@ -119,14 +118,12 @@ def rolled_up(totals: Sums, alpha: float | None, *, sampled: bool) -> Estimate:
     each, ends, limits = quotient(np.ones(1), by_status.sum(axis=0)), [], []
     for end, span in enumerate(spans(scale.range)):
         moments = totals.moments[end] * each
-        value = moments.value
-        ends.append(crossing(value[0], value[2], span) if scale.is_ratio else value[0])
+        ends.append(moments.bound(span))
         if alpha is not None:
             if sampled:
-                moments += _of_units(totals, end, value) * each
+                moments += _of_units(totals, end, moments.value) * each
             z = (of_sums(alpha, is_chosen=is_chosen) for is_chosen in (True, False))
-            limit = moments.limit(np.where(totals.chosen[end], *z))
-            limits.append(span[0] + (span[1] - span[0]) * limit if scale.is_ratio else limit)
+            limits.append(moments.limit_in(span, np.where(totals.chosen[end], *z)))
 
     def numbers(scale: Scale) -> list[Floats]:
         found = finished(ends, limits or None, scale, _status(by_status), unknown * each)

@@ -1,13 +1,15 @@
 """Records one by one, each with its covariates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from poc_core.counts import folds
 from poc_core.counts.cells import Cells
 from poc_core.hashing import Hashes
+from poc_core.model import Ints
 from poc_core.models.features import Features
 
 
@@ -31,3 +33,31 @@ class Rows:
         cells = Cells.joined([part.cells for part in parts])
         features = Features.joined([part.features for part in parts])
         return cls(cells, features, np.concatenate([part.key for part in parts]))
+
+
+@dataclass(frozen=True)
+class Folded:
+    """Rows, each with the fold whose models never saw it."""
+
+    rows: Rows
+    fold: Ints
+
+    @classmethod
+    def dealt(cls, rows: Rows, arm: Ints) -> "Folded":
+        """Rows in a fixed order, dealt evenly in each arm. One of several records may be split."""
+        places = np.arange(arm.max(initial=0) + 1)
+        parts = folds.parts(rows.cells, arm, folds.seeds_of(places[:1], 0 * places, places))
+        row, fold = np.nonzero(parts)
+        rows, part = rows.take(row), parts[row, fold]
+        weights = None if rows.cells.weights is None else rows.cells.weights * part
+        n = np.rint(rows.cells.n * part).astype(np.int64).clip(1)
+        return cls(replace(rows, cells=replace(rows.cells, n=n, weights=weights)), fold)
+
+    @classmethod
+    def unseen(cls, rows: Rows) -> "Folded":
+        """Rows that no model saw, though it may have seen others of their clusters."""
+        by = rows.key if rows.cells.cluster is None else rows.cells.cluster
+        return cls(rows, (by % folds.FOLDS).astype(np.int64))
+
+    def take(self, rows: Any) -> "Folded":
+        return Folded(self.rows.take(rows), self.fold[rows])

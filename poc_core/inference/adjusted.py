@@ -1,0 +1,202 @@
+"""Queries and tests with covariates: the work on each batch, and what its sums come to."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+
+import numpy as np
+
+from poc_core.bounds.forms import fill_worst
+from poc_core.bounds.planner import BoundedQuery
+from poc_core.counts.layout import BLANK
+from poc_core.counts.tables import Tables
+from poc_core.inference.answer import Scale
+from poc_core.inference.assumptions import Assumed, violations
+from poc_core.inference.intervals import of_sums
+from poc_core.inference.moments import CrossFit, Moments
+from poc_core.inference.scores import Ledger, Scorer, cross_fit
+from poc_core.inference.weighting import Weighed, Weighting
+from poc_core.model import Flags, Floats, Range, Role, Statuses, quotient, spans, sums
+from poc_core.models.nuisance import Predicted
+from poc_core.models.rows import Folded
+
+_MOST_CELLS = 2**19
+"""Of the units' tables, in one batch."""
+
+_PRIOR_RECORDS = 50
+"""A stratum with fewer records in the fit keeps more to the models' own weights."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    role: Role
+    records: Folded
+    predicted: Predicted
+
+
+def batches(weighting: Weighting, role: Role, records: Folded) -> Iterator[Batch]:
+    size = max(_MOST_CELLS // weighting.nuisance.sampling.layout.cells, 1)
+    for start in range(0, len(records.rows), size):
+        part = records.take(slice(start, start + size))
+        yield Batch(role, part, weighting.nuisance.predict(part.rows.features, part.fold))
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """All that is needed to score any batch of records."""
+
+    weighting: Weighting
+    parts: Sequence[tuple[Flags, Assumed]]
+    """The strata, by what is assumed of them."""
+    extremes: Floats
+    calibration: Floats
+    """(samples, strata)"""
+
+    def weighed(self, batch: Batch) -> Iterator[tuple[Assumed, Weighed]]:
+        for flags, assumed in self.parts:
+            is_part = flags[batch.records.rows.cells.stratum]
+            if is_part.any():
+                records, predicted = batch.records, batch.predicted
+                if not is_part.all():
+                    records, predicted = records.take(is_part), predicted.take(is_part)
+                pooled = assumed.setting.unconfounded
+                yield assumed, Weighed(self.weighting, batch.role, records, predicted, pooled)
+
+    def calibrated(self, sample: Iterable[Batch]) -> "Adjustment":
+        """With weights that add up, in each stratum and sample, to the units that it covers."""
+        census, target = self.weighting.census, self.weighting.nuisance.sampling.target
+        (samples, strata), (wanted, given) = self.calibration.shape, np.zeros((2, *self.calibration.shape))
+
+        def add(total: Floats, each: Weighed, weights: Floats) -> None:
+            total += [sums(each.stratum, row, strata) for row in weights / census[each.role].fitted]
+
+        for _, each in (pair for batch in sample for pair in self.weighed(batch)):
+            if each.role == target:
+                add(wanted, each, each.units * each.overlap[0])
+            if each.role == "trial" and each.is_augmented:  # its arms share one total
+                weights = quotient(each.units, each.predicted.presence["trial"]) * each.overlap[0]
+                add(given, each, weights * (np.arange(samples) < samples - 1)[:, None])
+            elif each.role != "population":
+                index = Scorer(each, self.calibration, self.extremes, Ledger()).sample
+                weights = each.presence / census[each.role].fitted
+                given += sums(index, weights, given.size).reshape(given.shape)
+        prior = _PRIOR_RECORDS * max((1 - c.fitted) / (c.fitted * c.records) for c in census.values())
+        prior = prior if prior > 1e-12 else 0.0
+        return replace(self, calibration=quotient(wanted + prior, given + prior))
+
+    def score(self, queries: Sequence[BoundedQuery], batch: Batch, ledger: Ledger) -> Ledger:
+        has_registry = "registry" in self.weighting.census
+        for assumed, each in self.weighed(batch):
+            scorer = Scorer(each, self.calibration, self.extremes, ledger)
+            scorer.add_weights()
+            for at, query in enumerate(query.under(assumed.setting) for query in queries):
+                view = query.view(each.tables)
+                for end, bound in enumerate(query.bounds(view, with_forms=True)):
+                    scorer.add_forms((at, end), bound.forms, bound.best, view, query.space.groups)
+                    ledger.totals[at, end, "chosen"] = ledger.totals.get((at, end, "chosen"), 0) + (len(bound.forms) > 1)
+                if scorer.units.any():
+                    unknown = query.unknown_share(each.recorded, has_registry=has_registry)
+                    scorer.add_mean((at, "unknown"), unknown)
+        return ledger
+
+    def test(self, batch: Batch, ledger: Ledger) -> Ledger:
+        """Score the forms that would show a fault, each under its code in `Findings.fault`."""
+        scale, roles = 1 / self.weighting.census[batch.role].fitted, set(self.weighting.census)
+        for assumed, each in self.weighed(batch):
+            scorer, first = Scorer(each, self.calibration, self.extremes, ledger, scale), assumed.setting.checks
+            scorer.add_weights()
+            every, layout = np.arange(len(each.stratum)), each.sampling.layout
+            has_both = {"trial", "registry"} <= roles and not layout.k
+            if has_both and not each.pooled:
+                groups = tuple((arm,) for arm in range(layout.m))
+                scorer.add_forms(0, _inconsistency(each.tables), every, each.tables, groups)
+            elif has_both and each.role != "population":
+                scorer.add_scores((first, 0), _confounding(scorer))
+            tested = dict(enumerate(assumed.linked, first + 1))
+            if assumed.instrument and not each.pooled:
+                tested[0] = assumed.instrument
+            for code, polytope in tested.items():
+                view = polytope.view(each.tables)
+                scorer.add_forms(code, violations(polytope, view)[1], every, view, polytope.space.groups)
+        return ledger
+
+
+def _inconsistency(tables: Tables) -> Floats:
+    """(units, 1, cells) the sum of `P(x, y) - P(y_x)` over the cells where it is predicted above 0."""
+    layout, shares = tables.layout, tables.observed
+    most = shares[layout.arms, :BLANK] + shares[layout.arms, BLANK:]
+    is_over = 1.0 * (shares[layout.takers, :BLANK] > most).transpose(2, 0, 1)
+    return fill_worst(np.concatenate([-is_over, is_over], axis=1)[:, None], layout.m)
+
+
+def _confounding(scorer: Scorer) -> Floats:
+    """The trial's residuals less the registry's, along the difference that the models predict.
+
+    Each is weighed by the other source's part, so both have the same mix of covariates.
+    """
+    each = scorer.weighed
+    layout, entries, columns = each.sampling.layout, each.entries, each.predicted.columns
+    arm, sign = entries.row * (entries.row < layout.m), 1 if each.role == "trial" else -1
+    apart = sign * (columns[layout.arms] - columns[layout.takers])[arm, :BLANK, entries.unit]
+    # The form is the trial's, or minus that, and a blank is as little in favour as it can be.
+    centre = (apart * each.columns[arm, :BLANK, entries.unit]).sum(axis=1)
+    form = np.column_stack([apart, apart.min(axis=1)])
+    values = form[np.arange(len(arm)), entries.column] + entries.u * (form[:, 1] - form[:, 0])
+    other = (1 - each.part(each.role))[arm, entries.unit] * (entries.row < layout.m)
+    return sums(entries.unit, (values - centre) * other * each.weights[1] * scorer.factor, len(each.stratum))
+
+
+def faults_of(ledger: Ledger, codes: Iterable[int], strata: int) -> Mapping[int, Moments]:
+    """For each test that was scored, the violation in each stratum."""
+    return {
+        code: cross_fit(ledger, code, 1, strata, is_mean=False).moments
+        for code in codes
+        if ((code, 0), "folds") in ledger.totals
+    }
+
+
+def p_value(violation: Moments) -> Floats:
+    """Where its lower limit would just reach 0, to a hundredth of a standard error."""
+    low = np.zeros(violation.value.shape[1])
+    for step in 2.0 ** np.arange(3, -8, -1):
+        low += step * (violation.limit(low + step) > 1e-12)
+    values, at = np.unique(low, return_inverse=True)
+    return np.array([NormalDist().cdf(-z) if z else 1.0 for z in values])[at]
+
+
+@dataclass(frozen=True)
+class AdjustedEnd:
+    fit: CrossFit
+    span: Range
+
+    @property
+    def value(self) -> Floats:
+        return self.fit.moments.bound(self.span)
+
+    def limit(self, alpha: float) -> Floats:
+        return self.fit.moments.limit_in(self.span, of_sums(alpha, is_chosen=self.fit.is_chosen))
+
+    def summand(self, *, exact: bool) -> CrossFit:
+        return self.fit
+
+
+@dataclass(frozen=True)
+class AdjustedQuery:
+    """A query as a `Question`, from the sums of its scores."""
+
+    scale: Scale
+    ends: Sequence[AdjustedEnd]
+    status: Statuses
+    unknown_share: Floats
+
+    @classmethod
+    def of(cls, ledger: Ledger, at: int, scale: Scale, status: Statuses, *, is_weighed: bool) -> "AdjustedQuery":
+        """Weights that a model gives, `is_weighed`, need the allowance that a choice of forms has."""
+        ends, knots = [], 3 if scale.is_ratio else 1
+        for end, span in enumerate(spans(scale.range)):
+            fit = cross_fit(ledger, (at, end), knots, len(status))
+            is_chosen = is_weighed or bool(ledger.totals[at, end, "chosen"])
+            ends.append(AdjustedEnd(replace(fit, is_chosen=is_chosen), span))
+        units = ledger.totals["units", "folds"].reshape(-1, len(status)).sum(axis=0)
+        unknown = quotient(ledger.totals[at, "unknown"], units).clip(0, 1).round(9)
+        return cls(scale, ends, status, unknown)

@@ -1,0 +1,233 @@
+"""Bounds with covariates. Each unit's predicted table picks its form `f`, and a stratum's bound is
+
+    the mean over the target of  f @ predicted
+    + for each sample, the weighted sum of its records'  f[own cell] - f @ predicted
+
+which holds whatever the predictions if the weights are right, and the other way round. A record's
+*score* is its part in that sum. Scores are added up as the records stream by.
+"""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from poc_core.bounds.forms import own_values
+from poc_core.counts.cells import BUCKETS
+from poc_core.counts.folds import FOLDS
+from poc_core.counts.tables import Groups, Tables
+from poc_core.inference import margins
+from poc_core.inference.clusters import ByCluster, sparse
+from poc_core.inference.margins import SIMPLE, VALUE, VARIANCE
+from poc_core.inference.moments import CrossFit, Moments
+from poc_core.inference.weighting import Weighed
+from poc_core.jit import kernel
+from poc_core.model import Floats, Ints, quotient, sums
+
+
+@dataclass
+class Ledger:
+    """Named sums over records.
+
+    With `grids`, each term is first rounded to a power of two at which its sum is exact, so that
+    the order of the records has no say.
+    """
+
+    grids: Mapping[Hashable, float] = field(default_factory=dict)
+    totals: dict[Hashable, Any] = field(default_factory=dict)
+    sizes: dict[Hashable, float] = field(default_factory=dict)
+    """The sums of the terms' absolute values."""
+
+    def _rounded(self, key: Hashable, values: Floats) -> Floats:
+        if grid := self.grids.get(key):
+            return np.asarray(np.rint(values / grid) * grid)
+        self.sizes[key] = self.sizes.get(key, 0.0) + float(np.abs(values).sum())
+        return values
+
+    def add(self, key: Hashable, index: Ints, values: Floats, size: int) -> None:
+        self.totals[key] = self.totals.get(key, 0) + sums(index, self._rounded(key, values), size)
+
+    def add_by_cluster(self, key: Hashable, stratum: Ints, bucket: Any, values: Floats, strata: int) -> None:
+        part = sparse(self._rounded(key, values), stratum, bucket, (strata, BUCKETS))
+        self.totals[key] = self.totals.get(key, 0) + part
+
+    def __add__(self, other: "Ledger") -> "Ledger":
+        totals, sizes = (
+            {key: ours.get(key, 0) + theirs.get(key, 0) for key in {**ours, **theirs}}
+            for ours, theirs in ((self.totals, other.totals), (self.sizes, other.sizes))
+        )
+        return Ledger(self.grids, totals, sizes)
+
+    def grids_for(self, times: float) -> dict[Hashable, float]:
+        """For up to this many times as many records, with room for rare ones that weigh more."""
+        return {
+            key: 2.0 ** (math.ceil(math.log2(size * times)) + 8 - 53)
+            for key, size in self.sizes.items()
+            if size > 1e-250
+        }
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Adds one batch's scores to a ledger."""
+
+    weighed: Weighed
+    calibration: Floats
+    """(samples, strata) what the weights are multiplied by."""
+    extremes: Floats
+    """Of a numeric outcome, in terms of its range; else empty."""
+    ledger: Ledger
+    scale: float = 1.0
+    """How many records each stands for, if only a sample is scored."""
+
+    @property
+    def _strata(self) -> int:
+        return int(self.calibration.shape[1])
+
+    @cached_property
+    def sample(self) -> Ints:
+        """(entries,) as in a flattened (samples, strata)."""
+        weighed = self.weighed
+        sample = weighed.sampling.layout.sample[weighed.entries.row]
+        return np.asarray(sample * self._strata + weighed.stratum[weighed.entries.unit])
+
+    @cached_property
+    def factor(self) -> Floats:
+        return np.asarray(self.calibration.ravel()[self.sample] * self.scale)
+
+    @cached_property
+    def units(self) -> Floats:
+        is_target = self.weighed.role == self.weighed.sampling.target
+        return np.asarray(self.weighed.units * is_target * self.scale)
+
+    @cached_property
+    def _has_outcomes(self) -> bool:
+        return self.weighed.role != "population"
+
+    @cached_property
+    def _presence(self) -> Floats:
+        return np.asarray(self.weighed.presence * self.factor)
+
+    @cached_property
+    def _by_unit(self) -> tuple[Floats, Floats]:
+        return self.weighed.columns.transpose(2, 0, 1).copy(), self.weighed.predicted.rows.T.copy()
+
+    def add_weights(self) -> None:
+        """What every question shares."""
+        self.add_scores("units", self.units)
+        if self._has_outcomes:
+            n, size = self.weighed.entries.cells.n, self.calibration.size
+            self.ledger.add("weights", self.sample, self._presence, size)
+            self.ledger.add("squared weights", self.sample, self._presence**2 / n, size)
+
+    def add_mean(self, key: Hashable, values: Floats) -> None:
+        self.ledger.add(key, self.weighed.stratum, self.units * values, self._strata)
+
+    def add_forms(self, key: Hashable, forms: Floats, best: Ints, view: Tables, groups: Groups) -> None:
+        """Each unit has the form `best`, on the `view` of its table that has these `groups`."""
+        weighed, ledger = self.weighed, self.ledger
+        predicted = own_values(forms[best], view.observed) if self.units.any() else np.zeros((1, 1))
+        for knot, along in enumerate((0.0, 0.5, 1.0) if forms.shape[1] > 1 else (0.0,)):
+            scores = self.units * (predicted[0] + along * (predicted[-1] - predicted[0]))
+            if self._has_outcomes:
+                entries, layout = weighed.entries, weighed.sampling.layout
+                places = entries.unit, entries.row, entries.column, entries.u
+                table = *self._by_unit, weighed.tables.rows_in(groups), layout.sample, layout.edges
+                residual, below, width = _residuals(forms, best, along, table, places, weighed.weights, self.extremes)
+                scores = scores + sums(entries.unit, residual * self.factor, len(best))
+                for name, values in (("below", below), ("width", width)):
+                    ledger.add((key, knot, name), self.sample, self._presence * values, self.calibration.size)
+                if (cluster := entries.cells.cluster) is not None:
+                    stratum, size = weighed.stratum[entries.unit], self._presence * width
+                    ledger.add_by_cluster((key, knot, "size"), stratum, cluster, size, self._strata)
+            self.add_scores((key, knot), scores)
+
+    def add_scores(self, key: Hashable, scores: Floats) -> None:
+        cells, ledger, strata = self.weighed.batch.rows.cells, self.ledger, self._strata
+        ledger.add((key, "folds"), self.weighed.batch.fold * strata + cells.stratum, scores, FOLDS * strata)
+        if not self._has_outcomes and self.scale == 1:  # a population is no sample
+            return
+        kind = "records" if cells.cluster is None else "clustered"
+        ledger.add((key, kind, "squares"), cells.stratum, scores**2 / cells.n, strata)
+        ledger.add((key, kind, "by units"), cells.stratum, scores * self.units / cells.n, strata)
+        if cells.cluster is not None:
+            ledger.add_by_cluster((key, "clusters"), cells.stratum, cells.cluster, scores, strata)
+
+
+def cross_fit(ledger: Ledger, key: Hashable, knots: int, strata: int, *, is_mean: bool = True) -> CrossFit:
+    """From the sums of scores: each stratum's mean over its units, or else the sum itself."""
+    found = [_at_knot(ledger.totals, (key, knot), strata, is_mean) for knot in range(knots)]
+    return CrossFit(Moments.at_knots([moments for moments, _ in found]), found[0][1])
+
+
+def _at_knot(totals: Mapping[Hashable, Any], key: tuple[Hashable, int], strata: int, is_mean: bool) -> tuple[Moments, Floats]:
+    def total(*name: Hashable) -> Floats:
+        return np.reshape(totals.get(name[0] if len(name) == 1 else name, np.zeros(strata)), (-1, strata))
+
+    folds, units = total(key, "folds"), total("units", "folds")
+    mean = quotient(folds.sum(axis=0), units.sum(axis=0))
+    own, clustered = (
+        total(key, kind, "squares") - 2 * mean * total(key, kind, "by units") + mean**2 * total("units", kind, "squares")
+        for kind in ("records", "clustered")
+    )
+    # Each sample as `margins` takes it, for the pseudo-records.
+    size = quotient(total("weights") ** 2, total("squared weights"))
+    parts = np.broadcast_arrays(size, total(*key, "below"), 0.0, 0.0, total(*key, "width"))
+    summary = np.stack(parts, axis=-1).transpose(1, 0, 2).reshape(-1, 5).copy()
+    rows = margins.moments(summary, np.arange(strata + 1) * len(parts[0]))[:, None]
+    rows[VALUE], rows[VARIANCE] = folds.sum(axis=0), np.maximum(own, 0)
+    rows[SIMPLE] = np.maximum(own + clustered, 0)
+    clusters = None
+    if (key, "clusters") in totals:
+        influence = totals[key, "clusters"] - totals["units", "clusters"].multiply(mean[:, None])
+        size = totals.get((*key, "size"), abs(influence))
+        clusters = ByCluster([influence.tocsr()], size, 0 * size)
+    each = quotient(np.ones(1), units.sum(axis=0)) if is_mean else np.ones(strata)
+    return Moments(rows, clusters) * each, mean + FOLDS * (folds - mean * units) * each
+
+
+@kernel
+def _residuals(
+    forms: Floats,
+    best: Ints,
+    along: float,
+    table: tuple[Floats, Floats, Ints, Ints, Ints],
+    places: tuple[Ints, Ints, Ints, Floats],
+    weights: tuple[Floats, Floats],
+    extremes: Floats,
+) -> tuple[Floats, Floats, Floats]:
+    """For each entry: its weighted residual, its coefficient above the least that its sample could
+    have shown, and the range of those."""
+    (columns, rows, narrowed, sample, edges), (units, own_row, column, u) = table, places
+    residual, below, width = np.zeros(len(units)), np.zeros(len(units)), np.zeros(len(units))
+    count = columns.shape[2]
+    f = np.empty(count)
+    for at, unit in enumerate(units):
+        value = of_row = of_sample = 0.0
+        low, high = np.inf, -np.inf
+        if narrowed[own_row[at]] < 0:
+            continue
+        for row in range(edges[sample[own_row[at]]], edges[sample[own_row[at]] + 1]):
+            mean = 0.0
+            for i in range(count):
+                first, last = (
+                    forms[best[unit], 0, narrowed[row] * count + i],
+                    forms[best[unit], -1, narrowed[row] * count + i],
+                )
+                f[i] = first + along * (last - first)
+                mean += f[i] * columns[unit, row, i]
+            of_sample += rows[unit, row] * mean
+            if row == own_row[at]:
+                value, of_row = f[column[at]] + u[at] * (f[1] - f[0]), mean
+            for i in range(count if rows[unit, row] > 0 else 0):
+                is_number = len(extremes) > 0 and i < 2
+                if is_number or i < count - 1 or columns[unit, row, i] > 0:
+                    shown = f[0] + extremes[i] * (f[1] - f[0]) if is_number else f[i]
+                    low, high = min(low, shown), max(high, shown)
+        residual[at] = weights[0][at] * (of_row - of_sample) + weights[1][at] * (value - of_row)
+        if high > low:
+            below[at], width[at] = min(max(value - low, 0.0), high - low), high - low
+    return residual, below, width

@@ -1,0 +1,241 @@
+"""The models that an answer with covariates rests on, each cross-fitted on a sample of the records.
+
+    source[s]      who is in source s, and not in the target
+    placed[s]      whose treatment is not dropped
+    row[i]         the treatment taken, in a sample of (taken, outcome)
+    kept, hazard   whose outcome is not dropped, and the rate at which units are censored
+    column[i]      the outcome in each row of the table; `mean`, if it is numeric
+
+None of them depends on a question or on an assumption.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from poc_core.counts.cells import Cells
+from poc_core.counts.layout import BLANK
+from poc_core.model import Flags, Floats, Ints, Role, quotient, sums
+from poc_core.models.censoring import Baseline
+from poc_core.models.features import Features
+from poc_core.models.learner import Fitted, Kind, Task
+from poc_core.models.placed import Placed, Sampling, frequencies, is_placed, place
+from poc_core.models.rows import Folded
+
+Fit = Callable[[Mapping[str, Task]], Mapping[str, Fitted]]
+
+_LEAST_FOLLOWED = 0.02
+"""In fitting, no record stands for more than 50 who were censored."""
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """Each array has the units last."""
+
+    presence: Mapping[Role, Floats]
+    """How much commoner such a unit is in the source than in the target."""
+    usable: Mapping[Role, Floats]
+    """The same, of the source's records that have a row."""
+    rows: Floats
+    """(rows, units) each row's share of its sample."""
+    columns: Floats
+    """(rows, columns, units) each column's share of its row."""
+    kept: Floats
+    """(rows, units) the chance that an outcome is not dropped."""
+    hazard: Floats
+    """(rows, units) the rate of censoring, over its row's baseline."""
+
+    def take(self, units: Flags) -> "Predicted":
+        presence, usable = ({r: each[units] for r, each in by.items()} for by in (self.presence, self.usable))
+        arrays = (each[..., units] for each in (self.rows, self.columns, self.kept, self.hazard))
+        return Predicted(presence, usable, *arrays)
+
+
+@dataclass(frozen=True)
+class _Chain:
+    """A choice among classes, as the chance of each among those that are left."""
+
+    name: str
+    occurs: Flags
+    """(arms, classes)"""
+
+    @classmethod
+    def of(cls, name: str, arm: Ints, chosen: Ints, shape: tuple[int, int]) -> Self:
+        occurs = np.zeros(shape, dtype=np.bool_)
+        occurs[arm, chosen] = True
+        return cls(name, occurs)
+
+    @property
+    def classes(self) -> list[int]:
+        """From the last, which is the blank."""
+        return np.flatnonzero(self.occurs.any(axis=0))[::-1].tolist()
+
+    def predict(self, chance: Callable[[str], Floats], units: int) -> Floats:
+        """(arms, classes, units). An arm without records is all blank."""
+        shares, left = np.zeros((*self.occurs.shape, units)), np.ones((len(self.occurs), units))
+        for each in self.classes:
+            is_last = each == self.classes[-1]
+            shares[:, each] = left if is_last else left * chance(f"{self.name}[{each}]").clip(1e-9, 1 - 1e-9)
+            left = left - shares[:, each]
+        shares *= self.occurs[..., None]
+        shares[:, BLANK] += ~self.occurs.any(axis=1)[:, None]
+        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+
+
+@dataclass
+class Nuisance:
+    sampling: Sampling
+    models: dict[str, Fitted] = field(default_factory=dict)
+    odds: dict[Role, float] = field(default_factory=dict)
+    """For each source with outcomes: its size in the fit over the target's."""
+    present: Ints = field(init=False)
+    """The table's rows that have records, which are the arms of the models of outcomes."""
+    baseline: Baseline | None = None
+    rows: _Chain = field(init=False)
+    columns: _Chain = field(init=False)
+
+    @classmethod
+    def fitted(cls, sampling: Sampling, samples: Mapping[Role, Folded], fit: Fit) -> Self:
+        self, records = cls(sampling), _Records(sampling, samples)
+        self.present, arm = np.unique(records.row, return_inverse=True)
+        tasks = self._of_sources(samples) | self._of_rows(records) | self._of_losses(records, arm)
+        weights = records.weights
+        if self.baseline:  # those who stay in view must stand for those who do not
+            self.models |= fit({"hazard": tasks.pop("hazard")})
+            rate = self.models["hazard"].predict(records.features, records.fold)
+            followed = self.baseline.followed(records.row, records.cells.time, rate[arm, np.arange(len(arm))])
+            weights = weights / np.maximum(followed, _LEAST_FOLLOWED)
+        self.models |= fit(tasks | self._of_outcomes(records, arm, weights))
+        return self
+
+    def _of_sources(self, samples: Mapping[Role, Folded]) -> dict[str, Task]:
+        target, tasks = samples[self.sampling.target], {}
+        for role, sample in samples.items():
+            if role == "population":
+                continue
+            weights, theirs = frequencies(sample.rows.cells), frequencies(target.rows.cells)
+            self.odds[role] = weights.sum() / theirs.sum()
+            if sample is not target:
+                tasks[f"source[{role}]"] = Task(
+                    Features.joined([sample.rows.features, target.rows.features]),
+                    np.repeat([1.0, 0.0], [len(weights), len(theirs)]),
+                    np.append(weights, theirs),
+                    np.append(sample.fold, target.fold),
+                    "chance",
+                )
+            if not (has_row := is_placed(self.sampling, sample.rows.cells)).all():
+                features, chance = sample.rows.features, has_row.astype(np.float64)
+                tasks[f"placed[{role}]"] = Task(features, chance, weights, sample.fold, "chance")
+        return tasks
+
+    def _of_rows(self, records: "_Records") -> dict[str, Task]:
+        layout = self.sampling.layout
+        is_joint, shape = records.row >= layout.m, (layout.samples - layout.m, layout.m + 1)
+        sample, taken = np.divmod(records.row - layout.m, layout.m + 1)
+        self.rows = _Chain.of("row", sample[is_joint], taken[is_joint], shape)
+        return records.chain(self.rows, is_joint, taken, sample, records.weights)
+
+    def _of_losses(self, records: "_Records", arm: Ints) -> dict[str, Task]:
+        tasks, time, arms = {}, records.cells.time, len(self.present)
+        if records.is_dropped.any():
+            tasks["kept"] = records.task(slice(None), ~records.is_dropped, "chance", arm, arms)
+        if time is not None and records.is_censored.any():
+            is_timed = ~np.isnan(time)
+            given = (each[is_timed] for each in (records.row, time, records.is_censored, records.weights))
+            self.baseline = Baseline.of(*given, self.sampling.layout.shape[0])
+            exposure = self.baseline.exposure(records.row, time, records.is_censored)
+            at_risk = is_timed & (exposure > 0)
+            tasks["hazard"] = records.task(at_risk, records.is_censored, "rate", arm, arms, exposure=exposure)
+        return tasks
+
+    def _of_outcomes(self, records: "_Records", arm: Ints, weights: Floats) -> dict[str, Task]:
+        is_seen, shape = ~records.is_censored & ~records.is_dropped, (len(self.present), self.sampling.layout.n + 1)
+        self.columns = _Chain.of("column", arm[is_seen], records.column[is_seen], shape)
+        tasks = records.chain(self.columns, is_seen, records.column, arm, weights)
+        if self.sampling.span and (is_known := records.column == 0).any():
+            tasks["mean"] = records.task(is_known, records.u, "mean", arm, shape[0], weights)
+        return tasks
+
+    def predict(self, features: Features, fold: Ints) -> Predicted:
+        layout, units = self.sampling.layout, len(features)
+
+        def model(name: str) -> Floats:
+            return self.models[name].predict(features, fold) if name in self.models else np.ones((1, units))
+
+        presence, usable = {}, {}
+        for role, odds in self.odds.items():
+            chance = model(f"source[{role}]")[0].clip(0, 1 - 1e-6)
+            presence[role] = chance / (1 - chance) / odds if role != self.sampling.target else np.ones(units)
+            usable[role] = presence[role] * model(f"placed[{role}]")[0]
+        rows, kept, hazard = np.ones((3, layout.shape[0], units))
+        rows[layout.m :] = self.rows.predict(model, units).reshape(-1, units)
+        kept[self.present], hazard[self.present] = model("kept"), model("hazard")
+        shares = self.columns.predict(model, units)
+        if "mean" in self.models:
+            shares[:, 1] = shares[:, 0] * model("mean").clip(0, 1)
+            shares[:, 0] -= shares[:, 1]
+        columns = np.zeros((*layout.shape, units))
+        columns[:, BLANK] = 1
+        columns[self.present] = shares
+        return Predicted(presence, usable, rows, columns, kept, hazard)
+
+
+class _Records:
+    """The entries of every source with outcomes, as the models learn from them."""
+
+    def __init__(self, sampling: Sampling, samples: Mapping[Role, Folded]) -> None:
+        both = [(each, place(sampling, role, each.rows)) for role, each in samples.items() if role != "population"]
+        is_real = ~np.concatenate([entries.cells.is_absent for _, entries in both])
+
+        def join(of: Callable[[Folded, Placed], np.ndarray]) -> np.ndarray:
+            return np.concatenate([of(*pair) for pair in both])[is_real]
+
+        self.cells = Cells.joined([entries.cells for _, entries in both]).take(is_real)
+        self.features = Features.joined([each.rows.features.take(at.unit) for each, at in both]).take(is_real)
+        self.fold = join(lambda each, entries: each.fold[entries.unit])
+        self.weights = join(lambda each, entries: frequencies(each.rows.cells)[entries.unit])
+        self.row, self.column, self.u, self.is_censored, self.is_dropped = (
+            np.concatenate([getattr(entries, name) for _, entries in both])[is_real]
+            for name in ("row", "column", "u", "is_censored", "is_dropped")
+        )
+
+    def task(
+        self,
+        which: Flags | slice,
+        target: Floats | Flags,
+        kind: Kind,
+        arm: Ints,
+        arms: int,
+        weights: Floats | None = None,
+        exposure: Floats | None = None,
+    ) -> Task:
+        weights = self.weights if weights is None else weights
+        given = target[which].astype(np.float64), weights[which], self.fold[which], kind, arm[which]
+        return Task(self.features.take(which), *given, arms, None if exposure is None else exposure[which])
+
+    def chain(self, chain: _Chain, which: Flags, chosen: Ints, arm: Ints, weights: Floats) -> dict[str, Task]:
+        return {
+            f"{chain.name}[{each}]": self.task(
+                which & (chosen <= each), chosen == each, "chance", arm, len(chain.occurs), weights
+            )
+            for each in chain.classes[:-1]
+        }
+
+
+def held_out_fit(task: Task, fitted: Fitted) -> tuple[float, float]:
+    """A model's mean loss on records that it did not see, and that of a constant for each arm."""
+    arm = np.zeros(len(task.fold), dtype=np.int64) if task.arm is None else task.arm
+    exposure = np.ones(len(arm)) if task.exposure is None else task.exposure
+    ours = fitted.predict(task.features, task.fold)[arm, np.arange(len(arm))]
+    totals = (sums(arm, task.weights * each, task.arms) for each in (task.target, exposure))
+
+    def loss(mean: Floats) -> float:
+        y, p = task.target, (mean * exposure).clip(1e-12, None if task.kind == "rate" else 1 - 1e-12)
+        if task.kind == "mean":
+            return float(np.average((y - mean) ** 2, weights=task.weights))
+        rest = p if task.kind == "rate" else -(1 - y) * np.log1p(-p)
+        return float(np.average(rest - y * np.log(p), weights=task.weights))
+
+    return loss(ours), loss(quotient(*totals)[arm])
