@@ -8,7 +8,6 @@ import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from benchmarks import harness
 from poc_core.records import Tally, count_records
@@ -36,15 +35,9 @@ def labels(column: str, text: bool) -> list[Any]:
 
 
 def parquet_file(records: int, *, text: bool) -> Path:
-    path = harness.DATA / f"counting-{'text' if text else 'integer'}-{records}.parquet"
-    if not path.exists():
-        path.parent.mkdir(exist_ok=True)
-        draft = path.with_suffix(".draft")
-        with pq.ParquetWriter(draft, simulated(0, text=text).schema) as writer:
-            for seed in range(records // _CHUNK):
-                writer.write_table(simulated(_CHUNK, text=text, seed=seed))
-        draft.replace(path)
-    return path
+    name = f"counting-{'text' if text else 'integer'}-{records}"
+    seeds = range(records // _CHUNK)
+    return harness.parquet(name, (simulated(_CHUNK, text=text, seed=seed) for seed in seeds))
 
 
 def count(path: Path, *, text: bool = True, lake: Path | None = None) -> Tally:

@@ -6,9 +6,13 @@ Run one benchmark with `python -m benchmarks.NAME`, and all with `make bench`.
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 T = TypeVar("T")
 
@@ -24,6 +28,19 @@ start = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
+
+
+def parquet(name: str, tables: Iterator[pa.Table]) -> Path:
+    """A simulated input, which is written only if it is not there yet."""
+    path = DATA / f"{name}.parquet"
+    if not path.exists():
+        DATA.mkdir(exist_ok=True)
+        draft, first = path.with_suffix(".draft"), next(tables)
+        with pq.ParquetWriter(draft, first.schema) as writer:
+            for table in chain([first], tables):
+                writer.write_table(table)
+        draft.replace(path)
+    return path
 
 
 def timed(work: Callable[[], T], repeats: int = 3) -> tuple[float, T]:
