@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from poc_core.errors import printable
-from poc_core.results.gathering import blanks_fate, described, lacking_an_arm
+from poc_core.results.gathering import blanks_fate, censored_fate, described, lacking_an_arm
 from poc_core.results.manifest import Gain
 from poc_core.results.run import FinishedRun
 from poc_core.schemas.columns import ANSWER
@@ -79,7 +79,8 @@ def show_check(result: FinishedRun) -> None:
             f"{s['rows']:,}",
             f"{s['filtered']:,}",
             f"{s['units']:,}",
-            _blanks(s["blank"]) or "0",
+            (_blanks(s["blank"]) or "0")
+            + (f"; {n:,} censored" if (n := s.get("censored")) else ""),
         )
         for role, s in manifest["sources"].items()
     ]
@@ -184,6 +185,8 @@ def _show_quality(result: FinishedRun) -> None:
         blank = {k: n for k, n in source["blank"].items() if k not in manifest["study"]["strata"]}
         if text := _blanks(blank):
             _say(f"Blanks in the {role}, {blanks_fate(manifest)}: {text}")
+        if censored := source.get("censored"):
+            _say(f"Censored in the {role}, {censored_fate(manifest)}: {censored:,}")
         if source["filtered"]:
             _say(
                 f"`where` left out {source['filtered']:,} of the {role}'s {source['rows']:,} rows."

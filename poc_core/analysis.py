@@ -18,7 +18,7 @@ from poc_core.results.manifest import FORMAT_VERSION, Manifest, Quality, Selecti
 from poc_core.results.run import FinishedRun
 from poc_core.results.store import Part, Store
 from poc_core.runner import Runner, Timed
-from poc_core.schemas.tables import TABLES, published_names
+from poc_core.schemas.tables import TABLES, published_id, published_names
 from poc_core.stages.answer import Job, answer_block
 from poc_core.stages.assignments import assign
 from poc_core.stages.blocks import blocks_of, prepared, units_of
@@ -72,10 +72,9 @@ class Analysis:
 
     def __post_init__(self) -> None:
         study = self.design.study
-        has_ids = study.selection and study.population and study.population.id
+        ids = study.population.id if study.selection and study.population else None
         names = published_names(study.strata)
-        unit_id = published_names([*names, has_ids], "unit_")[-1] if has_ids else None
-        self.store = Store(self.folder, names, unit_id)
+        self.store = Store(self.folder, names, published_id(ids or (), names))
         self.labels = self.tally.labels.rename(dict(zip(study.strata, names, strict=True)))
         self.counts = prepared(study, self.tally.counts, self.labels)
         self.notes = list(self.tally.notes)

@@ -31,12 +31,14 @@ class ValueRule(NamedTuple):
 
 
 WEIGH = "If this is a sampling weight, name the column in `weight`, and not in `count`."
+_AN_INTERVAL = {"valid": "an interval"}
+"""Of a column whose values all pass if the least and the greatest do."""
 _LEAVE_OUT = 'set where = "{column} > 0"'
 
 UNREADABLE = {
     "count": ValueRule("is not a number, or has over 15 digits", f"Correct it. {WEIGH}"),
     "weight": ValueRule(
-        "is infinite, is not a number, or has over 15 digits",
+        "is infinite, or is not a number",
         f"Correct it; or to leave such rows out, name it in `na` and {_LEAVE_OUT}.",
     ),
     "propensity": ValueRule("is not a number", "Write a chance as 0.25, and not as 25%."),
@@ -64,6 +66,14 @@ def failures(
     model: Model, column: str, values: pl.Series
 ) -> Iterator[tuple[ValueRule, NDArray[np.bool_]]]:
     """Each rule that some values fail, and which. Pandera's own report would hold the records."""
+    if (
+        model.columns[column].metadata == _AN_INTERVAL
+        and len(values) > 2
+        and not values.has_nulls()
+    ):
+        extremes = pl.Series([values.min(), values.max()])
+        if not any(failures(model, column, extremes)):
+            return
     frame = values.alias(column).to_frame().lazy()
     for check in model.columns[column].checks:
         passed = check(frame, column).check_output.collect().to_series()
@@ -114,7 +124,7 @@ def _weight() -> pa.Column:
         _check("weight_not_zero", w != 0, "is zero", fix),
         _check("weight_in_scale", in_scale, f"is not from {low:g} to {high:g}", scale),
     ]
-    return pa.Column(pl.Float64, checks)
+    return pa.Column(pl.Float64, checks, metadata=_AN_INTERVAL)
 
 
 def _propensity() -> pa.Column:
@@ -125,7 +135,7 @@ def _propensity() -> pa.Column:
         _check("propensity_is_chance", (p > 0) & (p <= 1), "is not above 0 and at most 1", fix),
         _check("propensity_in_scale", (p <= 0) | (p >= least), f"is below {least:g}", fix),
     ]
-    return pa.Column(pl.Float64, checks)
+    return pa.Column(pl.Float64, checks, metadata=_AN_INTERVAL)
 
 
 def _time() -> pa.Column:

@@ -10,6 +10,9 @@ import polars as pl
 from poc_core.schemas import columns as c
 from poc_core.schemas.columns import ColumnSpec
 
+UnitId = str | list[str] | None
+"""The published name of a unit's id, or the names of its several columns."""
+
 
 @dataclass(frozen=True)
 class TableSpec:
@@ -22,13 +25,13 @@ class TableSpec:
     """Whether it starts with `stratum_id` and the strata, with the first alone, or with neither."""
     is_exported: bool = True
 
-    def columns(self, strata: Sequence[str], unit_id: str | None = None) -> list[ColumnSpec]:
+    def columns(self, strata: Sequence[str], unit_id: UnitId = None) -> list[ColumnSpec]:
         """All columns in order, given the published names of the strata and of a unit's id."""
-        unit = [ColumnSpec(unit_id, pl.String, "The unit's id.")] if unit_id else []
+        unit = [ColumnSpec(name, pl.String, "The unit's id.") for name in id_columns(unit_id)]
         key = [c.STRATUM_ID, *map(c.stratum_column, strata)]
         return [*{"strata": key, "id": key[:1], "none": []}[self.key], *unit, *self.own]
 
-    def model(self, strata: Sequence[str], unit_id: str | None = None) -> pa.DataFrameSchema:
+    def model(self, strata: Sequence[str], unit_id: UnitId = None) -> pa.DataFrameSchema:
         return pa.DataFrameSchema(
             {column.name: _model(column) for column in self.columns(strata, unit_id)},
             checks=_ANSWER_CHECKS if c.ANSWER[0] in self.own else [],
@@ -103,12 +106,25 @@ _RESERVED = {c.STRATUM_ID.name, c.RUN_ID.name, "finished_at"} | {
 }
 
 
-def published_names(columns: Sequence[str], prefix: str = "stratum_") -> list[str]:
-    """Users' column names, with `prefix` before any that clashes with a table's own."""
-    taken = _RESERVED | {name.casefold() for name in columns}
+def published_id(columns: Sequence[str], strata: Sequence[str]) -> UnitId:
+    """From the study's id columns, and the published names of the strata."""
+    names = published_names(columns, "unit_", beside=strata)
+    return names[0] if len(names) == 1 else names or None
+
+
+def id_columns(unit_id: UnitId) -> list[str]:
+    return [unit_id] if isinstance(unit_id, str) else unit_id or []
+
+
+def published_names(
+    columns: Sequence[str], prefix: str = "stratum_", *, beside: Sequence[str] = ()
+) -> list[str]:
+    """Users' column names, with `prefix` before any that clashes with the table's others."""
+    others = _RESERVED | {name.casefold() for name in beside}
+    taken = others | {name.casefold() for name in columns}
     names = []
     for name in columns:
-        if name.casefold() in _RESERVED:
+        if name.casefold() in others:
             while name.casefold() in taken:
                 name = prefix + name
             taken.add(name.casefold())

@@ -28,7 +28,7 @@ def check(study: Study, export: Export) -> None:
         require("adbc_driver_postgresql", "postgres")
     with problems.at():
         address(str(export.url_env))
-    unit_id = [study.population.id] if study.population and study.population.id else []
+    unit_id = study.population.id or [] if study.population else []
     columns = published_names([*study.strata, *unit_id])
     # A view's name may lose its end, so long as it stays apart from its table's.
     longest_view = f"{study.name}_{max(EXPORTED, key=len)}_l"

@@ -23,6 +23,11 @@ def hash_text(texts: pl.Series | pa.Array) -> Hashes:
     return hashes
 
 
+def hash_ids(ids: pa.RecordBatch) -> Hashes:
+    """Hash each unit's id, which has a column of text for each of its parts."""
+    return combined(map(hash_text, ids.columns))
+
+
 def combined(columns: Iterable[Hashes]) -> Hashes:
     """One hash for each row of several columns' hashes. A single column's stay as they are."""
     return reduce(lambda earlier, column: mix(mix(earlier) ^ column), columns)

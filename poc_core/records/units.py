@@ -36,8 +36,8 @@ class UnitPart:
 class Units:
     stratum: Ints
     """(units,) positions in `Counts.ids`."""
-    ids: pa.Array
-    """(units,) text, none of it null. `hash_text` takes it as it is."""
+    ids: pa.RecordBatch
+    """A column of text for each part of the id, none of it null. `hash_ids` takes it as it is."""
 
 
 def unit_parts(

@@ -25,6 +25,7 @@ class QualitySection:
     run: Run
 
     def sources(self) -> Table:
+        is_timed = any("censored" in source for source in self.run.manifest["sources"].values())
         return [
             {
                 "Source": role,
@@ -35,6 +36,7 @@ class QualitySection:
                     f"{column}: {units:,}" for column, units in source["blank"].items()
                 )
                 or "none",
+                **({"Units censored": NUMBER.cell(source.get("censored", 0))} if is_timed else {}),
             }
             for role, source in self.run.manifest["sources"].items()
         ]

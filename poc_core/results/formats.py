@@ -58,5 +58,8 @@ def stored_study(manifest: Manifest) -> Study:
     if selection := keys["selection"]:
         actions = {name: Action.model_construct(**it) for name, it in selection["actions"].items()}
         keys["selection"] = selection | {"actions": actions}
+    for role in ("trial", "registry", "population"):
+        if keys[role] and isinstance(keys[role]["id"], str):
+            keys[role] = keys[role] | {"id": [keys[role]["id"]]}
     keys |= {at: kind.model_construct(**keys[at]) for at, kind in _SECTIONS.items() if keys[at]}
     return Study.model_construct(**keys)

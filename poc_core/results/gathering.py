@@ -123,7 +123,10 @@ def lacking_an_arm(manifest: Manifest) -> str:
 
 def blanks_fate(manifest: Manifest) -> str:
     """What became of the units that the manifest counts as blank."""
-    fate = "left out" if manifest["study"]["missing"] == "drop" else "which widen the bounds"
+    return "left out" if manifest["study"]["missing"] == "drop" else "which widen the bounds"
+
+
+def censored_fate(manifest: Manifest) -> str:
     follow_up = manifest["design"]["follow_up"]
     is_estimated = follow_up and follow_up["censoring"] == "independent"
-    return f"{fate} unless they are censored" if is_estimated else fate
+    return "taken to fare like those followed for longer" if is_estimated else blanks_fate(manifest)

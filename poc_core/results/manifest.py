@@ -106,7 +106,7 @@ class Manifest(TypedDict):
     design: Gathering
     strata: list[str]
     """The strata columns, under their published names."""
-    unit_id: str | None
+    unit_id: str | list[str] | None
     """The published name of the id in `assignments`."""
     inputs: list[Input]
     sources: dict[str, SourceSummary]

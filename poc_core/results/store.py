@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 import pyarrow.parquet as pq
 
-from poc_core.schemas.tables import TABLES
+from poc_core.schemas.tables import TABLES, UnitId
 
 Part = Path | pl.DataFrame
 
@@ -18,7 +18,7 @@ class Store:
     folder: Path | None
     strata: Sequence[str]
     """The published names of the strata columns."""
-    unit_id: str | None = None
+    unit_id: UnitId = None
 
     def check(self, table: str, frame: pl.DataFrame) -> None:
         """No row is published unless it passes its table's model."""

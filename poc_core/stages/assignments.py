@@ -12,10 +12,11 @@ from poc_core.errors import PocError, ServiceError
 from poc_core.hashing import Hashes
 from poc_core.model import Ints
 from poc_core.records import UnitPart, Units, read_units
-from poc_core.records.text_hash import hash_text
+from poc_core.records.text_hash import hash_ids
 from poc_core.results.store import Part, Store, rows_in
 from poc_core.runner import Runner
 from poc_core.schemas.columns import ASSIGNED, REASON, REASONS
+from poc_core.schemas.tables import id_columns
 from poc_core.stages.frames import named
 from poc_core.stages.selection import Selected
 
@@ -83,7 +84,7 @@ def _near_cuts(ids: Ints, cuts: Sequence[_Cut], part: UnitPart) -> list[tuple[in
     found = [(0, np.empty(0, dtype=np.uint64)) for _ in cuts]
     for units in read_units(part, ids):
         for at, cut in enumerate(cuts):
-            hashes = hash_text(units.ids.take(np.flatnonzero(units.stratum == cut.stratum)))
+            hashes = hash_ids(units.ids.take(np.flatnonzero(units.stratum == cut.stratum)))
             is_below = hashes < cut.window[0]
             within = hashes[~is_below & (hashes <= cut.window[1])]
             found[at] = found[at][0] + int(is_below.sum()), np.append(found[at][1], within)
@@ -112,10 +113,12 @@ def _write(
         gets = is_selected[units.stratum]
         for stratum, last_hash in last.items():
             members = np.flatnonzero(units.stratum == stratum)
-            gets[members] = hash_text(units.ids.take(members)) <= last_hash
+            gets[members] = hash_ids(units.ids.take(members)) <= last_hash
         case = units.stratum + strata * gets
         counts += np.bincount(case, minlength=len(cases))
-        rows = cases[case].insert_column(cases.width - 2, pl.Series(store.unit_id, units.ids))
+        rows = cases[case]
+        for name, ids in zip(id_columns(store.unit_id), units.ids.columns, strict=True):
+            rows.insert_column(rows.width - 2, pl.Series(name, ids))
         pieces.append(store.put("assignments", number, rows, piece))
     return pieces, counts
 
@@ -128,4 +131,4 @@ def _gathered(batches: Iterator[Units]) -> Iterator[Units]:
             held.append(units)
             rows += len(units.ids)
         strata = np.concatenate([units.stratum for units in held])
-        yield Units(strata, pa.concat_arrays([units.ids for units in held])) if held[1:] else first
+        yield Units(strata, pa.concat_batches([units.ids for units in held])) if held[1:] else first

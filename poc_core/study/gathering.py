@@ -40,8 +40,8 @@ def _columns(study: Study) -> Iterator[str]:
     for place, columns in _named(study).items():
         if len(set(keys_of(columns))) < len(columns):
             yield f"{place}: it names one column twice."
-        for column in columns:
-            if part := taken.get(key_of(column)):
+        for column in columns:  # in a crossover trial, a unit is a patient under one treatment
+            if not place.endswith(".id") and (part := taken.get(key_of(column))):
                 yield f"{place}: {column!r} is {part}. Name a column of its own."
     for role, source in study.sources.items():
         if source.weight and source.count and key_of(source.weight) == key_of(source.count):
@@ -54,6 +54,7 @@ def _named(study: Study) -> dict[str, list[str]]:
     for role, source in study.sources.items():
         named[f"{role}.weight"] = [source.weight]
         named[f"{role}.cluster"] = source.cluster
+        named[f"{role}.id"] = source.id or []
     if study.trial:
         named["trial.propensity"] = [study.trial.propensity]
         named["trial.randomized_by"] = study.trial.randomized_by or []

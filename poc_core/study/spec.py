@@ -79,7 +79,7 @@ class Source(Section):
     table: str | None = None
     query: str | None = None
     count: str | None = None
-    id: str | None = None
+    id: Names | None = None
     weight: str | None = None
     cluster: Names = []
     rename: dict[str, str] = {}

@@ -51,3 +51,19 @@ def test_a_run_that_lost_units_is_not_published(study, tmp_path, monkeypatch):
     with pytest.raises(PocError, match="Of 15 units, 3 were written"):
         poc.run(study, tmp_path / "out")
     assert not (tmp_path / "out/latest.json").exists()
+
+
+def test_an_id_of_several_columns_is_published_as_those(study, tmp_path):
+    people = pl.DataFrame({"who": np.arange(60) // 2, "site": ["North", "north"] * 30})
+    study["selection"] |= {"max_units": 25, "rule": "midpoint"}
+    chosen = []
+    for order in (people, people.reverse()):
+        order.write_csv(path := tmp_path / "people.csv")
+        population = {"path": path, "id": ["who", "site"]}
+        result = poc.run(study | {"population": population}, tmp_path / "out")
+        assert result.manifest["unit_id"] == ["who", "unit_site"]
+        assert result.assignments["who", "unit_site"].rows() == order.cast(pl.String).rows()
+        selected = result.assignments.filter(reason="selected")
+        chosen.append(set(selected["who", "unit_site"].rows()))
+    assert len(chosen[0]) == 25
+    assert chosen[0] == chosen[1]

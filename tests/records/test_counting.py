@@ -176,7 +176,7 @@ def test_units_come_with_their_stratum(tmp_path):
     tally = count(people, **keys)
     (part,) = pickle.loads(pickle.dumps(unit_parts(load_study(STUDY | keys))))
     (units,) = read_units(part, tally.counts.ids)
-    found = tally.labels[units.stratum].select("site", "old", person=pl.Series(units.ids))
+    found = tally.labels[units.stratum].select("site", "old", person=pl.Series(units.ids[0]))
     adults = people.filter(pl.col("age") >= 18)
     assert found.equals(adults.select("site", old=pl.col("age") >= 65, person="person").cast(str))
     with pytest.raises(ServiceError, match="changed"):

@@ -6,12 +6,17 @@ from collections import Counter, defaultdict
 import numpy as np
 import polars as pl
 import pytest
+from records.helpers import FRAME, STUDY, count, refusal, save
 
+import poc_core as poc
 from poc_core.counts.cells import BUCKETS
+from poc_core.flows import terminal
+from poc_core.records.cleaning import clusters
 from poc_core.records.counting import grid
+from poc_core.records.text_hash import hash_text
 from poc_core.study.design import compile_study
+from poc_core.study.labels import BLANK_KEYS, match_keys
 from poc_core.study.load import load_study
-from tests.records.helpers import FRAME, STUDY, count, refusal, save
 
 KEYS = ["site", "arm", "result"]
 WEIGHTED = {"weight": "w", "propensity": "p"}
@@ -72,7 +77,7 @@ def test_weights_are_the_exact_sums(keys, sites, decades):
 
 @pytest.mark.parametrize("cluster", [[], "home"])
 def test_sums_are_bit_equal_however_the_records_arrive(tmp_path, monkeypatch, cluster):
-    frame, source = simulated(6000, decades=12), WEIGHTED | {"cluster": cluster}
+    frame, source = simulated(6000, decades=25), WEIGHTED | {"cluster": cluster}
     expected = table(count(frame, source=source))
     shuffled = frame.sample(fraction=1, shuffle=True, seed=1)
     (folder := tmp_path / "trial").mkdir()
@@ -110,6 +115,27 @@ def test_a_cluster_has_one_bucket_however_it_is_stored_or_spelled():
     assert len(set(buckets(["a", "A", "01", "1"], keep_case=["home"]))) == 4
 
 
+@pytest.mark.parametrize("keep_case", [False, True])
+def test_the_compiled_hash_is_that_of_the_match_key(monkeypatch, keep_case):
+    monkeypatch.setattr(clusters, "COMPILED_FROM", 0)
+    pieces = [
+        *"01 .-aNZ#/\té\u2212\u200b",
+        "TRUE",
+        "false",
+        "NA",
+        "NULL",
+        ".0",
+        "household",
+        "12345",
+    ]
+    random = np.random.default_rng(0)
+    texts = pl.Series(["".join(random.choice(pieces, size)) for size in [*range(7)] * 3000])
+    hashes, is_blank = clusters.hash_labels(texts.to_arrow()[3:], keep_case=keep_case, na=True)
+    keys = match_keys(texts[3:], keep_case=keep_case)
+    np.testing.assert_equal(hashes, hash_text(keys))
+    assert is_blank.tolist() == [key.lower() in BLANK_KEYS for key in keys]
+
+
 def test_clusters_spread_over_the_buckets_and_match_between_sources(tmp_path):
     frame = simulated(30_000).with_columns(street=pl.col("home") // 100, door=pl.col("home") % 100)
     frame.cast({"door": pl.Float64}).reverse().write_csv(path := tmp_path / "registry.csv")
@@ -137,6 +163,24 @@ def test_blocks_may_be_many_or_blank():
     assert found["Pair"].n_unique() > 2000
     expected = Counter(frame[[*KEYS, "pair", "wave"]].rows())
     assert {row[:-1]: row[-1] for row in found.rows()} == expected
+
+
+def test_rounded_weights_that_are_given_as_counts_get_a_note():
+    survey = simulated(900).with_columns(n=pl.col("home") * 10)
+    (note,) = count(survey, source={"count": "n"}).notes
+    assert "name it in `weight`" in note
+    assert not count(survey, source={"weight": "w", "count": "n"}).notes
+    assert not count(survey.group_by(KEYS).agg(pl.sum("n")), source={"count": "n"}).notes
+
+
+def test_a_repeated_id_is_a_repeat_of_all_its_columns():
+    frame = FRAME.with_columns(
+        who=pl.Series(["1", "11", "1", "2", "1", "1.0"]), wave=pl.Series([11, 1, 2, 1, 1, 2])
+    )
+    source = {"id": ["who", "wave"]}
+    assert count(frame[:5], source=source).sources["trial"]["units"] == 5
+    said = "row 6: the id in columns 'who', 'wave' is that of the frame, row 3 (1 row(s)"
+    assert said in refusal(frame, source=source)
 
 
 FOLLOWED = [
@@ -167,6 +211,16 @@ def test_the_outcome_is_the_state_at_the_horizon(tmp_path, censoring):
             found, summary = tally.counts.sources[role].time, tally.sources[role]
             np.testing.assert_equal(found, times if censoring == "independent" else None)
             assert (summary["censored"], summary["blank"]) == (each, {"result": 4 * each})
+
+
+def test_the_censored_are_shown_apart_from_the_blanks(tmp_path, capsys):
+    path = save(tmp_path, FRAME.with_columns(days=50).write_csv().replace("ill", "well"))
+    result = poc.run(STUDY | {"outcome": HORIZON, "trial": {"path": path}}, tmp_path / "out")
+    terminal.show_check(result)
+    shown = capsys.readouterr().out
+    assert "1 in result; 2 censored" in shown
+    assert "Censored in the trial, which widen the bounds: 2" in shown
+    assert "Units censored" in next(tmp_path.rglob("report.html")).read_text()
 
 
 def test_a_new_horizon_or_time_is_not_served_from_the_lake(tmp_path):

@@ -21,9 +21,7 @@ from poc_core.records.cleaning.weights import weight_terms
 from poc_core.records.coded import Coded
 from poc_core.records.counting.grid import Weights
 from poc_core.records.recipe import Horizon, Recipe
-from poc_core.records.text_hash import hash_text
 from poc_core.schemas.records import Model, Quantity, ValueRule, failures, quantities_model
-from poc_core.study.labels import BLANK_KEYS
 
 _NOT_A_RECORD = "Delete it, or leave it out with `where`."
 
@@ -40,7 +38,7 @@ class Records:
     terms: Floats | None
     """(rows, series) what each row adds to its cell's weights."""
     censored: int
-    ids: pa.Array | None
+    ids: pa.RecordBatch | None
     """Of the kept rows only."""
     undecided: int
     """Rows left out because a blank made `where` neither true nor false."""
@@ -69,7 +67,7 @@ def clean(fields: Fields) -> Records:
     weights = _counts(fields) if binding.count else kept
     terms = weight_terms(_factors(fields, "weight"), _factors(fields, "propensity"), weights)
     censored = _units(states.is_censored, weights) if states else 0
-    ids = _ids(fields, binding.id) if binding.id else None
+    ids = pa.record_batch({f.name: _ids(fields, f) for f in binding.ids}) if binding.ids else None
     rows = fields.batch.rows
     return Records(rows, columns, kept, weights, terms, censored, ids, undecided, fields)
 
@@ -170,10 +168,9 @@ def _checked_numbers(
 
 def _cluster_hashes(fields: Fields, field: Field) -> Hashes:
     column = fields[field]
-    hashes = hash_labels(fields.text(field, column, ()), keep_case=field.keep_case)
-    blanks = ("",) if field in fields.binding.strata else BLANK_KEYS
+    labels, na = fields.text(field, column, ()), field not in fields.binding.strata
+    hashes, is_blank = hash_labels(labels, keep_case=field.keep_case, na=na)
     fix = "Give every record its cluster. A unit that is in none needs a label of its own."
-    is_blank = np.isin(hashes, hash_text(pa.array(blanks)))
     fields.findings.values(field.name, column, is_blank, "is a blank cluster", fix)
     return column.per_row(hashes)
 

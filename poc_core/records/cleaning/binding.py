@@ -45,10 +45,10 @@ class Binding:
         self.quantities = {key: self._find(name) for key, name in recipe.quantities.items()}
         self.count = self.quantities.get("count")
         self.cluster = [self._find(name) for name in recipe.cluster]
-        self.id = self._find(recipe.source.id) if recipe.source.id else None
+        self.ids = [self._find(name) for name in recipe.source.id or ()]
         self.where = self._derived(recipe.where, ()) if recipe.where else None
         design = (*self.quantities.values(), *self.cluster)
-        self.wanted = [f for f in (*self.counted, *design, self.id, self.where) if f]
+        self.wanted = [f for f in (*self.counted, *design, *self.ids, self.where) if f]
         needed = [*self.wanted, *map(self._find, recipe.nodes)]
         self.lacking = list(dict.fromkeys(name for field in needed for name in field.lacking))
 
@@ -67,14 +67,14 @@ class Binding:
     @cached_property
     def columns(self) -> dict[str, bool]:
         """The table's columns to read, each with whether its values are likely to repeat."""
-        varied = {self.id, *self.cluster, *self.quantities.values()} - {*self.counted, self.count}
+        varied = {*self.ids, *self.cluster, *self.quantities.values()} - {*self.counted, self.count}
         return {f.stored: f not in varied for f in self.uses if f.stored is not None}
 
     @cached_property
     def of_one_type(self) -> set[Field]:
         """The stored fields that are read only as numbers, only as dates, or only as flags."""
         measures = {field for field, variable in self.variables if variable.range}
-        labels = {*self.counted, *self.cluster, self.id} - measures
+        labels = {*self.counted, *self.cluster, *self.ids} - measures
         numeric = {*measures, *self.quantities.values()} - labels
         kinds: dict[str | None, set[str]] = {}
         for field, uses in self.uses.items():

@@ -91,7 +91,10 @@ class Fields:
         series, choose = column.series, partial(self.spelling.choose, f"{kind} {field.origin}")
         if kind == "number":
             whole = field is self.binding.count
-            typed = read.as_numbers(series, choose, self._separator(field), whole=whole)
+            may_round = field is self.binding.quantities.get("weight")
+            typed = read.as_numbers(
+                series, choose, self._separator(field), whole=whole, may_round=may_round
+            )
         else:
             typed = read.as_dates(series, choose) if kind == "date" else read.as_flags(series)
         self._typed[field] = column.holding(typed)
@@ -132,7 +135,7 @@ class Fields:
         is_tested = any(use and use.kind == "key" for use in self.binding.uses[field])
         if is_tested or field in self.binding.counted:
             return encode(array)
-        return Coded(None, array) if field is self.binding.id else encode_if_repetitive(array)
+        return Coded(None, array) if field in self.binding.ids else encode_if_repetitive(array)
 
     def _without_na(self, field: Field, column: Coded) -> Coded:
         na = keys_of(field.na, keep_case=field.keep_case)

@@ -134,7 +134,12 @@ def nan_as_null(values: pl.Series) -> pl.Series:
 
 
 def as_numbers(
-    values: pl.Series, choose: Choose, separator: str | None = None, *, whole: bool = False
+    values: pl.Series,
+    choose: Choose,
+    separator: str | None = None,
+    *,
+    whole: bool = False,
+    may_round: bool = False,
 ) -> pl.Series:
     """Doubles, whatever the file holds, so that every format computes alike."""
     if values.dtype == pl.Float64:
@@ -147,7 +152,7 @@ def as_numbers(
         if not values.dtype.is_numeric():
             numbers = _parsed(text, numbers, choose, separator, whole)
         numbers = numbers.fill_nan(None)
-    inexact = numbers.abs() >= _EXACT_INTEGERS
+    inexact = numbers.abs() >= (np.inf if may_round else _EXACT_INTEGERS)
     return numbers.set(inexact, None) if inexact.any() else numbers
 
 

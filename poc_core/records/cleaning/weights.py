@@ -14,8 +14,8 @@ def weight_terms(weight: Floats | None, propensity: Floats | None, units: Weight
         series.append((1 if weight is None else weight) / propensity)
     if not series:
         return None
-    terms = np.stack([*series, np.square(series[-1])], axis=1)
-    return terms if units is None else terms * units[:, np.newaxis]
+    terms = np.stack([*series, np.square(series[-1])])
+    return (terms if units is None else terms * units).T
 
 
 def cell_weights(recipe: Recipe, n: Ints, sums: Floats) -> Floats:

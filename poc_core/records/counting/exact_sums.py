@@ -9,15 +9,18 @@ from typing import Self
 
 import numpy as np
 
-from poc_core.model import Flags, Floats, Ints
+from poc_core.model import Floats, Ints
 
 BITS = 27
 """Compiled kernels and the lake's entries depend on it, so it never changes."""
 MOST_TERMS = 2 ** (63 - BITS)
 """A digit is never carried, and this many terms cannot overflow it."""
 
-_PLACES = 80  # enough for every double
-_LEAST_POWER = -1075  # the worth of a double's last bit, if its stored exponent is 0
+_OFFSET = 9  # so that all terms from 1/64 to two million have the same three places
+_PLACE_OF, _SHIFT_OF = np.divmod(np.arange(2048) + _OFFSET, BITS)
+"""By a double's stored exponent: the place of its last bit, and where in that digit it is."""
+_PLACES = int(_PLACE_OF[-1]) + 3
+_LEAST_POWER = -1075 - _OFFSET
 
 
 @dataclass
@@ -36,23 +39,25 @@ class ExactSums:
     def __len__(self) -> int:
         return len(self.digits)
 
-    def __getitem__(self, which: slice | Flags | Ints) -> "ExactSums":
-        return ExactSums(self.digits[which], self.places)
+    def take(self, slots: Ints, axis: int = 0) -> "ExactSums":
+        return ExactSums(self.digits.take(slots, axis), self.places)
 
     def add(self, slots: Ints, addends: "Addends") -> None:
         """Add each row of `addends` to its slot."""
         from poc_core.records.counting import kernels
 
         if isinstance(addends, ExactSums):
-            columns = self._columns(addends.places)
+            self._make_room(addends.places)
+            columns = self.places.searchsorted(addends.places)
             kernels.add_rows(self.digits, slots, addends.digits, columns)
             return
-        words = np.ascontiguousarray(addends).view(np.int64)
-        column_of = np.zeros((words.shape[1], _PLACES), dtype=np.int64)
-        kernels.mark_places(column_of, words)
-        places = np.flatnonzero(column_of)
-        column_of.flat[places] = self._columns(places)
-        kernels.add_digits(self.digits, slots, words, column_of)
+        words = np.ascontiguousarray(addends.T).view(np.int64)
+        occurs = np.zeros((len(words), len(_PLACE_OF)), dtype=np.bool_)
+        kernels.mark_exponents(occurs, words.view(np.uint64))
+        occurs[:, 0] = False  # the exponent of 0
+        lowest = _PLACES * np.arange(len(words))[:, np.newaxis] + _PLACE_OF
+        self._make_room(lowest[occurs, np.newaxis] + np.arange(3))
+        kernels.add_digits(self.digits, slots, words, self.places.searchsorted(lowest), _SHIFT_OF)
 
     def rounded(self) -> Floats:
         """(series, slots)"""
@@ -62,13 +67,11 @@ class ExactSums:
             sums[row] += digits * 2.0 ** (BITS * place + _LEAST_POWER)
         return sums
 
-    def _columns(self, places: Ints) -> Ints:
-        """Where these places are, once there is room for them."""
+    def _make_room(self, places: Ints) -> None:
         if len(wider := np.union1d(self.places, places)) > len(self.places):
             digits = np.zeros((len(self), len(wider)), dtype=np.int64)
             digits[:, wider.searchsorted(self.places)] = self.digits
             self.digits, self.places = digits, wider
-        return self.places.searchsorted(places)
 
 
 Addends = Floats | ExactSums

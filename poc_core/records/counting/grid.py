@@ -112,19 +112,20 @@ class Grid:
         if self.units >= 2**31:  # until then, narrow slots keep more of the array in the cache
             self.dense = self.dense.astype(np.int64, copy=False)
         digits, slot = self.packing.digits(columns, self.packing.words[0]), self.dense.dtype
-        for start in range(0, rows, _STRIP):
-            strip = slice(start, start + _STRIP)
-            keys = np.zeros(min(_STRIP, rows - start), dtype=np.int64)
+        step = _STRIP if addends is None else max(rows, 1)
+        for start in range(0, rows, step):
+            strip = slice(start, start + step)
+            keys = np.zeros(min(step, rows - start), dtype=np.int64)
             add_up(keys, [(table, codes[strip]) for table, codes in digits])
             np.add.at(self.dense, keys, np.asarray(1 if weights is None else weights[strip], slot))
             if self.sums is not None and addends is not None:
-                self.sums.add(keys, addends[strip])
+                self.sums.add(keys, addends)
 
     def _list(self, keys: Ints, weights: Weights, addends: Addends | None) -> None:
         if weights is not None and not weights.all():
             kept = weights > 0
             keys, weights = keys.compress(kept, axis=1), weights[kept]
-            addends = None if addends is None else addends[kept]
+            addends = None if addends is None else addends.take(np.flatnonzero(kept), axis=0)
         if addends is not None:
             self.addends.append(addends)
             self.runs.append((keys, np.ones(len(addends), np.int8) if weights is None else weights))
@@ -141,7 +142,7 @@ class Grid:
         if self.dense is not None:
             slots = np.flatnonzero(self.dense != 0)
             n = self.dense.take(slots).astype(np.int64)
-            sums = None if self.sums is None else self.sums[slots]
+            sums = None if self.sums is None else self.sums.take(slots)
             return self.packing.unpack(slots[np.newaxis]), n, sums
         self._merge()
         keys, n = self.runs[0]

@@ -5,9 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poc_core.jit import kernel
-from poc_core.model import Codes, Ints
+from poc_core.hashing import Hashes
+from poc_core.jit import inlined, kernel
+from poc_core.model import Codes, Flags, Ints
 from poc_core.records.counting.exact_sums import BITS
+
+_SPACE, _POINT, _ZERO, _NINE = b" .09"
 
 
 @kernel
@@ -59,31 +62,73 @@ def number_pairs(words: NDArray[np.uint64], most: int) -> tuple[Codes, Ints]:
     return codes, firsts[:found]
 
 
-@kernel
-def mark_places(reached: Ints, words: Ints) -> None:
-    """Mark the three places of each double's digits. `words` is (rows, series), as stored."""
-    for i in range(len(words)):
-        for series in range(words.shape[1]):
-            if words[i, series] > 0:
-                place = (words[i, series] >> 52) // BITS
-                for higher in range(3):
-                    reached[series, place + higher] = 1
+@inlined
+def _mix(value: np.uint64) -> np.uint64:
+    """As `hashing.mix`."""
+    z = value + np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
 
 
 @kernel
-def add_digits(digits: Ints, slots: Ints, words: Ints, column_of: Ints) -> None:
-    """Add each double's digits to its slot, from the column of its lowest place on."""
-    mask = (1 << BITS) - 1
-    for i in range(len(words)):
-        slot = np.uint64(slots[i])
-        for series in range(words.shape[1]):
-            word = words[i, series]
-            if word > 0:
-                place, shift = (word >> 52) // BITS, (word >> 52) % BITS
-                whole, column = word & ((1 << 52) - 1) | 1 << 52, column_of[series, place]
-                digits[slot, column] += (whole << shift) & mask
-                digits[slot, column + 1] += (whole >> (BITS - shift)) & mask
-                digits[slot, column + 2] += whole >> (2 * BITS - shift)
+def hash_plain_labels(
+    data: NDArray[np.uint8], edges: Ints, folded: NDArray[np.uint8]
+) -> tuple[Hashes, Flags]:
+    """`hash_text` of the labels with their bytes folded, and for which that is the match key.
+
+    Not for one with a byte that folds to 0 or a stray space, nor for any that might be like `1.0`,
+    or a word such as `true` or `NA`.
+    """
+    hashes, is_plain = np.empty(len(edges) - 1, np.uint64), np.empty(len(edges) - 1, np.bool_)
+    for i in range(len(hashes)):
+        start, stop = edges[i], edges[i + 1]
+        hashed, last, is_odd, has_point = _mix(np.uint64(stop - start)), _SPACE, False, False
+        for first in range(start, stop, 8):
+            word = np.uint64(0)
+            for at in range(min(8, stop - first)):
+                byte = folded[data[np.uint64(first + at)]]
+                word |= np.uint64(byte) << np.uint64(8 * at)
+                is_odd |= (byte == 0) | ((byte == _SPACE) & (last == _SPACE))
+                has_point |= byte == _POINT
+                last = byte
+            hashed = _mix(hashed ^ word)
+        is_odd |= (last == _SPACE) | (has_point & (last == _ZERO))
+        is_word = 0 < stop - start <= len("false") and not _ZERO <= data[start] <= _NINE
+        hashes[i], is_plain[i] = hashed, not (is_odd or is_word)
+    return hashes, is_plain
+
+
+@kernel
+def mark_exponents(occurs: Flags, words: NDArray[np.uint64]) -> None:
+    """Mark the stored exponent of each double, by series. `words` is (series, rows)."""
+    for series in range(len(words)):
+        for i in range(words.shape[1]):
+            occurs[series, words[series, i] >> np.uint64(52)] = True
+
+
+@kernel
+def add_digits(digits: Ints, slots: Ints, words: Ints, column_of: Ints, shift_of: Ints) -> int:
+    """Add each double's three digits to its slot. Its exponent gives their column and shift.
+
+    Slots are first read in a short loop, in which the processor waits for many at once: that is
+    three times as fast. The result means nothing, but keeps the compiler from dropping the loop.
+    """
+    mask, fetched = (1 << BITS) - 1, 0
+    for start in range(0, len(slots) if digits.size else 0, 256):
+        stop = min(start + 256, len(slots))
+        for slot in slots[start:stop]:
+            fetched ^= digits[np.uint64(slot), 0] ^ digits[np.uint64(slot), -1]
+        for series in range(len(words)):
+            for i in range(start, stop):
+                word, row = words[series, np.uint64(i)], np.uint64(slots[np.uint64(i)])
+                if word:
+                    exponent, whole = np.uint64(word >> 52), word & ((1 << 52) - 1) | 1 << 52
+                    column, shift = column_of[series, exponent], shift_of[exponent]
+                    digits[row, np.uint64(column)] += (whole << shift) & mask
+                    digits[row, np.uint64(column + 1)] += (whole >> (BITS - shift)) & mask
+                    digits[row, np.uint64(column + 2)] += whole >> (2 * BITS - shift)
+    return fetched
 
 
 @kernel

@@ -94,6 +94,18 @@ def means_notes(recipe: Recipe, cells: Cells) -> Iterator[str]:
         )
 
 
+def weights_notes(recipe: Recipe, cells: Cells, rows: int) -> Iterator[str]:
+    """Sampling weights that were rounded pass for counts. A count table has few rows a cell."""
+    units = int(cells.n.sum())
+    looks_sampled = rows >= max(200, 10 * len(cells.n)) and units >= 100 * rows
+    if recipe.source.count and not recipe.source.weight and looks_sampled:
+        yield (
+            f"{recipe.role}: its {rows:,} rows are read as {units:,} units that were all observed. "
+            f"If {recipe.source.count!r} is a sampling weight, the intervals are far too narrow: "
+            "name it in `weight`, and not in `count`."
+        )
+
+
 def totals_problems(recipe: Recipe, cube: Cube, matched: Mapping[str, Matched]) -> Iterator[str]:
     """In a count table, rows of totals would count every unit twice, or three times."""
     for rows, described in _possible_totals(recipe, cube, matched):

@@ -6,12 +6,13 @@ from tempfile import SpooledTemporaryFile
 import numpy as np
 import polars as pl
 
+from poc_core.errors import listed
 from poc_core.hashing import Hashes
 from poc_core.model import Ints
 from poc_core.records.cleaning.reading import Account, read_part
 from poc_core.records.recipe import Recipe
 from poc_core.records.sources.parts import Part
-from poc_core.records.text_hash import hash_text
+from poc_core.records.text_hash import hash_ids
 
 IN_MEMORY = 1 << 23
 """Hashes. More go to a nameless temporary file, and are compared a range of values at a time."""
@@ -44,8 +45,10 @@ class Repeats:
             count += len(repeated)
             suspects = np.append(suspects, repeated)[:_MOST_SUSPECTS]
         if count and (places := _first_repeat(recipe, parts, suspects)):
+            names = recipe.source.id or []
+            columns = f"column{'s' * (len(names) > 1)} {listed(names)}"
             yield (
-                f"{places[1]}: the id in column {recipe.source.id!r} is that of {places[0]} "
+                f"{places[1]}: the id in {columns} is that of {places[0]} "
                 f"({count:,} row(s) repeat an id). Each record must be one unit: remove the "
                 "repeats, or keep one row for each unit with `where`."
             )
@@ -65,15 +68,15 @@ class Repeats:
 
 def _first_repeat(recipe: Recipe, parts: Sequence[Part], suspects: Hashes) -> list[str]:
     """Read again for the rows, and compare the ids themselves: two ids can share a hash."""
-    seen: dict[str, str] = {}
+    seen: dict[tuple[str, ...], str] = {}
     for part in parts:
         for records in read_part(recipe, part, Account(part.name)):
             assert records.ids is not None
-            at = np.flatnonzero(np.isin(hash_text(records.ids), suspects))
+            at = np.flatnonzero(np.isin(hash_ids(records.ids), suspects))
             numbers = np.asarray(records.fields.batch.numbers)
             rows = (numbers if records.kept is None else numbers[records.kept])[at]
             before = records.fields.table.rows_before() if len(at) else 0
-            for unit, row in zip(pl.Series(records.ids.take(at)), rows, strict=True):
+            for unit, row in zip(pl.DataFrame(records.ids.take(at)).rows(), rows, strict=True):
                 place = f"{part.name}, row {before + row}"
                 if unit in seen:
                     return [seen[unit], place]

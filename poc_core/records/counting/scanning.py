@@ -15,7 +15,7 @@ from poc_core.records.cleaning.reading import Account, read_part
 from poc_core.records.counting.counter import Counter
 from poc_core.records.recipe import Recipe
 from poc_core.records.sources.parts import FilePart, Part
-from poc_core.records.text_hash import hash_text
+from poc_core.records.text_hash import hash_ids
 
 _TASK_BYTES = 1 << 23
 _TASK_FILES = 256
@@ -81,7 +81,7 @@ def _counted(recipe: Recipe, batches: Iterable[Records], accounts: list[Account]
     for records in batches:
         counter.add(records.columns, records.rows, records.weights, records.terms)
         if records.ids is not None:
-            ids.append(hash_text(records.ids))
+            ids.append(hash_ids(records.ids))
     return Scan(counter.cube(), _sorted(ids), accounts)
 
 

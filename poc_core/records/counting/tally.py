@@ -83,7 +83,9 @@ def count_records(
         sweep(lake, (entry for source in sources.values() for entry in source.entries()))
     notes = [note for source in sources.values() for note in source.all_notes()]
     for role, recipe in recipes.items():
+        kept = sum(account.rows - account.filtered for account in sources[role].accounts)
         notes += plausibility.means_notes(recipe, counts.sources[role])
+        notes += plausibility.weights_notes(recipe, counts.sources[role], kept)
     for name in study.strata:
         notes += plausibility.strata_notes(name, matched[name])
     return Tally(
