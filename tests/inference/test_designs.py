@@ -97,7 +97,7 @@ def test_the_tests_allow_for_clusters_that_span_the_strata(assume):
     seeds = [seed for seed in range(12) if stops(seed, [])]
     assert seeds
     assert not any(stops(seed, ["hospital"]) for seed in seeds)
-    assert stops(0, ["hospital"], bias=0.3)
+    assert stops(0, ["hospital"], bias=0.5)
 
 
 def test_a_stored_run_answers_again_with_its_whole_design(tmp_path):
