@@ -1,8 +1,7 @@
 """Queries and tests with covariates: the work on each batch, and what its sums come to."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from statistics import NormalDist
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from poc_core.inference.scores import Ledger, Scorer, cross_fit
 from poc_core.inference.weighting import Weighed, Weighting
 from poc_core.model import Flags, Floats, Range, Role, Statuses, quotient, spans, sums
 from poc_core.models.nuisance import Predicted
+from poc_core.models.placed import Sampling
 from poc_core.models.rows import Folded
 
 _MOST_CELLS = 2**19
@@ -33,12 +33,16 @@ class Batch:
     records: Folded
     predicted: Predicted
 
+    @classmethod
+    def of(cls, weighting: Weighting, role: Role, records: Folded) -> "Batch":
+        return cls(role, records, weighting.nuisance.predict(records.rows.features, records.fold))
 
-def batches(weighting: Weighting, role: Role, records: Folded) -> Iterator[Batch]:
-    size = max(_MOST_CELLS // weighting.nuisance.sampling.layout.cells, 1)
+
+def pieces(sampling: Sampling, role: Role, records: Folded) -> Iterator[tuple[Role, Folded]]:
+    """Small enough for a table for each unit."""
+    size = max(_MOST_CELLS // sampling.layout.cells, 1)
     for start in range(0, len(records.rows), size):
-        part = records.take(slice(start, start + size))
-        yield Batch(role, part, weighting.nuisance.predict(part.rows.features, part.fold))
+        yield role, records.take(slice(start, start + size))
 
 
 @dataclass(frozen=True)
@@ -146,22 +150,13 @@ def _confounding(scorer: Scorer) -> Floats:
     return sums(entries.unit, (values - centre) * other * each.weights[1] * scorer.factor, len(each.stratum))
 
 
-def faults_of(ledger: Ledger, codes: Iterable[int], strata: int) -> Mapping[int, Moments]:
+def faults_of(ledger: Ledger, codes: Iterable[int], strata: int) -> dict[int, Moments]:
     """For each test that was scored, the violation in each stratum."""
     return {
         code: cross_fit(ledger, code, 1, strata, is_mean=False).moments
         for code in codes
         if ((code, 0), "folds") in ledger.totals
     }
-
-
-def p_value(violation: Moments) -> Floats:
-    """Where its lower limit would just reach 0, to a hundredth of a standard error."""
-    low = np.zeros(violation.value.shape[1])
-    for step in 2.0 ** np.arange(3, -8, -1):
-        low += step * (violation.limit(low + step) > 1e-12)
-    values, at = np.unique(low, return_inverse=True)
-    return np.array([NormalDist().cdf(-z) if z else 1.0 for z in values])[at]
 
 
 @dataclass(frozen=True)

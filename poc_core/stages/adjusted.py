@@ -1,0 +1,157 @@
+"""Answer the queries given the covariates: fit on a sample, test on it, and score every record."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+import polars as pl
+
+from poc_core.bounds.planner import BoundedQuery
+from poc_core.counts.allocation import Allocation
+from poc_core.counts.cells import Counts
+from poc_core.counts.placement import layout_of
+from poc_core.inference import adjusted
+from poc_core.inference.adjusted import AdjustedQuery, Adjustment, Batch
+from poc_core.inference.answer import Answer, Scale, answer, seen_share
+from poc_core.inference.evidence import Findings
+from poc_core.inference.examination import Pooled
+from poc_core.inference.instrument import Violation
+from poc_core.inference.scores import Ledger
+from poc_core.inference.weighting import Census, Weighting
+from poc_core.model import Role, Status
+from poc_core.models.learner import Fitted, Task
+from poc_core.models.nuisance import Nuisance
+from poc_core.models.placed import Sampling
+from poc_core.models.rows import Folded
+from poc_core.records import RowPart, Snapshot
+from poc_core.runner import Runner, Threads
+from poc_core.stages.blocks import parts_of, weighing_source
+from poc_core.stages.fitting import Model, Models
+from poc_core.study.design import Design
+from poc_core.tuning import TEST_LEVEL
+
+FITTED_ROWS = 100_000
+"""Of each source. Rows that are equal count as one."""
+
+_ALL = 2**64 - 1
+
+
+@dataclass
+class Covariates:
+    """What an analysis with covariates needs besides the counts."""
+
+    records: Snapshot
+    allocation: Allocation | None
+    models: Models
+    _samples: dict[Role, tuple[Folded, int]] = field(default_factory=dict, init=False)
+
+    def sample(self, role: Role, arm: str, runner: Runner) -> tuple[Folded, int]:
+        """The rows that the models are fitted on, and the greatest key among them."""
+        if role not in self._samples:
+            rows, threshold = self.records.sample(role, FITTED_ROWS, runner)
+            arms = rows.cells.codes.get(arm, np.zeros(len(rows))).astype(np.int64)
+            self._samples[role] = Folded.dealt(rows, arms), threshold
+        return self._samples[role]
+
+
+@dataclass
+class Adjusted:
+    """One design's models, and what they find."""
+
+    design: Design
+    counts: Counts
+    labels: pl.DataFrame
+    covariates: Covariates
+    runner: Runner
+
+    models: dict[str, Model] = field(default_factory=dict, init=False)
+    findings: Findings = field(init=False)
+    pooled: Pooled = field(init=False)
+
+    def __post_init__(self) -> None:
+        study, counts = self.design.study, self.counts
+        given = study.axes, study.missing == "drop", study.outcome.range, weighing_source(study)
+        sampling = Sampling(layout_of(counts, study.axes), *given, self.covariates.allocation)
+        drawn = {role: self.covariates.sample(role, study.axes[::2][-1], self.runner) for role in study.sources}
+        samples = {role: sample for role, (sample, _) in drawn.items()}
+        self.thresholds = {role: threshold for role, (_, threshold) in drawn.items()}
+        census = {role: Census.of(sampling, counts, role, each) for role, each in samples.items()}
+        weighting = Weighting(Nuisance.fitted(sampling, samples, self._fit), census, study.chances_known)
+        pieces = [pair for role, each in samples.items() for pair in adjusted.pieces(sampling, role, each)]
+        self.sample: list[Batch] = list(Threads().map("", lambda pair: Batch.of(weighting, *pair), pieces))
+        extremes = np.empty(0)
+        if study.outcome.range and counts.extremes is not None:
+            extremes = np.array([counts.extremes.min(), counts.extremes.max()]) - study.outcome.range[0]
+            extremes /= np.ptp(study.outcome.range)
+        ones = np.ones((sampling.layout.samples, len(counts)))
+        parts = parts_of(self.design, self.labels)
+        self.adjustment = Adjustment(weighting, parts, extremes, ones).calibrated(self.sample)
+        self.runner.call("test", self._test)
+
+    def _fit(self, tasks: Mapping[str, Task]) -> dict[str, Fitted]:
+        self.models |= self.covariates.models.fit(self.runner, tasks)
+        return {name: self.models[name].fitted for name in tasks}
+
+    def _over_sample(self, work: Callable[[Batch, Ledger], Ledger]) -> Ledger:
+        return reduce(add, Threads().map("", lambda batch: work(batch, Ledger()), self.sample))
+
+    def _test(self) -> None:
+        """The counts' own tests would take another mix of covariates for a conflict."""
+        assumed, strata = self.design.assumed, len(self.counts)
+        assert assumed
+        self.findings = found = Findings.nothing(strata)
+        first = assumed.setting.checks
+        codes, faults = [0, *range(first, first + 1 + len(assumed.linked))], {}
+        if assumed.linked or assumed.instrument or (self.design.study.trial and self.design.study.registry):
+            faults = adjusted.faults_of(self._over_sample(self.adjustment.test), codes, strata)
+        for code, violation in reversed(faults.items()):
+            p = Violation(violation).p_values
+            found.status[p < TEST_LEVEL] = Status.refuted if code else Status.conflict
+            found.fault[p < TEST_LEVEL] = code
+            found.p_conflict[:] = found.p_conflict if code else p
+        stands = (found.status == Status.ok).astype(np.float64)
+        summed = {code: (each * stands).total() for code, each in faults.items()}
+        conflict, confounding = (Violation(summed.pop(code)) if code in summed else None for code in (0, first))
+        self.pooled = Pooled(conflict, confounding, list(summed.values()))
+        if (is_refuted := found.status == Status.refuted).any():
+            parts = [(flags & ~is_refuted, each) for flags, each in self.adjustment.parts]
+            parts.append((is_refuted, assumed.nothing))
+            self.adjustment = replace(self.adjustment, parts=parts).calibrated(self.sample)
+
+    def answers(self) -> dict[str, Answer]:
+        queries, adjustment = self.design.queries + self.design.actions, self.adjustment
+        ledger = self.runner.call("score", partial(self._over_sample, partial(adjustment.score, queries)))
+        records = self.covariates.records.parts
+        rest = [(role, t, part) for role, t in self.thresholds.items() if t < _ALL for part in records[role]]
+        if rest:
+            grids = ledger.grids_for(1 / min(c.fitted for c in adjustment.weighting.census.values()))
+            ledger += reduce(add, self.runner.map("score", partial(_score, adjustment, queries, grids), rest))
+        has_units = self.counts.units(weighing_source(self.design.study)) > 0
+        status = np.maximum(self.findings.status, ~has_units * np.uint8(Status.undefined))
+        seen = seen_share(adjustment.extremes[:, None]) if len(adjustment.extremes) else None
+        is_weighed = self.design.study.registry is not None or any(
+            not name.startswith(("column", "mean", "row")) for name in self.models
+        )
+        found = {}
+        for at, query in enumerate(queries):
+            scale = Scale(query.range, query.allowed, query.query.condition is not None, seen)
+            asked = AdjustedQuery.of(ledger, at, scale, status, is_weighed=is_weighed)
+            found[query.name] = answer(asked, self.design.alpha)
+        return found
+
+
+def _score(
+    adjustment: Adjustment,
+    queries: Sequence[BoundedQuery],
+    grids: Mapping[Hashable, float],
+    job: tuple[Role, int, RowPart],
+) -> Ledger:
+    """The scores of a part's records that were not in the sample."""
+    (role, threshold, part), ledger, weighting = job, Ledger(grids), adjustment.weighting
+    for rows in part.batches():
+        records = Folded.unseen(rows.take(rows.key > np.uint64(threshold)))
+        for piece in adjusted.pieces(weighting.nuisance.sampling, role, records):
+            adjustment.score(queries, Batch.of(weighting, *piece), ledger)
+    return ledger
