@@ -33,6 +33,8 @@ Settings = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Make standard output JSON alone.")]
 
+_LISTS = {("init", "--strata"), ("simulate", "--design")}
+
 
 def _show_version(wanted: bool) -> None:
     if wanted:
@@ -227,11 +229,22 @@ def simulate(
     registry: Annotated[int | None, Option(min=0, help="With --out: registry records.")] = None,
     layout: Annotated[Literal["parquet", "csv", "counts"], Option("--format")] = "parquet",
     seed: Annotated[int, Option(min=0)] = 0,
+    design: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="With --out, any of: waves, clusters, weights, noncompliance, censoring.",
+        ),
+    ] = None,
+    clusters: Annotated[int, Option(min=2, max=10**8, help="With --design clusters.")] = 200,
 ) -> None:
     """Run Li and Pearl's simulation study; with --out, simulate records whose truth is known."""
     from poc_core.flows import terminal
     from poc_core.simulate import files, paper, scenarios
+    from poc_core.simulate.fieldwork import Fieldwork
 
+    if design and out is None:
+        raise InputError("--design shapes simulated records, so it needs --out.")
     if out is None:
         study = paper.run_study(treatments, outcomes, query, populations, seed)
         study.draw(figure)
@@ -241,7 +254,10 @@ def simulate(
         chosen = scenarios.random(strata, treatments, outcomes, query, seed)
     else:
         chosen = getattr(scenarios, scenario)(seed)
-    path = files.write(chosen, out, trial=trial, registry=registry, layout=layout, seed=seed)
+    fieldwork = Fieldwork.of(design or [], clusters)
+    path = files.write(
+        chosen, out, trial=trial, registry=registry, layout=layout, seed=seed, fieldwork=fieldwork
+    )
     print(f"Wrote simulated records, their truth and {path}. Next: poc run {path}")
 
 
@@ -251,12 +267,12 @@ def _parameters(settings: list[str] | None) -> dict[str, str]:
     return dict(setting.split("=", 1) for setting in settings or ())
 
 
-def _spread_strata(words: list[str]) -> Iterator[str]:
+def _spread_lists(words: list[str]) -> Iterator[str]:
     """`--strata a b` means `--strata a --strata b`."""
     option = ""
     for before, word in zip(["", *words], words, strict=False):
         option = word if word.startswith("-") else option
-        if words[0] == "init" and option == "--strata" and option not in (word, before):
+        if (words[0], option) in _LISTS and option not in (word, before):
             yield option
         yield word
 
@@ -286,4 +302,4 @@ def _tune_process() -> None:
 def main() -> None:
     _tune_process()
     with _exit_codes():
-        app(list(_spread_strata(sys.argv[1:])), prog_name="poc")
+        app(list(_spread_lists(sys.argv[1:])), prog_name="poc")

@@ -2,7 +2,7 @@
 
 import json
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +11,12 @@ import pyarrow.parquet as pq
 
 from poc_core.errors import InputError
 from poc_core.model import Ints
+from poc_core.simulate.fieldwork import Fieldwork
 from poc_core.simulate.scenarios import Scenario
-from poc_core.stages.frames import named
 from poc_core.study.design import compile_study
 from poc_core.study.load import load_study
+
+PLAIN = Fieldwork()
 
 
 def write(
@@ -25,6 +27,7 @@ def write(
     registry: int | None = None,
     layout: str = "parquet",
     seed: int = 0,
+    fieldwork: Fieldwork = PLAIN,
 ) -> Path:
     """`layout` is "parquet" or "csv" for records, or "counts" for count tables in CSV."""
     sizes = {
@@ -33,15 +36,20 @@ def write(
     }
     suffix = "parquet" if layout == "parquet" else "csv"
     paths = {role: folder / f"{role}.{suffix}" for role, size in sizes.items() if size}
-    text = _study_text(scenario, paths, layout, seed)
-    truths = truth(scenario, text)
+    if not sizes["trial"] and (fieldwork.waves or fieldwork.noncompliance):
+        raise InputError("Waves and noncompliance belong to a trial, so --trial cannot be 0.")
+    text = _study_text(scenario, fieldwork, paths, layout, seed)
+    truths = truth(scenario, _study_text(scenario, PLAIN, paths, layout, seed), fieldwork)
     extras = [folder / name for name in ("study.toml", f"truth.{suffix}", "population.parquet")]
     if taken := [path for path in (*paths.values(), *extras) if path.exists()]:
         raise InputError(f"{taken[0]} exists, and is never overwritten. Choose another folder.")
     folder.mkdir(parents=True, exist_ok=True)
     world, random = scenario.world, np.random.default_rng([seed, 1])
     for role, path in paths.items():
-        if layout == "counts":
+        if fieldwork != PLAIN:
+            batches = fieldwork.records(scenario, role, sizes[role], random)
+            _save(map(_tabulated, batches) if layout == "counts" else batches, path)
+        elif layout == "counts":
             counts = world.draw(role, sizes[role], random).ravel()
             rows = _rows(scenario, np.flatnonzero(counts)).with_columns(n=counts[counts > 0])
             _save(iter([rows]), path)
@@ -57,25 +65,25 @@ def write(
     return extras[0]
 
 
-def truth(scenario: Scenario, study_text: str) -> pl.DataFrame:
+def truth(scenario: Scenario, study_text: str, fieldwork: Fieldwork = PLAIN) -> pl.DataFrame:
     """Each question's true value in each stratum, and with null labels in the whole population."""
     design = compile_study(load_study(tomllib.loads(study_text)))
     labels = pl.concat([scenario.labels, scenario.labels.clear(1)])
+    values = {name: value for name, _, value in fieldwork.effects(scenario)}
+    values |= {it.name: scenario.world.truth(it.query) for it in design.queries + design.actions}
     return pl.concat(
-        labels.with_columns(
-            query=pl.lit(question.name),
-            truth=pl.Series(scenario.world.truth(question.query).round(9), nan_to_null=True),
-        )
-        for question in design.queries + design.actions
+        labels.with_columns(query=pl.lit(name), truth=pl.Series(value.round(9), nan_to_null=True))
+        for name, value in values.items()
     )
 
 
 def _rows(scenario: Scenario, cells: Ints) -> pl.DataFrame:
     rest, outcome = np.divmod(cells, scenario.world.n)
-    stratum, treatment = np.divmod(rest, scenario.world.m)
-    pairs = (scenario.treatment, treatment), (scenario.outcome, outcome)
-    columns = (named(levels, codes).alias(name) for (name, levels), codes in pairs)
-    return scenario.labels[stratum].with_columns(columns)
+    return scenario.rows(*np.divmod(rest, scenario.world.m), outcome)
+
+
+def _tabulated(records: pl.DataFrame) -> pl.DataFrame:
+    return records.group_by(pl.all(), maintain_order=True).len("n")
 
 
 def _save(batches: Iterator[pl.DataFrame], path: Path) -> None:
@@ -92,18 +100,31 @@ def _save(batches: Iterator[pl.DataFrame], path: Path) -> None:
             writer.write_table(batch.to_arrow())
 
 
-def _study_text(scenario: Scenario, paths: dict[str, Path], layout: str, seed: int) -> str:
+def _study_text(
+    scenario: Scenario, fieldwork: Fieldwork, paths: dict[str, Path], layout: str, seed: int
+) -> str:
+    count = {"count": "n"} if layout == "counts" else {}
+    treatment, outcome = (
+        {"column": column, "levels": levels}
+        for column, levels in (scenario.treatment, scenario.outcome)
+    )
     tables = [
         f"# Simulated data, from `poc simulate` with seed {seed}. They describe no real people.\n"
-        f"strata = {json.dumps(scenario.labels.columns)}\n{scenario.settings}"
+        f"strata = {json.dumps(scenario.labels.columns)}\n{scenario.settings}",
+        _table("treatment", treatment),
+        _table("outcome", outcome | fieldwork.outcome_keys(scenario)),
     ]
-    for table, (column, levels) in (
-        ("treatment", scenario.treatment),
-        ("outcome", scenario.outcome),
-    ):
-        tables.append(f'[{table}]\ncolumn = "{column}"\nlevels = {json.dumps(levels)}\n')
-    count = 'count = "n"\n' if layout == "counts" else ""
-    tables += [f'[{role}]\npath = "{path.name}"\n{count}' for role, path in paths.items()]
+    for role, path in paths.items():
+        tables.append(_table(role, {"path": path.name} | count | fieldwork.source_keys(role)))
     if scenario.population:
-        tables.append('[population]\npath = "population.parquet"\nid = "customer_id"\n')
-    return "\n".join([*tables, scenario.questions])
+        tables.append(_table("population", {"path": "population.parquet", "id": "customer_id"}))
+    effects = _table("queries", {name: text for name, text, _ in fieldwork.effects(scenario)})
+    return "\n".join([*tables, scenario.questions.replace("[queries]\n", effects, 1)])
+
+
+def _table(name: str, keys: Mapping[str, object]) -> str:
+    return f"[{name}]\n" + "".join(f"{key} = {_value(value)}\n" for key, value in keys.items())
+
+
+def _value(value: object) -> str:
+    return json.dumps(value, separators=(", ", " = "))

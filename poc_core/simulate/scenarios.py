@@ -6,8 +6,9 @@ from itertools import product
 import numpy as np
 import polars as pl
 
-from poc_core.model import Floats
+from poc_core.model import Floats, Ints
 from poc_core.simulate.world import World, all_types, random_world
+from poc_core.stages.frames import named
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,13 @@ class Scenario:
     registry: int
     population: int = 0
     settings: str = ""
+    event_free: int = -1
+    """Under censoring, the outcome that is no event."""
+
+    def rows(self, stratum: Ints, treatment: Ints, outcome: Ints) -> pl.DataFrame:
+        pairs = (self.treatment, treatment), (self.outcome, outcome)
+        columns = (named(levels, codes).alias(name) for (name, levels), codes in pairs)
+        return self.labels[stratum].with_columns(columns)
 
 
 def level_names(m: int, n: int) -> tuple[list[str], list[str]]:
@@ -73,6 +81,7 @@ owes_recovery_to_drug = "PN(drug, placebo, recovered)"
         trial=6000,
         registry=12_000,
         settings='rollups = [["age_band"]]\n',
+        event_free=1,
     )
 
 

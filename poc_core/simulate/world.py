@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from poc_core.bounds.query import FACTUAL, Event, Query
-from poc_core.model import Floats, Ints
+from poc_core.model import Flags, Floats, Ints
 
 MOST_TYPES = 324
 
@@ -53,9 +53,19 @@ class World:
         """The query's value in each stratum, and last in the whole population."""
         terms = (w * event.holds(self.taken, self._outcome) for event, w in query.numerator.items())
         given = (query.condition or Event()).holds(self.taken, self._outcome)
+        return self.ratio(np.asarray(sum(terms, np.zeros(len(self.taken)))), given)
+
+    def ratio(self, above: Floats, below: Floats | Flags) -> Floats:
+        """Of two means over the types: in each stratum, and last in the whole population."""
         shares = np.vstack([self.shares, self.mix @ self.shares])
-        top, bottom = shares @ sum(terms, np.zeros(len(self.taken))), shares @ given
+        top, bottom = shares @ above, shares @ below
         return np.divide(top, bottom, out=np.full(len(top), np.nan), where=bottom > 0)  # type: ignore[no-any-return]
+
+    def type_at(self, stratum: Ints, quantile: Floats) -> Ints:
+        """The type at each quantile of its stratum, from the worst outcomes to the best."""
+        order = np.argsort(self.responses.sum(axis=0), kind="stable")
+        place = np.searchsorted(self.shares[:, order].cumsum(), stratum + quantile)
+        return order[(place - stratum * len(order)).clip(0, len(order) - 1)]  # type: ignore[no-any-return]
 
     def cells(self, role: str) -> Floats:
         """(strata, m, n) where a source's record falls. The trial's arms are equally likely."""
