@@ -21,7 +21,7 @@ def inspect(study: Study, runner: Runner) -> FinishedRun:
         check_exports(study)
     with problems.at():
         if columns := columns_to_count(study, design.plans):
-            tally = count_records(study, columns, runner=runner)
+            tally = count_records(study, columns, runner=runner, keep_rows=False)
             if design.plans and design.plans.questions:
                 from poc_core.stages.plans import check_labels  # networkx is slow to import
 

@@ -47,6 +47,12 @@ class Coded:
     def per_row(self, per_value: NDArray[Any]) -> NDArray[Any]:
         return per_value if self.codes is None else per_value.take(self.codes)
 
+    def units(self, weights: NDArray[Any] | None) -> NDArray[Any]:
+        """For each value, the sum of its rows' weights."""
+        if self.codes is None:
+            return np.broadcast_to(1, len(self)) if weights is None else weights
+        return np.bincount(self.codes, weights, len(self.values))
+
     def expanded(self) -> pa.Array:
         return self.values if self.codes is None else self.values.take(self.codes)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Literal
 
 from poc_core.errors import Problems, listed
 from poc_core.model import Role, Variable
@@ -12,6 +13,8 @@ from poc_core.schemas.records import Model, Quantity, records_model
 from poc_core.study.labels import key_of, keys_of, spell
 from poc_core.study.plans.dagitty import read_diagram
 from poc_core.study.spec import Source, Study, Trial
+
+Kind = Literal["number", "date", "label"]
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,11 @@ class Recipe:
     cluster: tuple[str, ...]
     shown: Mapping[str, Shown] = field(default_factory=dict, kw_only=True)
     """By file, what is known beforehand of its columns' spelling."""
+    covariates: tuple[str, ...] = field(default=(), kw_only=True)
+    kinds: Mapping[str, Kind] = field(default_factory=dict, kw_only=True)
+    """Of the covariates, once all sources have been read."""
+    keeps_rows: bool = field(default=True, kw_only=True)
+    """Otherwise covariates are only checked."""
 
     @property
     def counted(self) -> tuple[str, ...]:
@@ -135,6 +143,7 @@ def recipe_for(study: Study, role: Role, columns: Sequence[str]) -> Recipe:
         _blocks(source, variables, nodes),
         _horizon(study, variables),
         _cluster(study, source),
+        covariates=tuple(study.covariates),
     )
 
 

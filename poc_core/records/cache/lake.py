@@ -15,6 +15,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -30,7 +31,11 @@ from poc_core.records.recipe import Recipe
 from poc_core.records.sources.files import READERS
 from poc_core.records.sources.parts import FilePart, Part
 
-_FORMAT = 4
+if TYPE_CHECKING:
+    from poc_core.records.rows.pieces import Piece
+
+_FOLDERS = ("counts", "records", "rows")
+_FORMAT = 5
 _TEXT_READERS = ("delimited", "json_lines", "workbook")
 
 
@@ -42,6 +47,8 @@ class Scan:
     ids: Hashes
     """A hash of each unit's id, in order; none if the source has no `id`."""
     accounts: list[Account]
+    pieces: list["Piece"]
+    """Of each batch, if the study has covariates."""
 
 
 @dataclass(frozen=True)
@@ -55,22 +62,22 @@ class Cache:
         """Only files have a version. A frame or a database is read every time."""
         if not isinstance(part, FilePart):
             return None
-        return self.lake / "counts" / f"{_digest(self._counts_key, part)}.counts"
+        return self.lake / "counts" / f"{digest(self._counts_key, part)}.counts"
 
     def records(self, part: Part) -> Path | None:
         if not isinstance(part, FilePart) or READERS.get(part.file.suffix) not in _TEXT_READERS:
             return None
-        return self.lake / "records" / f"{_digest(self._records_key, part)}.parquet"
+        return self.lake / "records" / f"{digest(self._records_key, part)}.parquet"
 
     @cached_property
     def _records_key(self) -> str:
         """Which columns are kept, and as what. A new value of a parameter leaves it the same."""
         recipe = self.recipe
         formulas = (*recipe.own, *recipe.shared, *filter(None, [recipe.where]))
-        return _digest(
+        return digest(
             (_FORMAT, version("poc-core"), pl.__version__, recipe.role, recipe.keep_case),
             recipe.source.model_dump(exclude={"path", "where", "derive"}),
-            (recipe.strata, [(v.name, bool(v.range)) for v in recipe.variables]),
+            (recipe.strata, recipe.covariates, [(v.name, bool(v.range)) for v in recipe.variables]),
             recipe.horizon and recipe.horizon.time,
             [(f.place, [replace(use, labels=()) for use in f.expression.uses]) for f in formulas],
         )
@@ -80,23 +87,23 @@ class Cache:
         recipe = self.recipe
         formulas = recipe.own, recipe.shared, recipe.where
         design = recipe.horizon, recipe.cluster
-        return _digest(self._records_key, recipe.variables, recipe.nodes, formulas, design)
+        return digest(self._records_key, recipe.variables, recipe.nodes, formulas, design)
 
 
-def _digest(*values: object) -> str:
+def digest(*values: object) -> str:
     return hashlib.blake2b(ascii(values).encode(), digest_size=16).hexdigest()
 
 
 def prepare(lake: Path) -> None:
     lake.mkdir(parents=True, exist_ok=True)
     lake.chmod(0o700)
-    for name in ("counts", "records"):
+    for name in _FOLDERS:
         (lake / name).mkdir(mode=0o700, exist_ok=True)
 
 
 def sweep(lake: Path, in_use: Iterable[Path | None]) -> None:
     """Remove the entries of files that changed or are gone, and what a killed run left."""
-    for entry in {*lake.glob("counts/*"), *lake.glob("records/*")}.difference(in_use):
+    for entry in {path for name in _FOLDERS for path in lake.glob(f"{name}/*")}.difference(in_use):
         entry.unlink(missing_ok=True)
 
 
@@ -119,7 +126,8 @@ def save_counts(entry: Path, scan: Scan) -> None:
     arrays += [sums.digits.ravel(), sums.places]
     arrays += [array for column in scan.cube.columns for array in (column.codes, column.values)]
     cells = [pa.LargeListArray.from_arrays(np.array([0, len(array)]), array) for array in arrays]
-    row = pa.record_batch(cells, [""] * len(cells), metadata={"": json.dumps(asdict(account))})
+    about = {"": json.dumps(asdict(account)), "pieces": json.dumps(scan.pieces)}
+    row = pa.record_batch(cells, [""] * len(cells), metadata=about)
     with draft_of(entry) as draft:
         with draft.open("ab") as stream:  # some file systems sync a file that was truncated
             stream.write(zlib.compress(bytes(row.schema.serialize()) + row.serialize(), level=0))
@@ -139,4 +147,5 @@ def load_counts(entry: Path, name: str) -> Scan | None:
     sums = None
     if len(places):
         sums = ExactSums(digits.to_numpy().reshape(len(n), len(places)), places.to_numpy())
-    return Scan(Cube(columns, n.to_numpy().astype(np.int64), sums), ids.to_numpy(), [account])
+    cube = Cube(columns, n.to_numpy().astype(np.int64), sums)
+    return Scan(cube, ids.to_numpy(), [account], json.loads(row.schema.metadata[b"pieces"]))

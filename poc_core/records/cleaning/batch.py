@@ -12,6 +12,7 @@ from poc_core.hashing import Hashes
 from poc_core.model import Flags, Floats, Variable
 from poc_core.records.cleaning.binding import Field
 from poc_core.records.cleaning.clusters import buckets, hash_labels
+from poc_core.records.cleaning.covariates import Covariate, read_covariate
 from poc_core.records.cleaning.faults import MOST_EXAMPLES
 from poc_core.records.cleaning.fields import Fields
 from poc_core.records.cleaning.horizon import States, states_at
@@ -44,6 +45,7 @@ class Records:
     """Rows left out because a blank made `where` neither true nor false."""
     fields: Fields
     """What they were made from, with the faults found."""
+    covariates: dict[str, Covariate]
 
 
 def clean(fields: Fields) -> Records:
@@ -68,8 +70,14 @@ def clean(fields: Fields) -> Records:
     terms = weight_terms(_factors(fields, "weight"), _factors(fields, "propensity"), weights)
     censored = _units(states.is_censored, weights) if states else 0
     ids = pa.record_batch({f.name: _ids(fields, f) for f in binding.ids}) if binding.ids else None
+    covariates = {
+        name: read_covariate(fields, field, weights, binding.recipe.kinds.get(name))
+        for name, field in binding.covariates.items()
+    }
     rows = fields.batch.rows
-    return Records(rows, columns, kept, weights, terms, censored, ids, undecided, fields)
+    return Records(
+        rows, columns, kept, weights, terms, censored, ids, undecided, fields, covariates
+    )
 
 
 def _kept(fields: Fields, where: Field) -> tuple[Flags, int]:

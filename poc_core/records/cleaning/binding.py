@@ -46,8 +46,9 @@ class Binding:
         self.count = self.quantities.get("count")
         self.cluster = [self._find(name) for name in recipe.cluster]
         self.ids = [self._find(name) for name in recipe.source.id or ()]
+        self.covariates = {name: self._find(name) for name in recipe.covariates}
         self.where = self._derived(recipe.where, ()) if recipe.where else None
-        design = (*self.quantities.values(), *self.cluster)
+        design = (*self.quantities.values(), *self.cluster, *self.covariates.values())
         self.wanted = [f for f in (*self.counted, *design, *self.ids, self.where) if f]
         needed = [*self.wanted, *map(self._find, recipe.nodes)]
         self.lacking = list(dict.fromkeys(name for field in needed for name in field.lacking))
@@ -68,6 +69,7 @@ class Binding:
     def columns(self) -> dict[str, bool]:
         """The table's columns to read, each with whether its values are likely to repeat."""
         varied = {*self.ids, *self.cluster, *self.quantities.values()} - {*self.counted, self.count}
+        varied |= {*self.covariates.values()}  # so that a dictionary is the file's own
         return {f.stored: f not in varied for f in self.uses if f.stored is not None}
 
     @cached_property
@@ -75,6 +77,7 @@ class Binding:
         """The stored fields that are read only as numbers, only as dates, or only as flags."""
         measures = {field for field, variable in self.variables if variable.range}
         labels = {*self.counted, *self.cluster, *self.ids} - measures
+        labels |= {*self.covariates.values()}
         numeric = {*measures, *self.quantities.values()} - labels
         kinds: dict[str | None, set[str]] = {}
         for field, uses in self.uses.items():

@@ -88,22 +88,25 @@ class Fields:
 
     def typed(self, field: Field, column: Coded, kind: str) -> tuple[pl.Series, Flags]:
         """The column's values as numbers, dates or flags, and which of them could not be read."""
-        series, choose = column.series, partial(self.spelling.choose, f"{kind} {field.origin}")
-        if kind == "number":
-            whole = field is self.binding.count
-            may_round = field is self.binding.quantities.get("weight")
-            typed = read.as_numbers(
-                series, choose, self._separator(field), whole=whole, may_round=may_round
-            )
-        else:
-            typed = read.as_dates(series, choose) if kind == "date" else read.as_flags(series)
+        series = column.series
+        typed = self.parsed(field, series, kind)
         self._typed[field] = column.holding(typed)
         failed = np.zeros(len(typed), dtype=np.bool_)
         if typed.null_count() > series.null_count():
             failed = (typed.is_null() & ~read.is_blank(series)).to_numpy()
-        if failed.any():
-            self._report(field, column, failed, kind)
+        self.report(field, column, failed, kind)
         return typed, failed
+
+    def parsed(self, field: Field, values: pl.Series, kind: str) -> pl.Series:
+        """Null where a value cannot be read, which is not yet a fault."""
+        choose = partial(self.spelling.choose, f"{kind} {field.origin}")
+        if kind == "number":
+            whole = field is self.binding.count
+            may_round = field is self.binding.quantities.get("weight")
+            return read.as_numbers(
+                values, choose, self._separator(field), whole=whole, may_round=may_round
+            )
+        return read.as_dates(values, choose) if kind == "date" else read.as_flags(values)
 
     def as_stored(self) -> dict[str, pa.Array]:
         """The columns read. One that is only ever used as a number, a date or a flag is one."""
@@ -232,12 +235,13 @@ class Fields:
     def _separator(self, field: Field) -> str | None:
         return None if field.stored is None else self.table.separator
 
-    def _report(self, field: Field, column: Coded, failed: Flags, kind: str) -> None:
+    def report(self, field: Field, column: Coded, failed: Flags, kind: str) -> None:
+        if not failed.any():
+            return
         self.is_flawless = False
         if kind in _AMBIGUOUS:
-            pattern, rule, fix = _AMBIGUOUS[kind]
-            text = pl.Series(read.as_text(column.values)).str.strip_chars()
-            unsure = text.str.contains(pattern).to_numpy()
+            _, rule, fix = _AMBIGUOUS[kind]
+            unsure = is_ambiguous(column.series, kind)
             self.findings.values(field.name, column, failed & unsure, rule, fix)
             failed = failed & ~unsure
         rule, fix = _UNREADABLE[kind]
@@ -245,6 +249,12 @@ class Fields:
             if other is field and kind == "number":
                 rule, fix = UNREADABLE.get(quantity, (rule, fix))
         self.findings.values(field.name, column, failed, rule, fix.format(column=field.name))
+
+
+def is_ambiguous(values: pl.Series, kind: str) -> Flags:
+    """Which values have two readings as a number or as a date."""
+    text = pl.Series(read.as_text(values.to_arrow())).str.strip_chars()
+    return text.str.contains(_AMBIGUOUS[kind][0]).to_numpy()
 
 
 def _jointly(columns: Sequence[Coded], rows: int) -> tuple[Indices | None, list[pl.Series], int]:

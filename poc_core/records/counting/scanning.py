@@ -14,6 +14,8 @@ from poc_core.records.cleaning.batch import Records
 from poc_core.records.cleaning.reading import Account, read_part
 from poc_core.records.counting.counter import Counter
 from poc_core.records.recipe import Recipe
+from poc_core.records.rows.pieces import are_read_as, piece_of, tickets
+from poc_core.records.rows.shelf import Shelf
 from poc_core.records.sources.parts import FilePart, Part
 from poc_core.records.text_hash import hash_ids
 
@@ -27,6 +29,10 @@ class Task:
     parts: Sequence[Part]
     cache: Cache | None
     refresh: bool
+
+    @property
+    def shelf(self) -> Shelf:
+        return Shelf(self.cache.lake if self.cache else None)
 
 
 def grouped(parts: Sequence[Part]) -> Iterator[list[Part]]:
@@ -47,7 +53,7 @@ def scan(task: Task) -> Scan:
     if task.cache is None:
         accounts = [Account(part.name) for part in task.parts]
         passes = (read_part(task.recipe, *pair) for pair in zip(task.parts, accounts, strict=True))
-        return _counted(task.recipe, chain.from_iterable(passes), accounts)
+        return _counted(task, chain.from_iterable(passes), accounts)
     scans = (_through_lake(task, task.cache, part) for part in task.parts)
     return next(scans) if len(task.parts) == 1 else _merged(task.recipe, scans)
 
@@ -57,7 +63,9 @@ def _through_lake(task: Task, cache: Cache, part: Part) -> Scan:
     recipe, entry, copy = task.recipe, cache.counts(part), cache.records(part)
 
     def serves(found: Scan) -> bool:  # of a fault, only the part itself can say in which row
-        (account,) = found.accounts
+        (account,), pieces = found.accounts, found.pieces
+        if not (are_read_as(pieces, recipe.kinds) and all(map(task.shelf.holds, tickets(pieces)))):
+            return False
         return not account.failed and account.spelling.holds(recipe.shown.get(part.name, {}))
 
     found = load_counts(entry, part.name) if entry and not task.refresh else None
@@ -66,32 +74,35 @@ def _through_lake(task: Task, cache: Cache, part: Part) -> Scan:
     if copy and not task.refresh and copy.exists():
         account = Account(part.name)
         batches = read_part(recipe, CopyPart(part.name, copy, account), account)
-        found = _counted(recipe, batches, [account])
+        found = _counted(task, batches, [account])
     if not (found and serves(found)):
         read = partial(read_and_copy, entry=copy) if copy else read_part
         account = Account(part.name)
-        found = _counted(recipe, read(recipe, part, account), [account])
+        found = _counted(task, read(recipe, part, account), [account])
     if entry and not found.accounts[0].failed:
         save_counts(entry, found)
     return found
 
 
-def _counted(recipe: Recipe, batches: Iterable[Records], accounts: list[Account]) -> Scan:
-    counter, ids = Counter(recipe.keys), []
+def _counted(task: Task, batches: Iterable[Records], accounts: list[Account]) -> Scan:
+    counter, ids, pieces = Counter(task.recipe.keys), [], []
     for records in batches:
         counter.add(records.columns, records.rows, records.weights, records.terms)
         if records.ids is not None:
             ids.append(hash_ids(records.ids))
-    return Scan(counter.cube(), _sorted(ids), accounts)
+        if records.covariates:
+            pieces.append(piece_of(task.recipe, records, task.shelf))
+    return Scan(counter.cube(), _sorted(ids), accounts, pieces)
 
 
 def _merged(recipe: Recipe, scans: Iterable[Scan]) -> Scan:
-    counter, ids, accounts = Counter(recipe.keys), [], []
+    counter, ids, accounts, pieces = Counter(recipe.keys), [], [], []
     for one in scans:
         counter.merge(one.cube)
         ids.append(one.ids)
         accounts += one.accounts
-    return Scan(counter.cube(), _sorted(ids), accounts)
+        pieces += one.pieces
+    return Scan(counter.cube(), _sorted(ids), accounts, pieces)
 
 
 def _sorted(hashes: list[Hashes]) -> Hashes:

@@ -148,19 +148,31 @@ def _sorted(recipe: Recipe, cube: Cube, matched: Mapping[str, Matched]) -> _Sort
         numbers[at].take(level) if at in numbers else level.astype(np.int32)
         for at, level in enumerate(levels[len(strata) :], len(strata))
     )
-    variables, codes, values = {}, {}, None
-    for name, variable in zip(recipe.given, recipe.variables, strict=True):
-        if variable.range:
-            variables[name], values = variable, next(others)
-        else:
-            variables[name] = _with_levels(variable, matched[variable.name].levels)
-            codes[name] = next(others)
-    time = next(others) if recipe.counts_time else None
-    cluster = next(others) if recipe.cluster else None
-    weights = None if sums is None else cell_weights(recipe, n, sums.rounded())
-    cells = Cells(np.cumsum(opens) - 1, n, variables, codes, values, time, cluster, weights)
+    variables = {
+        name: variable if variable.range else _with_levels(variable, matched[variable.name].levels)
+        for name, variable in zip(recipe.given, recipe.variables, strict=True)
+    }
+    rounded = None if sums is None else sums.rounded()
+    cells = cells_of(recipe, variables, np.cumsum(opens) - 1, n, others, rounded)
     firsts = np.flatnonzero(opens)
     return _Sorted(cells, [level.take(firsts) for level in strata])
+
+
+def cells_of(
+    recipe: Recipe,
+    variables: Mapping[str, Variable],
+    stratum: Ints,
+    n: Ints,
+    columns: Iterator[NDArray[Any]],
+    sums: Floats | None,
+) -> Cells:
+    """`columns` are the recipe's keys after the strata, coded. `sums` is (series, cells)."""
+    codes = dict(zip(variables, columns, strict=False))
+    values = next((codes.pop(name) for name in variables if variables[name].range), None)
+    time = next(columns) if recipe.counts_time else None
+    cluster = next(columns) if recipe.cluster else None
+    weights = None if sums is None else cell_weights(recipe, n, sums)
+    return Cells(stratum, n, variables, codes, values, time, cluster, weights)
 
 
 def _with_levels(variable: Variable, levels: Levels) -> Variable:

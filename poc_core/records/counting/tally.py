@@ -20,7 +20,11 @@ from poc_core.records.counting.exact_sums import MOST_TERMS
 from poc_core.records.counting.repeats import Repeats
 from poc_core.records.counting.scanning import Task, grouped, scan
 from poc_core.records.counting.strata import Matched, assemble, match_columns
-from poc_core.records.recipe import Recipe, recipe_for
+from poc_core.records.recipe import Kind, Recipe, recipe_for
+from poc_core.records.rows.census import coding_of, kind_of
+from poc_core.records.rows.pieces import Piece, are_read_as, tickets
+from poc_core.records.rows.shelf import Shelf
+from poc_core.records.rows.snapshot import Contents, Snapshot
 from poc_core.records.sources.parts import FilePart, Part, parts_of
 from poc_core.results.manifest import Input, SourceSummary
 from poc_core.runner import Runner
@@ -39,6 +43,8 @@ class Tally:
     inputs: list[Input]
     sources: dict[str, SourceSummary]
     notes: list[str]
+    records: Snapshot | None = None
+    """The records one by one, if the study has covariates."""
 
 
 def count_records(
@@ -49,17 +55,19 @@ def count_records(
     lake: Path | None = None,
     frames: Mapping[Role, object] = NO_FRAMES,
     refresh: bool = False,
+    keep_rows: bool = True,
 ) -> Tally:
     """Count each source in `columns` by the strata and the columns listed for it.
 
     A frame takes the place of its source's location. With a `lake`, which the caller has locked,
     unchanged files are not read again unless `refresh` is set; without one, nothing is written.
+    Without `keep_rows`, which needs no lake, covariates are checked but no record is kept.
     """
     problems = Problems()
     sources: dict[Role, _Source] = {}
     for role, names in columns.items():
         with problems.at():
-            recipe = recipe_for(study, role, names)
+            recipe = replace(recipe_for(study, role, names), keeps_rows=keep_rows)
             with problems.at(role):
                 parts, notes = parts_of(study, role, frames, lake)
                 sources[role] = _Source(recipe, parts, Cache(lake, recipe) if lake else None, notes)
@@ -67,6 +75,9 @@ def count_records(
         prepare(lake)
     counted = _count(sources, runner, refresh=refresh)
     if misread := {role: source for role, source in sources.items() if source.learn_spelling()}:
+        counted |= _count(misread, runner, refresh=False)
+    kinds = _kinds(study, sources, problems)
+    if misread := {role: source for role, source in sources.items() if source.learn_kinds(kinds)}:
         counted |= _count(misread, runner, refresh=False)
     cubes = {}
     for role, (cube, repeats) in counted.items():
@@ -79,9 +90,10 @@ def count_records(
         problems.found += _implausible(recipes, cubes, matched)
     problems.raise_any()
     counts, labels = assemble(recipes, cubes, matched)
+    records, notes = _snapshot(study, sources, counts, lake) if kinds else (None, [])
     if lake:
         sweep(lake, (entry for source in sources.values() for entry in source.entries()))
-    notes = [note for source in sources.values() for note in source.all_notes()]
+    notes += [note for source in sources.values() for note in source.all_notes()]
     for role, recipe in recipes.items():
         kept = sum(account.rows - account.filtered for account in sources[role].accounts)
         notes += plausibility.means_notes(recipe, counts.sources[role])
@@ -94,6 +106,7 @@ def count_records(
         [entry for source in sources.values() for entry in source.inputs()],
         {role: source.summary(counts.sources[role], matched) for role, source in sources.items()},
         notes,
+        records,
     )
 
 
@@ -104,6 +117,7 @@ class _Source:
     cache: Cache | None
     notes: list[str]
     accounts: list[Account] = field(default_factory=list)
+    pieces: list[Piece] = field(default_factory=list)
     read: set[str] = field(default_factory=set)
     """The names of the parts whose counts were not all in the cache."""
 
@@ -112,12 +126,18 @@ class _Source:
         shown = shown_in(self.accounts)
         if all(account.spelling.holds(shown.get(account.name, {})) for account in self.accounts):
             return False
-        self.recipe, self.accounts = replace(self.recipe, shown=shown), []
+        self.recipe = replace(self.recipe, shown=shown)
         return True
+
+    def learn_kinds(self, kinds: Mapping[str, Kind]) -> bool:
+        """Whether to count again: a batch took a covariate for another kind than it is."""
+        self.recipe = replace(self.recipe, kinds=kinds)
+        return not are_read_as(self.pieces, kinds)
 
     def entries(self) -> Iterator[Path | None]:
         for part in self.parts:
             yield from (self.cache.counts(part), self.cache.records(part)) if self.cache else ()
+        yield from (self.cache.lake / str(name) for name in tickets(self.pieces) if self.cache)
 
     def inputs(self) -> Iterator[Input]:
         for name, shares in groupby(self.accounts, lambda account: account.name):
@@ -193,12 +213,15 @@ def _count(
         for source in sources.values()
         for parts in grouped(source.parts)
     ]
+    for source in sources.values():
+        source.accounts, source.pieces = [], []
     counters = {role: Counter(source.recipe.keys) for role, source in sources.items()}
     with ExitStack() as stack:
         repeats = {role: stack.enter_context(closing(Repeats())) for role in sources}
         for task, result in zip(tasks, runner.map("count", scan, tasks), strict=True):
             role = task.recipe.role
             sources[role].accounts += result.accounts
+            sources[role].pieces += result.pieces
             sources[role].read |= {one.name for one in result.accounts if not one.reused}
             counters[role].merge(result.cube)
             repeats[role].add(result.ids)
@@ -206,6 +229,30 @@ def _count(
             role: (counters.pop(role).cube(), list(repeats[role].problems(one.recipe, one.parts)))
             for role, one in sources.items()
         }
+
+
+def _kinds(study: Study, sources: Mapping[Role, _Source], problems: Problems) -> dict[str, Kind]:
+    kinds = {}
+    for name in study.covariates:
+        kinds[name], problem = kind_of(name, {role: one.pieces for role, one in sources.items()})
+        if problem:
+            problems.add(f"covariates: {problem}")
+    return kinds
+
+
+def _snapshot(
+    study: Study, sources: Mapping[Role, _Source], counts: Counts, lake: Path | None
+) -> tuple[Snapshot | None, list[str]]:
+    recipe, shelf = next(iter(sources.values())).recipe, Shelf(lake)
+    coding, notes = coding_of(recipe, {role: one.pieces for role, one in sources.items()}, shelf)
+    if not recipe.keeps_rows:
+        return None, notes
+    variables = {role: dict(cells.variables) for role, cells in counts.sources.items()}
+    tables = {
+        role: [(piece["tables"]["rows"], piece["rows"]) for piece in source.pieces if piece["rows"]]
+        for role, source in sources.items()
+    }
+    return Snapshot.of(Contents(coding, variables, tables), shelf, study, counts.ids), notes
 
 
 def _implausible(

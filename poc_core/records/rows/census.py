@@ -1,0 +1,129 @@
+"""Each covariate's kind, origin and levels, from what all batches of all sources showed."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from poc_core.errors import InputError, Problems, listed
+from poc_core.model import Role
+from poc_core.records.cleaning.covariates import MANY, SMALL, Reading
+from poc_core.records.cleaning.levels import found_levels
+from poc_core.records.recipe import Kind, Recipe
+from poc_core.records.rows.coding import Coding, LabelCoding, NumberCoding
+from poc_core.records.rows.pieces import Piece
+from poc_core.records.rows.shelf import Shelf
+
+MOST_LEVELS = 4096
+MOST_SPELLINGS = 1_000_000
+"""Of one label covariate, in one source."""
+
+_STRAY_SHARE, _STRAY_WORDS = 0.05, 5
+_LEAST_IDS = 50
+_KINDS: tuple[Kind, ...] = ("number", "date", "label")
+
+Pieces = Mapping[Role, Sequence[Piece]]
+
+
+def kind_of(name: str, pieces: Pieces) -> tuple[Kind, str | None]:
+    """Also what is wrong, if the values fit no one kind. Reading them as this one shows where."""
+    readings = {role: [piece["readings"][name] for piece in own] for role, own in pieces.items()}
+    every = [reading for own in readings.values() for reading in own]
+    units = _units(every)
+    kind: Kind = "date" if units["date"] > units["number"] else "number"
+    by_source = {role: _units(own) for role, own in readings.items()}
+    pure = [role for role, own in by_source.items() if 0 < own[kind] == sum(own.values())]
+    wordy = [role for role, own in by_source.items() if own[kind] < sum(own.values()) / 2]
+    if pure and wordy:
+        return kind, (
+            f"{name!r} holds {kind}s in the {pure[0]}, but not in the {wordy[0]}. Recode one of "
+            "them in its `derive`, or name what means a blank in its `na`."
+        )
+    if any(reading["is_coded"] for reading in every):
+        return "label", None
+    if not (strays := sum(units.values()) - units[kind]):
+        return kind, None
+    is_measure = _distinct(every, kind) >= MANY and _distinct(every, "label") <= _STRAY_WORDS
+    if strays > _STRAY_SHARE * sum(units.values()) and units["label"] and not is_measure:
+        return "label", None
+    return kind, (
+        f"{name!r} holds {kind}s and a few other values, so its kind is ambiguous. Name what means "
+        f"a blank in `na`. If all are labels, say so in [derive]: {name} = \"'#' || {name}\"."
+    )
+
+
+def _units(readings: Sequence[Reading]) -> dict[Kind, float]:
+    seen = [reading["seen"] for reading in readings]
+    return {kind: sum(each[kind]["units"] for each in seen if kind in each) for kind in _KINDS}
+
+
+def _distinct(readings: Sequence[Reading], kind: Kind) -> int:
+    seen = (reading["seen"][kind] for reading in readings if kind in reading["seen"])
+    return len({value for each in seen for value in each["examples"]})
+
+
+def coding_of(recipe: Recipe, pieces: Pieces, shelf: Shelf) -> tuple[Coding, list[str]]:
+    """The coding by the recipe's `kinds`, and notes on it."""
+    spellings = pl.concat(
+        _spellings(recipe, own, shelf).with_columns(role=pl.lit(role))
+        for role, own in pieces.items()
+    )
+    numbers, labels, notes, problems = [], [], [], Problems()
+    for name, kind in (dict(recipe.kinds) | dict.fromkeys(recipe.strata, "label")).items():
+        if kind == "label":
+            with problems.at("covariates"):
+                labels.append(_levels(recipe, name, spellings.filter(column=name), notes))
+            continue
+        ends = [e for own in pieces.values() for p in own for e in p["readings"][name]["ends"]]
+        nearest = np.clip(0, min(ends), max(ends)) if ends else 0
+        numbers.append(NumberCoding(name, kind, float(int(nearest / SMALL) * SMALL)))
+    problems.raise_any()
+    for role, own in pieces.items():
+        if blank := [n for n in recipe.kinds if not any(p["readings"][n]["kind"] for p in own)]:
+            notes.append(f"{role}: every record is blank in the covariate(s) {listed(blank)}.")
+    return Coding(tuple(numbers), tuple(labels)), notes
+
+
+def _spellings(recipe: Recipe, pieces: Sequence[Piece], shelf: Shelf) -> pl.DataFrame:
+    """The units of each spelling of each column. They are summed whenever their list doubles."""
+    frames: list[pl.DataFrame] = []
+    for piece in pieces:
+        frames.append(pl.DataFrame(shelf.get(piece["tables"]["labels"])))
+        if piece is pieces[-1] or sum(map(len, frames)) > 2 * len(frames[0]) + 100_000:
+            frames = [pl.concat(frames).group_by("column", "text").sum()]
+            for name, count in frames[0]["column"].value_counts().sort("column").iter_rows():
+                if count > MOST_SPELLINGS and name in recipe.covariates:
+                    raise InputError(
+                        f"covariates: {name!r} has more than {MOST_SPELLINGS:,} labels, like an "
+                        "id. Remove it, or group its labels in [derive]."
+                    )
+    return frames[0]
+
+
+def _levels(recipe: Recipe, name: str, spellings: pl.DataFrame, notes: list[str]) -> LabelCoding:
+    is_stratum, keep_case = name in recipe.strata, recipe.keeps_case(name)
+    units = spellings["units"].to_numpy()
+    levels = found_levels(spellings["text"], units, keep_case=keep_case, na=not is_stratum)
+    by_source = {
+        role: np.bincount(levels.codes, units * rows.to_numpy(), levels.size)[:-1]
+        for role in spellings["role"].unique().sort()
+        for rows in [spellings["role"] == role]
+    }
+    evidence = (own for role, own in by_source.items() if role != "population")
+    largest = max(evidence, key=np.sum, default=units[:0])
+    count = np.count_nonzero(largest)
+    if not is_stratum and count >= _LEAST_IDS and count > 0.9 * largest.sum():
+        raise InputError(
+            f"{name!r} has {count:,} labels for {largest.sum():,.0f} units, like an id. "
+            "Remove it, or group its labels in [derive]."
+        )
+    held = [own > 0 for own in by_source.values() if own.any()]
+    if not is_stratum and len(held) > 1 and not np.all(held, axis=0).any():
+        notes.append(
+            f"No label of the covariate {name!r} is in every source. If they only spell them "
+            "differently, recode one in its `derive`."
+        )
+    totals = np.bincount(levels.codes, units, levels.size)[:-1]
+    kept = np.sort(np.argsort(-totals, kind="stable")[:MOST_LEVELS])
+    labels, keys = (tuple(each.gather(kept)) for each in (levels.labels, levels.keys))
+    return LabelCoding(name, labels, keys, keep_case, is_stratum)
