@@ -15,6 +15,7 @@ from poc_core.study.plans.dagitty import read_diagram
 from poc_core.study.spec import Source, Study, Trial
 
 Kind = Literal["number", "date", "label"]
+KINDS: tuple[Kind, ...] = ("number", "date", "label")
 
 
 @dataclass(frozen=True)

@@ -94,10 +94,10 @@ def digest(*values: object) -> str:
     return hashlib.blake2b(ascii(values).encode(), digest_size=16).hexdigest()
 
 
-def prepare(lake: Path) -> None:
+def prepare(lake: Path, *, has_rows: bool) -> None:
     lake.mkdir(parents=True, exist_ok=True)
     lake.chmod(0o700)
-    for name in _FOLDERS:
+    for name in _FOLDERS if has_rows else _FOLDERS[:-1]:
         (lake / name).mkdir(mode=0o700, exist_ok=True)
 
 

@@ -16,7 +16,7 @@ from poc_core.records.cleaning.fields import Fields, is_ambiguous
 from poc_core.records.cleaning.values import is_blank, is_text
 from poc_core.records.coded import Coded
 from poc_core.records.counting.grid import Weights
-from poc_core.records.recipe import Kind
+from poc_core.records.recipe import KINDS, Kind
 
 SMALL = 2**16
 """Numbers below this are rounded to single precision at once. Larger ones wait for an origin."""
@@ -102,7 +102,7 @@ def _classified(
     """Each value's number or days, else NaN; and for each kind that occurs, its values."""
     numbers, left = np.full(len(values), np.nan), is_used.copy()
     kinds: dict[Kind, Flags] = {}
-    for kind in ("date",) if values.dtype in (pl.Date, pl.Datetime) else ("number", "date"):
+    for kind in KINDS[1:2] if values.dtype in (pl.Date, pl.Datetime) else KINDS[:2]:
         at = slice(None) if left.all() else np.flatnonzero(left)
         if not len(unread := values[at]):
             break

@@ -72,7 +72,7 @@ def count_records(
                 parts, notes = parts_of(study, role, frames, lake)
                 sources[role] = _Source(recipe, parts, Cache(lake, recipe) if lake else None, notes)
     if lake:
-        prepare(lake)
+        prepare(lake, has_rows=bool(study.covariates))
     counted = _count(sources, runner, refresh=refresh)
     if misread := {role: source for role, source in sources.items() if source.learn_spelling()}:
         counted |= _count(misread, runner, refresh=False)

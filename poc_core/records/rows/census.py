@@ -9,7 +9,7 @@ from poc_core.errors import InputError, Problems, listed
 from poc_core.model import Role
 from poc_core.records.cleaning.covariates import MANY, SMALL, Reading
 from poc_core.records.cleaning.levels import found_levels
-from poc_core.records.recipe import Kind, Recipe
+from poc_core.records.recipe import KINDS, Kind, Recipe
 from poc_core.records.rows.coding import Coding, LabelCoding, NumberCoding
 from poc_core.records.rows.pieces import Piece
 from poc_core.records.rows.shelf import Shelf
@@ -20,7 +20,6 @@ MOST_SPELLINGS = 1_000_000
 
 _STRAY_SHARE, _STRAY_WORDS = 0.05, 5
 _LEAST_IDS = 50
-_KINDS: tuple[Kind, ...] = ("number", "date", "label")
 
 Pieces = Mapping[Role, Sequence[Piece]]
 
@@ -54,7 +53,7 @@ def kind_of(name: str, pieces: Pieces) -> tuple[Kind, str | None]:
 
 def _units(readings: Sequence[Reading]) -> dict[Kind, float]:
     seen = [reading["seen"] for reading in readings]
-    return {kind: sum(each[kind]["units"] for each in seen if kind in each) for kind in _KINDS}
+    return {kind: sum(each[kind]["units"] for each in seen if kind in each) for kind in KINDS}
 
 
 def _distinct(readings: Sequence[Reading], kind: Kind) -> int:
@@ -68,9 +67,10 @@ def coding_of(recipe: Recipe, pieces: Pieces, shelf: Shelf) -> tuple[Coding, lis
         _spellings(recipe, own, shelf).with_columns(role=pl.lit(role))
         for role, own in pieces.items()
     )
-    numbers, labels, notes, problems = [], [], [], Problems()
-    for name, kind in (dict(recipe.kinds) | dict.fromkeys(recipe.strata, "label")).items():
-        if kind == "label":
+    numbers, labels, problems = [], [], Problems()
+    notes: list[str] = []
+    for name in (*recipe.covariates, *recipe.strata):
+        if (kind := recipe.kinds.get(name, "label")) == "label":
             with problems.at("covariates"):
                 labels.append(_levels(recipe, name, spellings.filter(column=name), notes))
             continue

@@ -29,7 +29,7 @@ class NumberCoding:
     def apply(self, values: NDArray[Any]) -> NDArray[Any]:
         if values.dtype == np.float32:  # they are small or blank, so no origin applies
             return values
-        return (values - self.origin).clip(-_LARGEST, _LARGEST).astype(np.float32)
+        return np.asarray((values - self.origin).clip(-_LARGEST, _LARGEST), dtype=np.float32)
 
 
 @dataclass(frozen=True)

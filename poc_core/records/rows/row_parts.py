@@ -53,7 +53,7 @@ class RowPart:
                 if sum(map(len, waiting)) >= BATCH_ROWS // 2:
                     yield waiting[0] if len(waiting) == 1 else Rows.joined(waiting)
                     waiting, is_first = [], False
-        if is_first or sum(map(len, waiting)):
+        if is_first or any(waiting):
             yield Rows.joined(waiting)
 
     def _rows(self, table: pa.RecordBatch, directory: Directory) -> Rows:
@@ -76,7 +76,7 @@ class RowPart:
             return np.asarray(column)
         texts, keep_case = pl.Series(column.dictionary), self.recipe.keeps_case(variable.name)
         codes = declared_levels(variable, texts, keep_case=keep_case).codes
-        return codes.astype(np.int32).take(column.indices.to_numpy())
+        return codes.astype(np.int32).take(np.asarray(column.indices))
 
 
 def _named(table: pa.RecordBatch, prefix: str) -> list[pa.Array]:

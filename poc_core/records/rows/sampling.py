@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from poc_core.models.rows import Rows
 from poc_core.records.counting.exact_sums import Addends, ExactSums
@@ -49,7 +51,7 @@ def _merged(batches: Sequence[Summed]) -> Summed:
     rows = Rows.joined([rows for rows, _ in batches])
     cells = rows.cells
     others = (each for each in (cells.values, cells.time, cells.cluster) if each is not None)
-    keys = [rows.key, cells.stratum, *cells.codes.values()]
+    keys: list[NDArray[Any]] = [rows.key, cells.stratum, *cells.codes.values()]
     keys += [np.nan_to_num(each, nan=-np.inf) for each in others]
     order = np.lexsort(keys[::-1])
     opens = opens_run([key[order] for key in keys])
