@@ -148,6 +148,7 @@ def init(
             sheet=sheet,
             encoding=encoding,
             separator=separator,
+            advise=lambda clue: print(f"Note: {printable(clue)}"),
         )
     else:
         raise InputError(

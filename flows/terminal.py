@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from poc_core.errors import printable
+from poc_core.results.formats import stored_study
 from poc_core.results.gathering import blanks_fate, censored_fate, described, lacking_an_arm
 from poc_core.results.manifest import Gain
 from poc_core.results.run import FinishedRun
@@ -56,7 +57,7 @@ def show_answers(result: FinishedRun) -> None:
         _say(f"Assuming: {'; '.join(manifest['assumptions'])}")
     _show_design(result)
     if share := manifest["quality"]["share_lacking_an_arm"]:
-        cost = lacking_an_arm(manifest)
+        cost = lacking_an_arm(stored_study(manifest))
         _say(f"{_percent(share)} of the population is in strata that lack an arm. {cost}")
     _show_widening(result)
     _show_left_out(result)

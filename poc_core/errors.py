@@ -33,6 +33,10 @@ class InputError(PocError, ValueError):
         return "\n".join(self.problems)
 
 
+class AllocationError(InputError):
+    """The trial's records are well formed, but were not allocated as the study says."""
+
+
 class ConflictError(PocError):
     """The sources cannot describe one population. `folder` holds the run, for inspection."""
 

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from poc_core.analysis import in_memory
-from poc_core.errors import Problems
+from poc_core.errors import AllocationError, Problems
 from poc_core.exports import check_exports
-from poc_core.records import count_records
+from poc_core.model import Role
+from poc_core.records import Tally, count_records
+from poc_core.records.allocation.clues import clues
 from poc_core.results.run import FinishedRun
 from poc_core.runner import Runner
 from poc_core.study.design import Design, columns_to_count, compile_study
@@ -21,7 +23,7 @@ def inspect(study: Study, runner: Runner) -> FinishedRun:
         check_exports(study)
     with problems.at():
         if columns := columns_to_count(study, design.plans):
-            tally = count_records(study, columns, runner=runner)
+            tally = _counted(study, columns, runner)
             if design.plans and design.plans.questions:
                 from poc_core.stages.plans import check_labels  # networkx is slow to import
 
@@ -29,3 +31,12 @@ def inspect(study: Study, runner: Runner) -> FinishedRun:
     problems.raise_any()
     plans = design.plans and replace(design.plans, questions={}, testable={})
     return in_memory(replace(design, queries=[], actions=[], plans=plans), runner, {}, tally)
+
+
+def _counted(study: Study, columns: dict[Role, list[str]], runner: Runner) -> Tally:
+    """With the unused columns that predict the arm, which may also explain a refusal."""
+    try:
+        tally = count_records(study, columns, runner=runner)
+    except AllocationError as error:
+        raise AllocationError(*error.problems, *clues(study)) from None
+    return replace(tally, notes=[*clues(study), *tally.notes])

@@ -3,12 +3,13 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
+from textwrap import wrap
 from typing import TYPE_CHECKING, Any
 
-from poc_core.errors import InputError, listed, suggest
+from poc_core.errors import InputError, listed, printable, suggest
 from poc_core.model import Role, Variable
 
 if TYPE_CHECKING:
@@ -49,8 +50,12 @@ def init_from_files(
     sheet: str | None = None,
     encoding: str | None = None,
     separator: str | None = None,
+    advise: Callable[[str], None] = lambda _: None,
 ) -> Path:
-    """Write a study into `folder`, with the levels that the files hold. Returns the study file."""
+    """Write a study into `folder`, with the levels that the files hold. Returns the study file.
+
+    `advise` hears of each column that predicts the arm, as the study's comments do.
+    """
     from poc_core.records.survey import survey
     from poc_core.study.labels import keys_of
 
@@ -65,8 +70,10 @@ def init_from_files(
     sources = {role: {"path": os.fspath(path), **options} for role, path in paths.items() if path}
     if not sources:
         raise InputError("Name the records with --trial, --registry or both.")
-    lines = _study(survey(sources, treatment, outcome, strata), strata, folder)
-    return _write(folder, {STUDY_FILE: "\n".join(lines).encode()})
+    found = survey(sources, treatment, outcome, strata)
+    for clue in found.clues:
+        advise(clue)
+    return _write(folder, {STUDY_FILE: "\n".join(_study(found, strata, folder)).encode()})
 
 
 def _refuse_to_overwrite(folder: Path, names: Sequence[str]) -> None:
@@ -102,6 +109,8 @@ def _study(found: "Survey", strata: Sequence[str], folder: Path) -> Iterator[str
     yield "# New columns, in SQL. They may be used as strata.\n# [derive]"
     yield "# age_band = \"CASE WHEN age < 65 THEN 'under 65' WHEN age >= 65 THEN '65+' END\"\n"
     for role, source in found.sources.items():
+        for clue in found.clues if role == "trial" else ():
+            yield from (f"# {line}" for line in wrap(printable(clue), 98, break_on_hyphens=False))
         yield from _source(role, source, found.outcome.name, folder)
     yield "# X is the treatment taken, Y the outcome seen, and Y[x] the outcome under treatment x."
     yield "[queries]"
@@ -117,6 +126,10 @@ def _source(role: Role, source: Mapping[str, Any], outcome: str, folder: Path) -
     if "count" not in source:
         yield '# count = "n"  # if each row stands for several units'
         yield '# id = "patient"  # to check that no unit has two rows'
+    if role == "trial":
+        yield '# randomized_by = ["wave"]  # what allocation depended on; [] if on nothing'
+    yield '# cluster = "household"  # if units come in groups'
+    yield '# weight = "sampling_weight"  # in a survey'
     yield "# Nothing tells a missing code, such as 9 or -99, from a real value. List any here,"
     yield "# and take them out of `levels` or `range`."
     yield f"# na = {{ {_toml(outcome)} = [-99] }}"

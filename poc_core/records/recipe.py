@@ -53,6 +53,8 @@ class Recipe:
     """The variables that only say what allocation depended on. Their labels are as a stratum's."""
     horizon: Horizon | None
     cluster: tuple[str, ...]
+    arm: str | None
+    """Of a trial with a treatment: which of `given` was randomized."""
     shown: Mapping[str, Shown] = field(default_factory=dict, kw_only=True)
     """By file, what is known beforehand of its columns' spelling."""
 
@@ -80,6 +82,19 @@ class Recipe:
             "time": self.horizon.time if self.horizon else None,
         }
         return {quantity: column for quantity, column in named.items() if column}
+
+    @property
+    def arm_at(self) -> int:
+        """The arm's place among `keys`."""
+        return len(self.strata) + self.given.index(str(self.arm))
+
+    @property
+    def arm_variable(self) -> Variable:
+        return self.variables[self.arm_at - len(self.strata)]
+
+    @property
+    def randomized_by(self) -> list[str] | None:
+        return self.source.randomized_by if isinstance(self.source, Trial) else None
 
     def keeps_case(self, column: str) -> bool:
         return key_of(column) in self.keep_case
@@ -135,7 +150,15 @@ def recipe_for(study: Study, role: Role, columns: Sequence[str]) -> Recipe:
         _blocks(source, variables, nodes),
         _horizon(study, variables),
         _cluster(study, source),
+        _arm(study, source, columns),
     )
+
+
+def _arm(study: Study, source: Source, columns: Sequence[str]) -> str | None:
+    if not (study.treatment and isinstance(source, Trial)):
+        return None
+    arm = key_of(source.assigned or study.treatment.column)
+    return next((name for name in columns if key_of(name) == arm), None)
 
 
 def _blocks(source: Source, variables: Sequence[Variable], nodes: Sequence[str]) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from poc_core.errors import InputError
 from poc_core.model import Role, Variable
+from poc_core.records.allocation.clues import clues
 from poc_core.records.cleaning.binding import lacking
 from poc_core.records.counting.tally import Tally, count_records
 from poc_core.records.recipe import recipe_for
@@ -18,7 +19,7 @@ from poc_core.runner import Threads
 from poc_core.schemas.records import MOST_UNITS
 from poc_core.study.labels import key_of
 from poc_core.study.load import load_study
-from poc_core.study.spec import Study
+from poc_core.study.spec import Outcome, Study, Treatment
 
 MOST_NUMBERED_LEVELS = 12
 """An outcome with more distinct numbers than this is a measure, and has a range."""
@@ -35,6 +36,8 @@ class Survey:
     outcome: Variable
     sources: Sources
     """As given, with `count` added where a source is plainly a count table."""
+    clues: list[str]
+    """Advice on the trial's other columns that predict the arm."""
 
 
 def survey(sources: Sources, treatment: str, outcome: str, strata: Sequence[str]) -> Survey:
@@ -49,7 +52,17 @@ def survey(sources: Sources, treatment: str, outcome: str, strata: Sequence[str]
                 "A treatment or an outcome needs at least two levels."
             )
     counted = {role: _with_count(role, source, needed) for role, source in sources.items()}
-    return Survey(found[treatment], measure[1] if measure else found[outcome], counted)
+    seen = found[treatment], measure[1] if measure else found[outcome]
+    return Survey(*seen, counted, clues(_declaring(_study(counted, strata), *seen)))
+
+
+def _declaring(study: Study, treatment: Variable, outcome: Variable) -> Study:
+    kind = {"range": outcome.range} if outcome.range else {"levels": list(outcome.labels)}
+    declared = {
+        "treatment": Treatment(column=treatment.name, levels=list(treatment.labels)),
+        "outcome": Outcome.model_validate({"column": outcome.name, **kind}),
+    }
+    return study.model_copy(update=declared)
 
 
 def _as_measure(

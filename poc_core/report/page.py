@@ -42,7 +42,7 @@ def write_report(result: FinishedRun, path: Path) -> None:
         quality=QualitySection(run),
         agreement=agreement(run),
         provenance=provenance,
-        lacking_an_arm=lacking_an_arm(run.manifest),
+        lacking_an_arm=lacking_an_arm(run.study),
     )
     path.write_text(page, encoding="utf-8", errors="replace")
 

@@ -9,7 +9,6 @@ from poc_core.counts.cells import BUCKETS, Cells
 from poc_core.errors import listed
 from poc_core.model import Codes, Role
 from poc_core.results.manifest import Allocation, Clusters, FollowUp, Gathering, Manifest
-from poc_core.study.labels import keys_of
 from poc_core.study.spec import Study
 
 _BEYOND_COUNTING = 5000
@@ -96,29 +95,21 @@ def _unit_clauses(manifest: Manifest) -> Iterator[str]:
 def _follow_up_clause(manifest: Manifest) -> str:
     if not (follow_up := manifest["design"]["follow_up"]):
         return "no censoring"
-    censored = "bounded" if manifest["study"]["missing"] == "bound" else "left out"
-    fate = (
-        "censoring independent of it"
-        if follow_up["censoring"] == "independent"
-        else f"censored units {censored} as blanks"
-    )
-    return f"the outcome at {follow_up['time']!r} = {follow_up['horizon']:,.12g}, with {fate}"
+    horizon = f"{follow_up['time']!r} = {follow_up['horizon']:,.12g}"
+    return f"the outcome at {horizon}, with {follow_up['censoring']} censoring"
 
 
-def lacking_an_arm(manifest: Manifest) -> str:
+def lacking_an_arm(study: Study) -> str:
     """What such strata cost, and the way out if there may be one."""
-    study, allocation = manifest["study"], manifest["design"]["allocation"]
-    if not (allocation and study["strata"] and (study["queries"] or study["selection"])):
+    allocation = _allocation(study)
+    if not (allocation and study.strata and (study.queries or study.selection)):
         return "That widens the bounds."
     if allocation["given"] == "strata":
         return (
             "That widens the roll-ups. If every unit had the same chance of each arm, "
             "`randomized_by = []` in [trial] may close the gap."
         )
-    is_within_strata = set(keys_of(study["strata"])) <= set(keys_of(allocation["columns"]))
-    if allocation["given"] == "randomized_by" and is_within_strata:
-        return "That widens the roll-ups."
-    return "That widens their own bounds."
+    return f"That widens {'their own bounds' if study.chances_known else 'the roll-ups'}."
 
 
 def blanks_fate(manifest: Manifest) -> str:

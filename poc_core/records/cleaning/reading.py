@@ -31,6 +31,8 @@ class Account:
     """The sum of a count table's counts."""
     censored: int = 0
     """Units whose follow-up ended before the horizon, with no event."""
+    arms: dict[str, float] = field(default_factory=dict)
+    """A trial's units by arm, as it is spelled."""
     spelling: Spelling = field(default_factory=Spelling)
     unmatched: list[str] = field(default_factory=list)
     """Entries of `rename` and `na` that name none of the part's columns."""

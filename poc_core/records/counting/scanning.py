@@ -12,7 +12,9 @@ from poc_core.records.cache.ingest import CopyPart, read_and_copy
 from poc_core.records.cache.lake import Cache, Scan, load_counts, save_counts
 from poc_core.records.cleaning.batch import Records
 from poc_core.records.cleaning.reading import Account, read_part
+from poc_core.records.coded import Coded
 from poc_core.records.counting.counter import Counter
+from poc_core.records.counting.grid import Weights
 from poc_core.records.recipe import Recipe
 from poc_core.records.sources.parts import FilePart, Part
 from poc_core.records.text_hash import hash_ids
@@ -46,7 +48,8 @@ def grouped(parts: Sequence[Part]) -> Iterator[list[Part]]:
 def scan(task: Task) -> Scan:
     if task.cache is None:
         accounts = [Account(part.name) for part in task.parts]
-        passes = (read_part(task.recipe, *pair) for pair in zip(task.parts, accounts, strict=True))
+        read = _noting_arms if task.recipe.arm and len(accounts) > 1 else read_part
+        passes = (read(task.recipe, *pair) for pair in zip(task.parts, accounts, strict=True))
         return _counted(task.recipe, chain.from_iterable(passes), accounts)
     scans = (_through_lake(task, task.cache, part) for part in task.parts)
     return next(scans) if len(task.parts) == 1 else _merged(task.recipe, scans)
@@ -82,7 +85,24 @@ def _counted(recipe: Recipe, batches: Iterable[Records], accounts: list[Account]
         counter.add(records.columns, records.rows, records.weights, records.terms)
         if records.ids is not None:
             ids.append(hash_ids(records.ids))
-    return Scan(counter.cube(), _sorted(ids), accounts)
+    cube = counter.cube()
+    if recipe.arm and len(accounts) == 1 and len(cube.n):
+        _note_arms(accounts[0], cube.columns[recipe.arm_at], cube.n)
+    return Scan(cube, _sorted(ids), accounts)
+
+
+def _noting_arms(recipe: Recipe, part: Part, account: Account) -> Iterator[Records]:
+    """For small files that are counted together, and so have no counts of their own."""
+    for records in read_part(recipe, part, account):
+        _note_arms(account, records.columns[recipe.arm_at], records.weights)
+        yield records
+
+
+def _note_arms(account: Account, arms: Coded, units: Weights) -> None:
+    sizes = np.bincount(arms.indices, units, len(arms.values)).tolist()
+    for arm, size in zip(arms.values.to_pylist(), sizes, strict=True):
+        if size:
+            account.arms[arm] = account.arms.get(arm, 0.0) + size
 
 
 def _merged(recipe: Recipe, scans: Iterable[Scan]) -> Scan:

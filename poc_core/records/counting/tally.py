@@ -10,8 +10,11 @@ from types import MappingProxyType
 import polars as pl
 
 from poc_core.counts.cells import Cells, Counts
-from poc_core.errors import Problems, listed
+from poc_core.errors import AllocationError, Problems, listed
 from poc_core.model import Role
+from poc_core.records.allocation.declared import declaration_problems
+from poc_core.records.allocation.draws import is_declared
+from poc_core.records.allocation.files import file_problems
 from poc_core.records.cache.lake import Cache, prepare, sweep
 from poc_core.records.cleaning.reading import Account, problems_in, shown_in
 from poc_core.records.counting import plausibility
@@ -81,6 +84,8 @@ def count_records(
     counts, labels = assemble(recipes, cubes, matched)
     if lake:
         sweep(lake, (entry for source in sources.values() for entry in source.entries()))
+    if (trial := sources.get("trial")) and trial.recipe.arm:
+        trial.check_allocation(counts.sources["trial"], labels, study.outcome.column)
     notes = [note for source in sources.values() for note in source.all_notes()]
     for role, recipe in recipes.items():
         kept = sum(account.rows - account.filtered for account in sources[role].accounts)
@@ -150,6 +155,16 @@ class _Source:
         if n := sum(account.undecided for account in self.accounts):
             notes.append(f"`where` left out {n:,} row(s) because a value that it tests is blank.")
         return [f"{self.recipe.role}: {note}" for note in notes]
+
+    def check_allocation(self, cells: Cells, labels: pl.DataFrame, outcome: str) -> None:
+        if is_declared(self.recipe):
+            found = declaration_problems(self.recipe, cells, labels)
+        else:
+            found = file_problems(
+                self.recipe, self.parts, self.accounts, self.cache, cells, outcome
+            )
+        if problems := [f"trial: {text}" for text in found]:
+            raise AllocationError(*problems)
 
     def _copies(self) -> Iterator[str]:
         """A folder often holds a file beside its compressed or converted copy."""
