@@ -74,7 +74,7 @@ class Analysis:
         study = self.design.study
         ids = study.population.id if study.selection and study.population else None
         names = published_names(study.strata)
-        self.store = Store(self.folder, names, published_id(ids or (), names))
+        self.store = Store(self.folder, names, published_id(ids or (), names), bool(study.assigned))
         self.labels = self.tally.labels.rename(dict(zip(study.strata, names, strict=True)))
         self.counts = prepared(study, self.tally.counts, self.labels)
         self.notes = list(self.tally.notes)

@@ -47,10 +47,15 @@ STRATUM_ID = ColumnSpec("stratum_id", pl.Int64, "A hash of the labels, the same 
 RUN_ID = _text("run_id", "The run that wrote the row.")
 
 SOURCE = _text("source", "Which source was counted.", values=("trial", "registry"))
+ARM = _text(
+    "arm", "With `assigned` only: the arm; null if blank, and in the registry.", nullable=True
+)
 TREATMENT = _text("treatment", "The treatment; null if blank.", nullable=True)
 OUTCOME = _text("outcome", "The outcome; null if blank.", nullable=True)
 N = _count("n", "Records in the cell.")
-PROBABILITY = _share("probability", "P(y_x | c) in the trial, P(x, y | c) in the registry.")
+PROBABILITY = _share(
+    "probability", "P(y_x | c) in the trial; P(x, y | c) in the registry, or an arm that assigns."
+)
 
 TIME = ColumnSpec("time", pl.Float64, "Of the event or the censoring; infinite for neither.", True)
 CLUSTER = ColumnSpec("cluster", pl.Int32, "The bucket that the clusters are hashed into.", True)

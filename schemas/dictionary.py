@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from poc_core.schemas.columns import ANSWER, STRATUM_ID, ColumnSpec
+from poc_core.schemas.columns import ANSWER, ARM, STRATUM_ID, TREATMENT, ColumnSpec
 from poc_core.schemas.tables import TABLES
 
 
@@ -11,6 +11,8 @@ def dictionary() -> str:
     sections.append(_section("The answer", "Several tables have these columns.", ANSWER))
     for table in TABLES.values():
         shown = [c for c in table.own if ANSWER[0] not in table.own or c not in ANSWER[1:]]
+        if TREATMENT in shown:
+            shown.insert(shown.index(TREATMENT), ARM)
         lead = f"One row for each {table.grain}."
         sections.append(_section(f"`{table.name}`", lead, shown, fold=True))
     return "\n".join(sections)

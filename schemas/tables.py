@@ -1,7 +1,7 @@
 """The published tables, and their Pandera models."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import pandera.polars as pa
@@ -25,15 +25,25 @@ class TableSpec:
     """Whether it starts with `stratum_id` and the strata, with the first alone, or with neither."""
     is_exported: bool = True
 
-    def columns(self, strata: Sequence[str], unit_id: UnitId = None) -> list[ColumnSpec]:
+    def columns(
+        self, strata: Sequence[str], unit_id: UnitId = None, *, has_arms: bool = False
+    ) -> list[ColumnSpec]:
         """All columns in order, given the published names of the strata and of a unit's id."""
         unit = [ColumnSpec(name, pl.String, "The unit's id.") for name in id_columns(unit_id)]
         key = [c.STRATUM_ID, *map(c.stratum_column, strata)]
-        return [*{"strata": key, "id": key[:1], "none": []}[self.key], *unit, *self.own]
+        own = list(self.own)
+        if has_arms and c.TREATMENT in own:
+            own.insert(own.index(c.TREATMENT), replace(c.ARM, name=arm_name(strata)))
+        return [*{"strata": key, "id": key[:1], "none": []}[self.key], *unit, *own]
 
-    def model(self, strata: Sequence[str], unit_id: UnitId = None) -> pa.DataFrameSchema:
+    def model(
+        self, strata: Sequence[str], unit_id: UnitId = None, *, has_arms: bool = False
+    ) -> pa.DataFrameSchema:
         return pa.DataFrameSchema(
-            {column.name: _model(column) for column in self.columns(strata, unit_id)},
+            {
+                column.name: _model(column)
+                for column in self.columns(strata, unit_id, has_arms=has_arms)
+            },
             checks=_ANSWER_CHECKS if c.ANSWER[0] in self.own else [],
             name=self.name,
             strict=True,
@@ -104,6 +114,14 @@ TABLES = {
 _RESERVED = {c.STRATUM_ID.name, c.RUN_ID.name, "finished_at"} | {
     column.name for table in TABLES.values() if table.key == "strata" for column in table.own
 }
+
+
+def arm_name(strata: Sequence[str]) -> str:
+    """The column of the arm gives way to a stratum's, so that no user's column is renamed."""
+    name = c.ARM.name
+    while name in map(str.casefold, strata):
+        name = f"trial_{name}"
+    return name
 
 
 def published_id(columns: Sequence[str], strata: Sequence[str]) -> UnitId:

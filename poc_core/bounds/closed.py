@@ -40,6 +40,8 @@ class Split:
 
 def split(weights: Weights, space: Space) -> Split | None:
     """Find that shape, if the sum has it."""
+    if space.layout.k:  # no arm shows a `Y[x]`, and Fréchet's bounds would not be sharp
+        return Split(weights) if all(event.is_recorded for event in weights) else None
     identified = {event: weight for event, weight in weights.items() if event.is_identified}
     rest = {event: weight for event, weight in weights.items() if event not in identified}
     if not rest:
@@ -88,7 +90,7 @@ class ClosedForm:
     def __init__(
         self, parts: Split, condition: Event | None, space: Space, sign: int, span: Range
     ) -> None:
-        self.span, self.weight = span, sign * parts.weight
+        self.span, self.weight, self.m = span, sign * parts.weight, space.layout.m
         self.identified = sign * space.form(parts.identified)
         self.denominator = space.form({condition: 1}) if condition else None
         self.unlisted: Floats | None = None
@@ -107,7 +109,8 @@ class ClosedForm:
         self.without_registry = self.multiplicity if space.is_factual else trial_only
 
     def _as_forms(self, terms: Floats) -> Floats:
-        return linear.at_knots(self.weight * terms + self.identified, self.denominator, self.span)
+        numerators = self.weight * terms + self.identified
+        return linear.at_knots(numerators, self.denominator, self.span, self.m)
 
     def bound(self, tables: Tables) -> Bound:
         value, best = linear.winners(linear.scores(self.forms, tables.shares, self.span))
@@ -152,7 +155,7 @@ def _upper_terms(r: Floats, c: Floats, every: Floats) -> list[Floats]:
 
 def _best_sets(r: Floats, tables: Tables) -> Floats:
     """(strata, 2 * groups, n) each stratum's least term over `S`: its few smallest `r`."""
-    values = -linear.scores(linear.fill_worst(-r[:, None]), tables.shares, (0, 1))
+    values = -linear.scores(linear.fill_worst(-r[:, None], tables.layout.m), tables.shares, (0, 1))
     ordered = np.sort(values, axis=0)
     last = 1 + (ordered.cumsum(axis=0)[1:] / np.arange(1, len(r))[:, None]).argmin(axis=0)
     chosen = values <= np.take_along_axis(ordered, last[None], axis=0)

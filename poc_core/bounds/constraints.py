@@ -45,22 +45,25 @@ class Constraints:
         )
         taken, classes = taken[self.types], classes[:, self.types]
 
-        table_rows = [*space.arms, *(range(count, 2 * count) if registry else ())]
+        # Known rows come in blocks: of Y[x], of each arm that only assigns, and of the registry.
+        layout, takes = space.layout, [*(x[self.types] for x, _ in space.in_arms), taken]
+        table_rows = [*space.arms, *range(count, len(layout.known) - (0 if registry else count))]
         counted = [(row, c) for row in table_rows for c in range(space.shape[row % count])]
-        self.samples = np.array([min(row, count) for row, _ in counted], dtype=np.int64)
+        self.samples = layout.sample[layout.known[[row for row, _ in counted]]]
         """The sample that each row of classes counts."""
-        known = np.zeros((1 + len(counted), 2 * count, space.n))
+        known = np.zeros((1 + len(counted), len(layout.known), space.n))
         members = np.ones((1 + len(counted), len(self.types)))
-        known[0, count:] = 1
+        known[0, -count:] = 1
         for at, (row, c) in enumerate(counted, 1):
-            known[at, row] = space.classes[row % count] == c
-            members[at] = (classes[row % count] == c) & ((row < count) | (taken == row - count))
+            block, g = divmod(row, count)
+            known[at, row] = space.classes[g] == c
+            members[at] = (classes[g] == c) & (block == 0 or takes[block - 1] == g)
 
         # Only the total counts blank cells as they are; `fits` says where else each could go.
-        gather = linear.fill_worst(known)
-        fits = linear.fill_worst(-known) < 0
-        is_blank = linear.fill_worst(np.ones_like(known[0]))
-        is_blank.reshape(-1, space.n + 1)[:-1, :-1] = 0
+        gather = linear.fill_worst(known, count)
+        fits = linear.fill_worst(-known, count) < 0
+        is_blank = np.ones(layout.cells)
+        is_blank.reshape(layout.shape)[layout.known, :-1] = 0
         gather[1:, is_blank > 0], fits[0] = 0, False
         cells = np.flatnonzero(fits.any(axis=0) & (is_blank > 0) & blanks)
         row, cell = np.nonzero(fits[:, cells])
@@ -99,9 +102,10 @@ class Constraints:
         return np.ascontiguousarray(linear.apply(self.gather, flat(tables.shares)).T)
 
     def forms(self, duals: Floats) -> Floats:
-        """Duals, (strata, rows), as forms on the known cells, (strata, 2 * groups, n)."""
+        """Duals, (strata, rows), as forms on the known cells, (strata, known rows, n)."""
         cells = linear.apply(self.gather.T.copy(), np.ascontiguousarray(duals.T))
-        return cells.T.reshape(len(duals), -1, self.space.n + 1)[:, :-1, :-1]
+        layout = self.space.layout
+        return cells.T.reshape(len(duals), *layout.shape)[:, layout.known, :-1]
 
     def nearest(self, rhs: Floats, sizes: Floats) -> tuple[Floats, Solution]:
         """The nearest right-hand sides that have a solution, counted in standard errors.
@@ -117,13 +121,13 @@ class Constraints:
         """Whether any population at all meets the assumptions."""
         if not len(self.types):
             return False
-        rhs, weights = np.eye(1, len(self.matrix)), np.ones((1, len(self.space.groups) + 1))
+        rhs, weights = np.eye(1, len(self.matrix)), np.ones((1, self.space.layout.samples))
         return bool(self._elastic.solve(rhs, weights).solved[0])
 
     @cached_property
     def _elastic(self) -> Solver:
         moves = np.eye(len(self.matrix))[:, 1 : 1 + len(self.samples)]
-        samples = np.arange(len(self.space.groups) + 1)[:, None] == self.samples
+        samples = np.arange(self.space.layout.samples)[:, None] == self.samples
         costs = np.hstack([np.zeros((len(samples), self.matrix.shape[1])), samples, samples])
         generic = np.append(
             self.generic, np.random.default_rng(2).uniform(0, 0.01, 2 * moves.shape[1])

@@ -36,6 +36,8 @@ class Bound:
     """(strata,) if a stratum's own form is the best of all forms: their degrees of freedom."""
     curvature: Floats | None = None
     """(strata,) if its own form is only a tangent: the product of its factors' errors."""
+    is_local: bool = False
+    """Whether a ratio's own forms hold only from the first knot up to `value`."""
 
     def improved(self, strata: Ints, value: Floats, forms: Floats | None) -> "Bound":
         """Take these strata's own forms, (strata, knots, cells), where they are no worse."""
@@ -48,34 +50,38 @@ class Bound:
         return replace(self, value=values, best=best, forms=np.concatenate([self.forms, forms]))
 
 
-def fill_worst(known: Floats) -> Floats:
-    """Give each blank cell the least coefficient that it fits: (..., 2m, n) to (..., cells)."""
+def fill_worst(known: Floats, m: int) -> Floats:
+    """Give each blank cell the least coefficient that it fits.
+
+    From (..., known rows, n) to (..., cells), in a layout of `m` treatments.
+    """
     *lead, rows, n = known.shape
-    full = _filled(np.ascontiguousarray(known, dtype=np.float64).reshape(-1, rows, n))
-    return full.reshape(*lead, (rows + 1) * (n + 1))
+    full = _filled(np.ascontiguousarray(known, dtype=np.float64).reshape(-1, rows, n), m)
+    return full.reshape(*lead, full.shape[1] * (n + 1))
 
 
 @kernel
-def _filled(known: Floats) -> Floats:
+def _filled(known: Floats, m: int) -> Floats:
     forms, rows, n = known.shape
-    full = np.full((forms, rows + 1, n + 1), np.inf)
-    for form in range(forms):
-        for row in range(rows + 1):
+    full = np.full((forms, rows + rows // m - 1, n + 1), np.inf)
+    for at in range(rows):
+        block = at // m  # each but the first is followed by its row of blank treatments
+        row, untold = at + max(block - 1, 0), (block + 1) * (m + 1) - 2
+        for form in range(forms):
             for i in range(n):
-                if row < rows:
-                    full[form, row, i] = known[form, row, i]
-                value = full[form, row, i]
+                value = full[form, row, i] = known[form, at, i]
                 full[form, row, n] = min(full[form, row, n], value)
-                if 2 * row >= rows:  # in the registry
-                    full[form, rows, i] = min(full[form, rows, i], value)
+                if block:
+                    full[form, untold, i] = min(full[form, untold, i], value)
+                    full[form, untold, n] = min(full[form, untold, n], value)
     return full
 
 
-def at_knots(numerator: Floats, denominator: Floats | None, span: Range) -> Floats:
-    """(forms, 2m, n) on the known cells, as (forms, knots, cells)."""
+def at_knots(numerator: Floats, denominator: Floats | None, span: Range, m: int) -> Floats:
+    """(forms, known rows, n) as (forms, knots, cells)."""
     if denominator is None:
-        return fill_worst(numerator[:, None])
-    return fill_worst(np.stack([numerator - t * denominator for t in span], axis=1))
+        return fill_worst(numerator[:, None], m)
+    return fill_worst(np.stack([numerator - t * denominator for t in span], axis=1), m)
 
 
 def less(forms: Floats, constants: Floats, layout: Layout) -> Floats:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from poc_core.bounds import closed, theorems
+from poc_core.bounds.chords import ChordProgram
 from poc_core.bounds.constraints import allowed
 from poc_core.bounds.forms import Bound, scores
 from poc_core.bounds.polytope import Polytope
@@ -14,6 +15,7 @@ from poc_core.bounds.program import Program
 from poc_core.bounds.query import Assumption, Event, Query, Setting
 from poc_core.bounds.space import SMALL
 from poc_core.bounds.unconfounded import UnconfoundedProgram
+from poc_core.bounds.wald import WaldForms
 from poc_core.counts.layout import BLANK, REGISTRY
 from poc_core.counts.tables import TOLERANCE, Tables
 from poc_core.errors import InputError
@@ -38,13 +40,20 @@ class BoundedQuery:
         self.paper = theorems.quantities(query) if method == "li-pearl" else None
         self.named = frozenset[int]().union(*(event.treatments for event in query.events))
         self.is_factual = any(event.is_factual for event in query.events)
+        self.arms = frozenset[int]().union(*(event.arms for event in query.events))
         if len(self.named) > MOST_TARGETS:
             raise InputError(f"a query may name {MOST_TARGETS} treatments, not {len(self.named)}.")
         assumptions = setting.assumptions if self.is_factual else setting.bearing_on(self.named)
         self.polytope = Polytope(query.events, assumptions, setting)
         self.space = self.polytope.space
         averaged = setting.unconfounded and self.is_factual
-        self.split = None if averaged else closed.split(query.numerator, self.space)
+        is_loose = bool(setting.k and query.condition and not query.condition.is_recorded)
+        if averaged and (self.arms or (query.condition and not query.condition.is_identified)):
+            raise InputError(
+                "'unconfounded' does not say how X goes with X[arm]. Beside it, a query about X or "
+                "Y may name no arm, and its condition is on X and Y, or on one Y[x]."
+            )
+        self.split = None if averaged or is_loose else closed.split(query.numerator, self.space)
         if assumptions and self.split and self.split.conjunction:
             self.split = None
         if self.split is None or assumptions:
@@ -53,7 +62,7 @@ class BoundedQuery:
         """The least and the most that the query could be in any population."""
         self.allowed = self._range(assumptions) if assumptions else self.range
         """The same, in one that meets the assumptions."""
-        kind = UnconfoundedProgram if averaged else Program
+        kind = UnconfoundedProgram if averaged else ChordProgram if is_loose else Program
         ends = list(zip(SIGNS, spans(self.range), strict=True))
         self._programs = [kind(query, self.polytope, *end) for end in ends]
         self._closed = [
@@ -61,6 +70,9 @@ class BoundedQuery:
             for end in ends
             if self.split
         ]
+        self._wald = None
+        if setting.k and not (self.split or averaged):
+            self._wald = WaldForms.of(query, self.polytope, self.range)
         self._relaxed: list[BoundedQuery] = []
         if any(each.at_most_zero for each in assumptions):  # they narrow it with no record at all
             nothing = Tables(self.space.layout, np.zeros((*self.space.layout.shape, 1)))
@@ -82,7 +94,9 @@ class BoundedQuery:
 
     def bounds(self, view: Tables, *, with_forms: bool) -> list[Bound]:
         """The lower bounds of the query and of minus the query."""
-        bounds = [end.bound(view) for end in self._closed]
+        bounds = (
+            self._wald.bounds(view) if self._wald else [end.bound(view) for end in self._closed]
+        )
         needs_program = self._needs_program(view)
         if view.fitted is not None and self.split and not self.split.conjunction:
             # What complete samples identify is as they were recorded, whatever else needs repair.
@@ -101,20 +115,33 @@ class BoundedQuery:
             bounds[at] = replace(bound, freedom=freedom, curvature=end.curvature(view))
         return bounds
 
+    def for_rows(self, at: int, bound: Bound, view: Tables) -> Bound:
+        """One of those, with the forms that suit each stratum's own interval."""
+        return self._programs[at].for_rows(bound, view)
+
     @cached_property
     def _read(self) -> list[int]:
         """The samples that the query speaks of, in its view."""
-        return [*self.space.group_of[sorted(self.named)], *[REGISTRY] * self.is_factual]
+        arms = (self.setting.m + arm for arm in sorted(self.arms))
+        return [*self.space.group_of[sorted(self.named)], *arms, *[REGISTRY] * self.is_factual]
+
+    @cached_property
+    def _is_by_intention(self) -> bool:
+        """Whether it asks only for the outcomes of arms that assign, whatever was taken there."""
+        takes = any(shown.taken for event in self.query.events for _, shown in event.assigned)
+        return bool(self.split and self.arms) and not (takes or self.is_factual)
 
     def _needs_program(self, view: Tables) -> Flags:
         """The closed form is always valid. Blanks and missing samples can leave it not sharp."""
         if self.split is None:
-            return np.ones(len(view), dtype=np.bool_)
+            return ~self._wald.settle(view) if self._wald else np.ones(len(view), dtype=np.bool_)
         needed, has_registry = np.asarray(view.open[self._read].any(axis=0)), view.sizes[REGISTRY]
         if self.polytope.assumptions:
             return needed
         is_bare = set(self.split.identified) <= {Event()} and not self.query.condition
         is_large = self.space.size > SMALL or sum(self.space.shape) > _MOST_CLASSES
+        if self.setting.k:  # an effect of assignment does not rest on how the arm acts
+            return needed & (not (is_large or self._is_by_intention))
         if is_large or (is_bare and not self.is_factual):
             return np.zeros(len(view), dtype=np.bool_)
         if self.split.conjunction:
@@ -125,11 +152,16 @@ class BoundedQuery:
 
     def unknown_share(self, tables: Tables, *, has_registry: bool) -> Floats:
         """The mean blank share of the samples that the answer reads. An empty one counts as 1."""
-        samples = sorted(self.named)
+        samples, layout = sorted(self.named), tables.layout
         if self.setting.unconfounded and self.is_factual:
             samples = [self.space.groups[arm][0] for arm in self.space.arms]
+        elif layout.k:
+            named = [layout.m + arm for arm in sorted(self.arms)]
+            samples = self.space.randomized if self.split is None and not named else named
         is_joint = self.split is None or self.split.conjunction is not None
         shares = list(tables.unknown[samples])
+        if self._is_by_intention:
+            shares = list(layout.per_sample(tables.observed[:, BLANK])[samples])
         if self.setting.unconfounded:  # its outcomes are in the arms, so only treatments count
             shares += [tables.observed[BLANK].sum(axis=0)] * self.is_factual
         elif self.is_factual or (has_registry and is_joint):
@@ -159,9 +191,13 @@ class BoundedQuery:
             base = query.weights.get(Event(), 0)
             low, high = base + weights.clip(max=0).sum(), base + weights.clip(min=0).sum()
         else:
-            arms, registry = np.split(space.form(self.split.identified), 2)
-            low = arms.min(axis=1).sum() + registry.min() + min(0, self.split.weight)
-            high = arms.max(axis=1).sum() + registry.max() + max(0, self.split.weight)
+            form = space.form(self.split.identified)
+            arms, joint = (
+                form[: space.layout.m],
+                form[space.layout.m :].reshape(self.setting.k + 1, -1),
+            )
+            low = arms.min(axis=1).sum() + joint.min(axis=1).sum() + min(0, self.split.weight)
+            high = arms.max(axis=1).sum() + joint.max(axis=1).sum() + max(0, self.split.weight)
         return float(low), float(high)
 
 

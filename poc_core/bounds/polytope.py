@@ -27,19 +27,28 @@ class Polytope:
         self, events: Sequence[Event], assumptions: Sequence[Assumption], setting: Setting
     ) -> None:
         assumed = [event for assumption in assumptions for event in assumption.events]
-        self.space = Space([*events, *assumed], setting.m, setting.n)
+        self.space = Space([*events, *assumed], setting)
         self.assumptions, self.unconfounded = assumptions, setting.unconfounded
         self._constraints: dict[Kind, Constraints] = {}
 
+    @property
+    def most_types(self) -> int:
+        return min(MOST_TYPES, MOST_ENTRIES // (sum(self.space.shape) * (1 + self.space.layout.k)))
+
     def check_size(self) -> None:
-        size, classes = self.space.size, sum(self.space.shape)
-        if size > MOST_TYPES or size * classes > MOST_ENTRIES:
-            most = min(MOST_TYPES, MOST_ENTRIES // classes)
+        if (size := self.space.size) > self.most_types:
             needed = f"{size:,}" if size < 10**12 else f"at least 10^{int(math.log10(size))}"
+            fix = (
+                "Name fewer treatments in the query and in the assumptions linked to it, or merge "
+                "outcome levels with [derive]."
+            )
+            if self.space.layout.k:
+                fix = (
+                    "Merge treatments or outcome levels with [derive], keep fewer arms, or ask ITT."
+                )
             raise InputError(
                 f"this needs a linear program over {needed} response types, "
-                f"and the limit is {most:,}. Name fewer treatments in the query and in the "
-                "assumptions linked to it, or merge outcome levels with [derive]."
+                f"and the limit is {self.most_types:,}. {fix}"
             )
 
     def view(self, tables: Tables) -> Tables:
@@ -58,7 +67,7 @@ class Polytope:
 
     def kinds(self, tables: Tables) -> Iterator[tuple[Kind, Ints]]:
         registry = (tables.sizes[REGISTRY] > 0) & (not self.unconfounded)
-        blanks = tables.open[self.space.arms].any(axis=0) | (registry & tables.open[REGISTRY])
+        blanks = tables.open[self.space.randomized].any(axis=0) | (registry & tables.open[REGISTRY])
         for kind in ((True, False), (True, True), (False, False), (False, True)):
             strata = np.flatnonzero((registry == kind[0]) & (blanks == kind[1]))
             if len(strata):
@@ -69,6 +78,10 @@ class Polytope:
         space, occurs = self.space, tables.counts > 0
         free = np.zeros(tables.sizes.shape, dtype=np.int64)
         free[space.arms] = np.array(space.shape)[space.arms, None] - 1 + occurs[space.arms, BLANK]
-        free[REGISTRY] = occurs[space.layout.takers, BLANK].sum(axis=0) + occurs[BLANK].sum(axis=0)
-        free[REGISTRY] += (0 if self.unconfounded else sum(space.shape)) - 1
+        blanks = space.layout.joint(occurs.astype(np.float64))
+        free[space.layout.m :] = (
+            blanks[:, :-1, BLANK].sum(axis=1) + blanks[:, BLANK].sum(axis=1) - 1
+        )
+        free[space.layout.assigned] += sum(space.shape)
+        free[REGISTRY] += 0 if self.unconfounded else sum(space.shape)
         return np.asarray((free * (tables.sizes > 0)).sum(axis=0)).clip(1)

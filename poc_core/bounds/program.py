@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from poc_core.bounds import forms as linear
+from poc_core.bounds.forms import Bound
 from poc_core.bounds.polytope import Kind, Polytope
-from poc_core.bounds.query import Query
+from poc_core.bounds.query import Event, Query
 from poc_core.bounds.solver import Solution, Solver
 from poc_core.bounds.space import SMALL
 from poc_core.counts.tables import Tables
@@ -75,7 +76,8 @@ class Program:
                 return numerator, solution, t
             lower = numerator - t * denominator[0] < -1e-11
             ratio = np.divide(numerator, denominator[0], out=t.copy(), where=lower)
-            if kind == (True, False) or not lower.any():  # complete tables fix the denominator
+            # Complete tables fix the denominator, unless the arms only assign.
+            if (kind == (True, False) and not self.space.layout.k) or not lower.any():
                 return ratio, solution, t
             off, t = np.flatnonzero(lower), ratio
             solution.put(
@@ -96,6 +98,10 @@ class Program:
         """None, since this program's forms are exact."""
         return None
 
+    def for_rows(self, bound: Bound, tables: Tables) -> Bound:
+        """The bound with the forms that suit each stratum's own interval: here, the same."""
+        return bound
+
     def _forms(self, kind: Kind, tables: Tables, solution: Solution, t: Floats) -> Floats:
         known = self.polytope.constraints(kind).forms(solution.duals)
         condition = self.query.condition
@@ -103,7 +109,9 @@ class Program:
 
     def _at_knots(self, known: Floats, denominator: Floats | None, t: Floats) -> Floats:
         numerator = known if denominator is None else known + t[:, None, None] * denominator
-        return linear.at_knots(self.scale * numerator, denominator, self.span)
+        return linear.at_knots(
+            self.scale * numerator, denominator, self.span, len(self.space.groups)
+        )
 
     @cached_property
     def shared_forms(self) -> Floats:
@@ -113,27 +121,28 @@ class Program:
         """
         condition = self.query.condition
         denominator = self.space.form({condition: 1}) if condition else None
-        floor = np.zeros((1, 2 * len(self.space.groups), self.space.n))
-        floor[:, self.space.layout.registry] = 0 if condition else self.span[0] / self.scale
+        floor = self.space.form({Event(): 0 if condition else self.span[0] / self.scale})[None]
         forms = [self._at_knots(floor, denominator, np.array([self.span[0] / self.scale]))]
         if self.space.size <= SMALL and self.payoffs.shape[1] == 1:
             for registry in (False,) if self.polytope.unconfounded else (True, False):
-                known = self._frequent((registry, False))
+                known = self._frequent((registry, False), np.array([self.span[1]]))[:, 0]
                 t = np.full(len(known), self.span[1] / self.scale)
                 forms.append(self._at_knots(known, denominator, t))
         return np.concatenate(forms)
 
-    def _frequent(self, kind: Kind, tries: int = 256, most: int = 10) -> Floats:
+    def _frequent(self, kind: Kind, knots: Floats, tries: int = 256, most: int = 10) -> Floats:
+        """(forms, knots, known rows, n) of `numerator - t * denominator`, over `scale`."""
         constraints, solver = self.polytope.constraints(kind), self._solver(kind)
         random = np.random.default_rng(3)
         shares = random.uniform(0.5, 1, (tries, self.space.size))
-        for classes in self.space.types[1]:
+        for classes in self.space.digits[1:]:
             shares *= random.exponential(size=(tries, classes.max() + 1))[:, classes]
         x = constraints.padded(shares)
         rhs = x / x.sum(axis=1, keepdims=True) @ constraints.matrix.T
-        solution = solver.solve(rhs, np.tile(solver.usual, (tries, 1)))
-        duals = solution.duals[solution.solved]
+        mix = np.ones((tries, 1))
+        found = [solver.solve(rhs, self._weights(mix, mix[:, 0] * t / self.scale)) for t in knots]
+        duals = np.stack([each.duals for each in found], axis=1)
+        duals = duals[np.all([each.solved for each in found], axis=0)]
         keys = [dual.tobytes() for dual in duals.round(9) + 0.0]
-        return constraints.forms(
-            duals[[keys.index(key) for key, _ in Counter(keys).most_common(most)]]
-        )
+        duals = duals[[keys.index(key) for key, _ in Counter(keys).most_common(most)]]
+        return np.stack([constraints.forms(duals[:, at]) for at in range(len(knots))], axis=1)

@@ -1,16 +1,17 @@
 """What can be asked: weighted sums of the probabilities of events, given a condition."""
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from poc_core.counts.layout import Layout
 from poc_core.model import Flags, Ints
 
 FACTUAL = -1
-"""Stands for `Y` where a comparison names the treatment of a `Y[x]`."""
+"""Stands for `Y` where a comparison names the treatment of a `Y[x]`, and likewise for `X`."""
 
 RELATIONS: Mapping[str, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
@@ -36,28 +37,56 @@ class Event:
     """`Y in A`."""
     comparisons: tuple[tuple[int, str, int], ...] = ()
     """`Y[j] < Y[k]` and the like."""
+    assigned: tuple[tuple[int, "Event"], ...] = ()
+    """For some arms, what the unit would take there, `X[z]`, and the outcome that it would have."""
+    orders: tuple[tuple[int, str, int], ...] = ()
+    """`X[z] < X[w]` and the like."""
 
     def __and__(self, other: "Event") -> "Event":
-        targets = dict(self.targets)
+        targets, assigned = dict(self.targets), dict(self.assigned)
         for treatment, levels in other.targets:
             targets[treatment] = targets.get(treatment, levels) & levels
+        for arm, event in other.assigned:
+            assigned[arm] = assigned.get(arm, event) & event
         taken, seen = _meet(self.taken, other.taken), _meet(self.seen, other.seen)
         if taken is not None and len(taken) == 1:  # Y[x] is Y for those who took x
             seen = _meet(seen, targets.pop(min(taken), None))
-        comparisons = tuple(sorted({*self.comparisons, *other.comparisons}))
-        return Event(tuple(sorted(targets.items())), taken, seen, comparisons)
-
-    def holds(self, taken: Ints, outcome: Callable[[int], Ints]) -> Flags:
-        """Which units meet it. `outcome(j)` gives their `Y[j]`, or for `FACTUAL` their `Y`."""
-        holds = (
-            np.ones(len(taken), dtype=np.bool_) if self.taken is None else _in(taken, self.taken)
+        for arm, event in sorted(assigned.items()):  # and so it is in an arm
+            if event.taken is not None and len(event.taken) == 1:
+                assigned[arm] = event & Event(seen=targets.pop(min(event.taken), None))
+        return Event(
+            tuple(sorted(targets.items())),
+            taken,
+            seen,
+            tuple(sorted({*self.comparisons, *other.comparisons})),
+            tuple(sorted(assigned.items())),
+            tuple(sorted({*self.orders, *other.orders})),
         )
+
+    def holds(
+        self, taken: Ints, outcome: Callable[[int], Ints], in_arms: Sequence[tuple[Ints, Ints]] = ()
+    ) -> Flags:
+        """Which units meet it. `outcome(j)` gives their `Y[j]`, or for `FACTUAL` their `Y`.
+
+        `in_arms` has their treatments and their outcomes in each arm that only assigns.
+        """
+        holds = _in(taken, self.taken)
         for treatment, levels in (*self.targets, (FACTUAL, self.seen)):
             if levels is not None:
                 holds &= _in(outcome(treatment), levels)
         for left, relation, right in self.comparisons:
             holds &= RELATIONS[relation](outcome(left), outcome(right))
+        for arm, event in self.assigned:
+            holds &= _in(in_arms[arm][0], event.taken) & _in(in_arms[arm][1], event.seen)
+        uptake = {FACTUAL: taken, **{arm: x for arm, (x, _) in enumerate(in_arms)}}
+        for left, relation, right in self.orders:
+            holds &= RELATIONS[relation](uptake[left], uptake[right])
         return holds
+
+    @property
+    def arms(self) -> Levels:
+        """The arms whose `X[z]`, or whose outcome, it names."""
+        return (frozenset(dict(self.assigned)) | _sides(self.orders)) - {FACTUAL}
 
     @property
     def treatments(self) -> Levels:
@@ -66,24 +95,43 @@ class Event:
 
     @property
     def compared(self) -> Levels:
-        return frozenset(side for left, _, right in self.comparisons for side in (left, right))
+        return _sides(self.comparisons)
 
     @property
     def is_factual(self) -> bool:
         """Whether it says anything of `X` or `Y`."""
-        return self.taken is not None or self.seen is not None or FACTUAL in self.compared
+        is_compared = FACTUAL in _sides(self.comparisons + self.orders)
+        return self.taken is not None or self.seen is not None or is_compared
 
     @property
     def is_impossible(self) -> bool:
-        return frozenset() in (self.taken, self.seen, *dict(self.targets).values())
+        is_empty = frozenset() in (self.taken, self.seen, *dict(self.targets).values())
+        return is_empty or any(event.is_impossible for _, event in self.assigned)
 
     @property
     def is_identified(self) -> bool:
         """Whether one sample gives its probability: the registry, or one arm of the trial."""
-        return not self.comparisons and len(self.targets) <= (0 if self.is_factual else 1)
+        samples = len(self.targets) + len(self.assigned) + self.is_factual
+        return not (self.comparisons or self.orders) and samples <= 1
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether one sample of (taken, outcome) gives its probability."""
+        return self.is_identified and not self.targets
+
+    @property
+    def names_outcomes(self) -> bool:
+        in_arms = any(event.names_outcomes for _, event in self.assigned)
+        return bool(self.targets or self.comparisons) or self.seen is not None or in_arms
 
 
-def _in(codes: Ints, levels: Levels) -> Flags:
+def _sides(relations: Iterable[tuple[int, str, int]]) -> Levels:
+    return frozenset(side for left, _, right in relations for side in (left, right))
+
+
+def _in(codes: Ints, levels: Levels | None) -> Flags:
+    if levels is None:
+        return np.ones(len(codes), dtype=np.bool_)
     return np.array([code in levels for code in range(codes.max() + 1)])[codes]
 
 
@@ -167,9 +215,22 @@ class Setting:
     n: int
     assumptions: tuple[Assumption, ...] = ()
     unconfounded: bool = False
+    k: int = 0
+    """The trial's arms, if they only assign the treatment."""
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.m, self.n, self.k)
+
+    @property
+    def checks(self) -> int:
+        """The ways that samples can conflict: in each cell, or by the instrumental inequality."""
+        return 1 if self.k else self.m * self.n
 
     def bearing_on(self, treatments: Levels) -> tuple[Assumption, ...]:
         """The assumptions linked to these treatments, directly or through each other."""
+        if self.k:  # every arm mixes the treatments
+            return self.assumptions
         while True:
             linked = tuple(
                 each for each in self.assumptions if each.is_factual or each.treatments & treatments

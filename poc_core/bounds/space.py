@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from poc_core.bounds.query import FACTUAL, Event, Levels, Weights
+from poc_core.bounds.query import FACTUAL, Event, Levels, Setting, Weights
 from poc_core.counts.layout import Layout
 from poc_core.counts.tables import Groups
 from poc_core.model import Flags, Floats, Ints
@@ -20,15 +20,23 @@ class Space:
 
     Treatments that no event tells apart form one *group*. Outcomes that no event tells apart under
     a group form one *class*. Types are over those, so two arms of forty leave a dozen.
+
+    Where arms only assign, a type also has the treatment that it takes in each. Nothing is merged
+    then: any outcome, of any treatment, can show that two arms' takers are different units.
     """
 
-    def __init__(self, events: Sequence[Event], m: int, n: int) -> None:
-        self.n = n
+    def __init__(self, events: Sequence[Event], setting: Setting) -> None:
+        m, n = setting.m, setting.n
+        self.n, self.setting = n, setting
         self.named = frozenset[int]().union(*(event.treatments for event in events))
         self.is_factual = any(event.is_factual for event in events)
-        classes = [_numbered(_outcome_traits(events, j, n)) for j in range(m)]
+        classes = [
+            _numbered(range(n) if setting.k else _outcome_traits(events, j, n)) for j in range(m)
+        ]
         traits = [
-            j if j in self.named else tuple(e.taken is None or j in e.taken for e in events)
+            j
+            if setting.k or j in self.named
+            else tuple(e.taken is None or j in e.taken for e in events)
             for j in range(m)
         ]
         # Without a registry, only a treatment's own arm says what those who take it can show.
@@ -47,32 +55,55 @@ class Space:
 
     @property
     def size(self) -> int:
-        return len(self.groups) * math.prod(self.shape)
+        return math.prod(self._radices)
+
+    @property
+    def _radices(self) -> list[int]:
+        return [len(self.groups), *self.shape, *[len(self.groups)] * self.setting.k]
 
     @cached_property
     def layout(self) -> Layout:
         """Of the tables, once each group is one treatment."""
-        return Layout(len(self.groups), self.n)
+        return Layout(len(self.groups), self.n, self.setting.k)
 
     @cached_property
     def arms(self) -> list[int]:
         """The groups that have a trial arm, and classes for it to count."""
+        if self.setting.k and not self.setting.unconfounded:
+            return []
         return [g for g, group in enumerate(self.groups) if len(group) == 1 and self.shape[g] > 1]
 
+    @property
+    def randomized(self) -> list[int]:
+        """The samples of those arms, and of the arms that only assign."""
+        return [*self.arms, *range(self.layout.samples)[self.layout.assigned]]
+
     @cached_property
-    def types(self) -> tuple[Ints, Ints]:
-        """Each type's group taken, (types,), and its class under each group, (groups, types)."""
+    def digits(self) -> Ints:
+        """(1 + groups + k, types) all that makes up each type."""
         rest, digits = np.arange(self.size), []
-        for size in reversed(self.shape):
+        for size in reversed(self._radices):
             rest, digit = np.divmod(rest, size)
             digits.append(digit)
-        return rest, np.array(digits[::-1])
+        return np.array(digits[::-1])
+
+    @property
+    def types(self) -> tuple[Ints, Ints]:
+        """Each type's group taken, (types,), and its class under each group, (groups, types)."""
+        return self.digits[0], self.digits[1 : 1 + len(self.groups)]
+
+    @cached_property
+    def in_arms(self) -> list[tuple[Ints, Ints]]:
+        """For each arm that only assigns, each type's treatment and outcome there."""
+        return [(x, self._outcome(FACTUAL, x)) for x in self.digits[1 + len(self.groups) :]]
 
     def holds(self, event: Event, taken: Ints | None = None) -> Flags:
         """Which types meet the event; with `taken`, if they took those groups instead."""
         groups = self.types[0] if taken is None else taken
         examples = np.array([group[0] for group in self.groups])
-        return event.holds(examples[groups], lambda treatment: self._outcome(treatment, groups))
+        return event.holds(
+            examples[groups], lambda treatment: self._outcome(treatment, groups), self.in_arms
+        )
 
     def payoff(self, weights: Weights, taken: Ints | None = None) -> Floats:
         payoff = np.zeros(self.size)
@@ -89,16 +120,16 @@ class Space:
         return np.array([event.taken is None or group[0] in event.taken for group in self.groups])
 
     def form(self, weights: Weights) -> Floats:
-        """(2 * groups, n) the form whose value is this sum of identified probabilities."""
-        count = len(self.groups)
-        form = np.zeros((2 * count, self.n))
+        """(known rows, n) the form whose value is this sum of identified probabilities."""
+        form = np.zeros((self.layout.k + 2, len(self.groups), self.n))
         for event, weight in weights.items():
             if event.targets:
                 ((treatment, levels),) = event.targets
-                form[self.group_of[treatment]] += weight * self.member(levels)
+                form[0, self.group_of[treatment]] += weight * self.member(levels)
             else:
-                form[count:] += weight * np.outer(self._takes(event), self.member(event.seen))
-        return form
+                arm, shown = event.assigned[0] if event.assigned else (self.layout.k, event)
+                form[1 + arm] += weight * np.outer(self._takes(shown), self.member(shown.seen))
+        return form.reshape(-1, self.n)
 
     def _outcome(self, treatment: int, taken: Ints) -> Ints:
         """An outcome from each type's class under the treatment, or under the group it takes."""

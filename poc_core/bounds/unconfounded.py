@@ -60,7 +60,7 @@ class UnconfoundedProgram(Program):
             return np.hstack([start, linear.less(start, self.span[1] - self.scale * t, layout)])
         given = self.space.form({condition: 1})
         if condition.is_factual:  # for them, Y is Y[x]
-            given = np.eye(len(given))[x][:, None] * given[layout.registry][x]
+            given = np.eye(len(given))[x][:, None] * given[x - layout.m]
         return self._at_knots(known, given, t)
 
     def curvature(self, tables: Tables) -> Floats:
@@ -68,6 +68,6 @@ class UnconfoundedProgram(Program):
         takers, size = tables.counts[tables.layout.takers].sum(axis=1), tables.sizes[REGISTRY]
         share = (takers + 2) / (size + 4)
         of_mix = np.sqrt(share * (1 - share) / (size + 4)).sum(axis=0) * (size > 0)
-        arms = tables.sizes[self.space.arms]
+        arms = tables.sizes[self.space.randomized]
         of_arms = np.sqrt(((arms > 0) / (arms + 4)).sum(axis=0)) / 2
         return np.asarray((self.span[1] - self.span[0]) * of_mix * of_arms)

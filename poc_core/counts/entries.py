@@ -9,7 +9,7 @@ import numpy as np
 from poc_core.counts import folds
 from poc_core.counts.cells import MASS, SQUARES, Cells, Counts
 from poc_core.counts.layout import Layout
-from poc_core.counts.placement import layout_of, placed
+from poc_core.counts.placement import Axes, layout_of, placed
 from poc_core.counts.redistribution import Redistribution
 from poc_core.counts.tables import Tables
 from poc_core.model import Flags, Floats, Ints, quotient, sums
@@ -34,7 +34,7 @@ class Entries:
     lost: Redistribution | None = None
 
     @classmethod
-    def of(cls, counts: Counts, pair: tuple[str, str], *, pooled: bool, drop: bool) -> Self:
+    def of(cls, counts: Counts, pair: Axes, *, pooled: bool, drop: bool) -> Self:
         """`pair` names the treatment and the outcome. For `pooled` and `drop`, see `placed`."""
         if pooled:
             counts = replace(counts, sources={r: _comparable(c) for r, c in counts.sources.items()})

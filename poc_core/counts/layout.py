@@ -7,6 +7,9 @@ With `m` treatments and `n` outcomes, a table has `2m + 1` rows and `n + 1` colu
     row 2m            the registry's blank treatments   }
     column n          blank outcomes
 
+Where `k` arms only assign a treatment, each is a sample of (taken, outcome) like the registry, and
+their `m + 1` rows each stand before the registry's. The trial then leaves the first `m` rows empty.
+
 A sample without records has its whole share in its last, blank, cell. So a missing arm, a missing
 source and a blank are one thing to everything downstream.
 """
@@ -26,11 +29,22 @@ BLANK = REGISTRY = -1
 class Layout:
     m: int
     n: int
+    k: int = 0
 
     @cached_property
     def sample(self) -> Ints:
         """(rows,) the sample that each row is part of."""
-        return np.minimum(np.arange(2 * self.m + 1), self.m)
+        return np.repeat(np.arange(self.m + self.k + 1), [1] * self.m + [self.m + 1] * (self.k + 1))
+
+    @cached_property
+    def known(self) -> Ints:
+        """The rows of a known treatment, `m` at a time."""
+        return np.delete(np.arange(len(self.sample)), self.untold)
+
+    @property
+    def untold(self) -> Ints:
+        """The rows of blank treatments."""
+        return self.edges[self.m + 1 :] - 1
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -54,17 +68,31 @@ class Layout:
         return slice(0, self.m)
 
     @property
+    def assigned(self) -> slice:
+        """The samples of the arms that only assign."""
+        return slice(self.m, self.m + self.k)
+
+    @property
+    def trial(self) -> slice:
+        """The samples that the trial fills."""
+        return self.assigned if self.k else self.arms
+
+    @property
     def registry(self) -> slice:
-        return slice(self.m, None)
+        return slice(self.m + self.k * (self.m + 1), None)
 
     @property
     def takers(self) -> slice:
         """The registry's rows of a known treatment."""
-        return slice(self.m, BLANK)
+        return slice(self.registry.start, BLANK)
+
+    def joint(self, rows: Floats) -> Floats:
+        """A view of (rows, ...) as (k + 1, m + 1, ...): the samples of (taken, outcome)."""
+        return rows[self.m :].reshape(self.k + 1, self.m + 1, *rows.shape[1:])
 
     def per_sample(self, rows: Floats) -> Floats:
         """(rows, ...) summed to (samples, ...)."""
-        return np.concatenate([rows[self.arms], rows[self.registry].sum(axis=0, keepdims=True)])
+        return np.concatenate([rows[self.arms], self.joint(rows).sum(axis=1)])
 
     def shares(self, counts: Floats) -> Floats:
         """(rows, columns, strata) each cell's share of its sample."""
@@ -76,5 +104,5 @@ class Layout:
     def blank(self, shares: Floats) -> Floats:
         """(samples, strata) the share that has a blank of any kind."""
         rows = shares[:, BLANK].copy()
-        rows[BLANK] = shares[BLANK].sum(axis=0)
+        rows[self.untold] = shares[self.untold].sum(axis=1)
         return self.per_sample(rows)

@@ -84,6 +84,8 @@ class Tables:
 
     def rows_in(self, groups: Groups) -> Ints:
         """(rows,) each row's place in the `narrowed` tables. An arm that has none gets -1."""
+        if len(groups) == self.layout.m:
+            return np.arange(self.layout.shape[0])
         arm, taken = np.full((2, self.layout.m), -1)
         for at, group in enumerate(groups):
             arm[list(group)] = at if len(group) == 1 else -1

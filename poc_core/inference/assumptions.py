@@ -41,7 +41,16 @@ class Assumed:
                 texts = " and ".join(repr(each.text) for each in linked)
                 raise InputError(f"no population at all can meet {texts}. Check the levels' order.")
             sets.append(polytope)
+        if setting.k and setting.unconfounded and not sets:  # only the program can compare them
+            sets.append(Polytope([], (), setting))
+            sets[0].check_size()
         return cls(setting, sets)
+
+    @cached_property
+    def instrument(self) -> Polytope | None:
+        """All that arms which only assign can show. Past the limit on types, no query needs it."""
+        polytope = Polytope([], (), self.nothing.setting) if self.setting.k else None
+        return polytope if polytope and polytope.space.size <= polytope.most_types else None
 
     @cached_property
     def confounded(self) -> "Assumed":
@@ -53,7 +62,7 @@ class Assumed:
         return Assumed(replace(self.setting, assumptions=(), unconfounded=False), [])
 
 
-def _violations(polytope: Polytope, view: Tables) -> tuple[Flags, Floats]:
+def violations(polytope: Polytope, view: Tables) -> tuple[Flags, Floats]:
     """The strata that contradict a set of assumptions, and by how much, (strata, 1, cells).
 
     The distance to the nearest table that fits is a form too: one that is at most 0 if they hold.
@@ -65,14 +74,15 @@ def _violations(polytope: Polytope, view: Tables) -> tuple[Flags, Floats]:
         nearest, proof = constraints.nearest(rhs, part.sizes)
         if len(moved := np.flatnonzero(np.abs(nearest - rhs).max(axis=1) > 1e-10)):
             is_off[strata[moved]] = True
-            forms[strata[moved]] = fill_worst(constraints.forms(proof.duals[moved])[:, None])
+            known = constraints.forms(proof.duals[moved])[:, None]
+            forms[strata[moved]] = fill_worst(known, view.layout.m)
     return is_off, forms
 
 
 def contradictions(polytope: Polytope, evidence: Evidence, *, exact: bool) -> tuple[Flags, Flags]:
     """The strata that contradict the assumptions, and those that do so beyond sampling error."""
     view = polytope.view(evidence.tables)
-    is_off, forms = _violations(polytope, view)
+    is_off, forms = violations(polytope, view)
     if exact or not is_off.any():
         return is_off, is_off
     z, every = intervals.scheffe(TEST_LEVEL, polytope.freedom(view)), np.arange(len(view))
@@ -82,7 +92,7 @@ def contradictions(polytope: Polytope, evidence: Evidence, *, exact: bool) -> tu
 
 def summed_violation(polytope: Polytope, evidence: Evidence, is_counted: Flags) -> Moments:
     """Cross-fitted, since some strata always stray by chance. Each weighs as its least sample."""
-    _, forms = _violations(polytope, polytope.view(evidence.predicted))
+    _, forms = violations(polytope, polytope.view(evidence.predicted))
     found = cross_fit(forms, np.arange(len(forms)), polytope, evidence, (0, 1)).moments
     sizes = polytope.view(evidence.entries.tables).sizes
     least: Floats = np.where(sizes > 0, sizes, sizes.max(axis=0)).min(axis=0)

@@ -10,6 +10,7 @@ from poc_core.bounds.query import Setting
 from poc_core.counts.cells import UNITS, Counts
 from poc_core.counts.folds import FOLDS
 from poc_core.counts.layout import BLANK
+from poc_core.counts.placement import Axes
 from poc_core.counts.tables import TOLERANCE, Groups, Tables, flat
 from poc_core.inference import repair, shrinkage
 from poc_core.inference.variance import Influence, Linearized
@@ -23,7 +24,7 @@ class Findings:
     status: Statuses
     p_conflict: Floats
     fault: Ints
-    """One of the `m * n` cells, then "unconfounded", then each linked set of assumptions; or -1."""
+    """One of `Setting.checks`, then "unconfounded", then each linked set of assumptions; or -1."""
     mended: Ints
     repairs: Floats
     """(rows, columns, mended) the shares of the strata that were repaired."""
@@ -39,8 +40,7 @@ class Samples:
     """A block's counts, placed in tables in each of the ways that are needed."""
 
     counts: Counts
-    pair: tuple[str, str]
-    """The treatment and the outcome."""
+    pair: Axes
     drop: bool
     levels: Ints
     """(strata columns, strata) codes of the strata's labels."""
@@ -106,7 +106,7 @@ class Evidence:
             shares[..., findings.mended] = findings.repairs
             # Any consistent table will do for a stratum whose answer is withheld.
             even = np.ones((*tables.layout.shape, 1))
-            even[BLANK] = even[:, BLANK] = 0
+            even[tables.layout.untold] = even[:, BLANK] = 0
             shares[..., conflicts] = tables.layout.shares(even)
         shares = repair.placeable(shares, tables.layout)
         return tables if shares is tables.observed else tables.with_shares(shares)

@@ -1,7 +1,8 @@
 """Tests a block's tables, and repairs them where chance can explain their faults."""
 
 from dataclasses import dataclass, replace
-from operator import add
+from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from poc_core.inference import assumptions, repair
 from poc_core.inference.assumptions import Assumed
 from poc_core.inference.conflict import Excess, against_arms, among, excess_test
 from poc_core.inference.evidence import Evidence, Findings, Samples
+from poc_core.inference.instrument import Violation, inequality_test
 from poc_core.inference.moments import Moments
 from poc_core.model import Flags, Status
 from poc_core.tuning import TEST_LEVEL
@@ -30,12 +32,18 @@ def examine(samples: Samples, assumed: Assumed, inconsistent: Flags, *, exact: b
         repairs = repair.repaired(entries.tables.take(mended))
         findings = replace(findings, mended=mended, repairs=repairs)
 
+    if assumed.instrument:  # here the program itself finds the nearest tables
+        plain = Evidence(samples, assumed.nothing.setting, Findings.nothing(len(status)))
+        is_off, p_conflict[:] = inequality_test(assumed.instrument, plain)
+        is_conflict = (p_conflict[is_off] < TEST_LEVEL) | exact
+        status[is_off], fault[is_off] = np.where(is_conflict, Status.conflict, Status.repaired), 0
+
     def mark(code: int, is_off: Flags, is_refuted: Flags) -> None:
         found = np.where(is_refuted, Status.refuted, is_off * Status.repaired)
         fault[found > status] = code
         np.maximum(status, found.astype(np.uint8), out=status)
 
-    cells = entries.layout.m * entries.layout.n
+    cells = assumed.setting.checks
     if assumed.setting.unconfounded and samples.has_both:
         mark(cells, *assumptions.confounding(samples, exact=exact))
     evidence = Evidence(samples, assumed.setting, findings)
@@ -48,7 +56,7 @@ def examine(samples: Samples, assumed: Assumed, inconsistent: Flags, *, exact: b
 class Pooled:
     """What the tests over all strata need. A stratum that fails by itself is left out of them."""
 
-    conflict: Excess
+    conflict: Excess | Violation | None
     confounding: Excess | None
     violations: list[Moments]
     """For each linked set of assumptions."""
@@ -56,9 +64,15 @@ class Pooled:
     @classmethod
     def of(cls, evidence: Evidence, assumed: Assumed, *, with_assumptions: bool) -> "Pooled":
         samples, status = evidence.samples, evidence.findings.status
-        entries = samples.entries()
-        sides = [(entries, entries.layout.takers), (entries, entries.layout.arms)]
-        conflict = Excess.of(against_arms(entries), status != Status.conflict, sides)
+        entries, agrees = samples.entries(), status != Status.conflict
+        conflict: Excess | Violation | None = None
+        if not assumed.setting.k:
+            sides = [(entries, entries.layout.takers), (entries, entries.layout.arms)]
+            conflict = Excess.of(against_arms(entries), agrees, sides)
+        elif assumed.instrument and with_assumptions:
+            is_pooled = assumed.setting.unconfounded
+            apart = replace(evidence, setting=assumed.nothing.setting) if is_pooled else evidence
+            conflict = Violation(assumptions.summed_violation(assumed.instrument, apart, agrees))
         if not with_assumptions:
             return cls(conflict, None, [])
         stands, confounding = status < Status.refuted, None
@@ -70,17 +84,20 @@ class Pooled:
         return cls(conflict, confounding, violations)
 
     def __add__(self, other: "Pooled") -> "Pooled":
-        ours, theirs = self.confounding, other.confounding
         return Pooled(
-            self.conflict + other.conflict,
-            ours + theirs if ours and theirs else ours or theirs,
-            list(map(add, self.violations, other.violations)),
+            _both(self.conflict, other.conflict),
+            _both(self.confounding, other.confounding),
+            [_both(*pair) for pair in zip_longest(self.violations, other.violations)],
         )
 
-    def refuted(self) -> int | None:
-        """The first assumption that fails, as in `Findings.fault`."""
-        cells = self.conflict.excess.size
+    def refuted(self, cells: int) -> int | None:
+        """The first assumption that fails, as in `Findings.fault`, after that many checks."""
         if self.confounding and assumptions.p_confounding(self.confounding) < TEST_LEVEL:
             return cells
         failed = (assumptions.is_violated(each, len(self.violations)) for each in self.violations)
         return next((code for code, fails in enumerate(failed, cells + 1) if fails), None)
+
+
+def _both(ours: Any, theirs: Any) -> Any:
+    """The sum of those that there are."""
+    return ours + theirs if ours and theirs else ours or theirs

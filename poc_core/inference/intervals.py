@@ -56,6 +56,8 @@ def limit(bound: Bound, tables: Tables, span: Range, alpha: float, effect: Desig
     if len(bound.forms) > bound.shared:
         forms = bound.forms[bound.best]
         own = linear.own_scores(forms, tables.observed, span)
+        if bound.is_local:
+            own = np.minimum(own, bound.value)
         if bound.curvature is not None:
             forms = linear.less(forms, z_own**2 * bound.curvature, tables.layout)
         has_own = bound.best >= bound.shared

@@ -119,7 +119,8 @@ def _summarize(f: Floats, data: ByStratum, s: int, tiny: float, summary: Floats)
                 beyond = slope * (shares[s, 3 * row + 1] - known * extremes[s, 0])
                 spread += slope**2 * squares[s, row] + blank * (f[3 * row + 2] - mean) ** 2
                 spread += (least - mean) * (2 * beyond + known * (least - mean))
-                if known > 0 or row < edges[-1] - 1:
+                # The last of several rows is of blank treatments, which need not occur.
+                if known > 0 or row < max(edges[sample + 1] - 1, edges[sample] + 1):
                     low, high = min(low, least, most), max(high, least, most)
                 if blank > 0:
                     low, high = min(low, f[3 * row + 2]), max(high, f[3 * row + 2])

@@ -92,7 +92,8 @@ class QueryEnd:
     def limit(self, alpha: float) -> Floats:
         asked = self.asked
         effect = partial(asked.evidence.design_effect, asked.query.space.groups)
-        return intervals.limit(asked.bounds[self.at], asked.view, self.span, alpha, effect)
+        bound = asked.query.for_rows(self.at, asked.bounds[self.at], asked.view)
+        return intervals.limit(bound, asked.view, self.span, alpha, effect)
 
     def summand(self, *, exact: bool) -> CrossFit:
         asked, is_ratio = self.asked, self.asked.scale.is_ratio

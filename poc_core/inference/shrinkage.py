@@ -36,9 +36,7 @@ def predicted(training: Tables, whole: Tables, levels: Ints) -> Floats:
         return quotient(shares, shares.sum(axis=1, keepdims=True))
 
     shares = shrunk(training.counts)
-    shares[layout.registry] *= shrunk(training.counts[None, layout.registry].sum(axis=2))[
-        0, :, None
-    ]
+    layout.joint(shares)[:] *= shrunk(layout.joint(training.counts).sum(axis=2))[:, :, None]
     return layout.shares(shares * (whole.sizes > 0)[layout.sample, None])
 
 

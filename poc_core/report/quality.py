@@ -16,7 +16,7 @@ STATUSES = {
         "explains. The nearest tables that agree were used."
     ),
     "refuted": "The data contradict an assumption, so there is no answer.",
-    "conflict": "The trial and the registry disagree beyond chance, so there is no answer.",
+    "conflict": "The samples disagree beyond chance, so there is no answer.",
 }
 
 

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import starmap
+from typing import NamedTuple
 
 from markupsafe import Markup
 
@@ -14,13 +16,25 @@ from poc_core.study.queries.meaning import Vocabulary
 MOST_TERMS = 12
 
 _RELATIONS = {
-    ">": "a higher outcome {} than {}",
-    "<": "a lower outcome {} than {}",
-    ">=": "at least as high an outcome {} as {}",
-    "<=": "no higher an outcome {} than {}",
-    "=": "the same outcome {} as {}",
-    "!=": "a different outcome {} than {}",
+    ">": "a higher {} {} than {}",
+    "<": "a lower {} {} than {}",
+    ">=": "at least as high {} {} as {}",
+    "<=": "no higher {} {} than {}",
+    "=": "the same {} {} as {}",
+    "!=": "a different {} {} than {}",
 }
+
+
+class World(NamedTuple):
+    """Where an outcome is had: under a treatment, as things are, or in an arm that assigns."""
+
+    at: int
+    is_arm: bool = False
+
+    def having(self, levels: Levels) -> Event:
+        if self.is_arm:
+            return Event(assigned=((self.at, Event(seen=levels)),))
+        return Event(seen=levels) if self.at == FACTUAL else Event(((self.at, levels),))
 
 
 def level(column: str, name: str) -> Markup:
@@ -38,8 +52,11 @@ class Words:
         is_mean = self.vocabulary.outcome.range and self._means(query)[0]
         wording = None if is_mean else self._share(query) or self._difference(query)
         wording = wording or self._sum(query)
-        if any(event.comparisons for event in query.weights):
-            wording = replace(wording, note=self._order)
+        events = [*query.weights, query.condition or Event()]
+        orders = [("Outcomes", self.vocabulary.outcome)] * any(e.comparisons for e in events)
+        orders += [("Treatments", self.vocabulary.treatment)] * any(e.orders for e in events)
+        if orders:
+            wording = replace(wording, note=Markup(" ").join(starmap(_order, orders)))
         if query.condition is None:
             return wording
         among = Markup("among units that {}, ").format(self.clause(query.condition))
@@ -62,6 +79,11 @@ class Words:
             parts.append(Markup("received {}").format(self._levels(treatment, event.taken)))
         if event.seen is not None:
             parts.append(Markup("had {}").format(self._outcome(event.seen)))
+        parts += [self._in_arm(arm, shown) for arm, shown in event.assigned]
+        parts += [
+            "would take " + _related("treatment", relation, self._if(left), self._if(right))
+            for left, relation, right in event.orders
+        ]
         # "Any outcome but" goes last, or it would seem to reach over what follows.
         targets = sorted(event.targets, key=lambda target: len(target[1]))
         would = [
@@ -69,12 +91,29 @@ class Words:
             for at, (arm, levels) in enumerate(targets)
         ]
         would += [
-            Markup(_RELATIONS[relation]).format(self._under(left), self._under(right))
+            _related("outcome", relation, self._under(left), self._under(right))
             for left, relation, right in event.comparisons
         ]
         if would:
             parts.append(Markup("would have {}").format(series(would)))
         return series(parts)
+
+    def _in_arm(self, arm: int, event: Event) -> Markup:
+        does = []
+        if event.taken is not None:
+            does.append(
+                Markup("take {}").format(self._levels(self.vocabulary.treatment, event.taken))
+            )
+        if event.seen is not None:
+            does.append(Markup("have {}").format(self._outcome(event.seen)))
+        return Markup("would {} {}").format(series(does), self._if(arm))
+
+    def _if(self, arm: int) -> Markup:
+        return (
+            Markup("by choice")
+            if arm == FACTUAL
+            else Markup("if assigned {}").format(self._name(World(arm, True)))
+        )
 
     def _share(self, query: Query) -> Wording | None:
         if list(query.weights.values()) != [1] or Event() in query.weights:
@@ -91,10 +130,14 @@ class Words:
         subject = Markup("the share of units that {}, minus the share that {}")
         subject = subject.format(self.clause(more), self.clause(less))
         first, second = _only_target(more), _only_target(less)
-        if not (first and second and first[1] == second[1]):
+        if not (first and second and first[1] == second[1] and first[0].is_arm == second[0].is_arm):
             return Wording(subject, POINTS, Markup("{}, is {}").format(subject, BLANK))
-        claim = Markup("giving {} instead of {} changes the share of units with {} by {}")
-        arms = self._treatment(first[0]), self._treatment(second[0])
+        claim = Markup("{} {} instead of {} changes the share of units with {} by {}")
+        arms = (
+            "assigning" if first[0].is_arm else "giving",
+            self._name(first[0]),
+            self._name(second[0]),
+        )
         return Wording(subject, POINTS, claim.format(*arms, self._outcome(first[1]), BLANK))
 
     def _sum(self, query: Query) -> Wording:
@@ -118,33 +161,38 @@ class Words:
             terms[MOST_TERMS:] = [Markup("and further terms, as in the formula")]
         return Wording(Markup("the average score per unit"), CHANGE, terms=terms)
 
-    def _means(self, query: Query) -> tuple[dict[int, float], dict[Event, float]]:
+    def _means(self, query: Query) -> tuple[dict[World, float], dict[Event, float]]:
         """The weight of each `E(Y[x])` that the query's terms spell out, and the other terms."""
-        means, rest = dict[int, float](), dict(query.weights)
+        means, rest = dict[World, float](), dict(query.weights)
         utilities, is_numeric = self.vocabulary.utilities, bool(self.vocabulary.outcome.range)
         worth = {i: float(u) for i, u in enumerate([] if utilities is None else utilities) if u}
         if len(worth) < 2 and not is_numeric:  # then a mean is plainer as a share
             return means, rest
-        named = {arm for event in rest for arm in event.treatments}
-        for arm in (*sorted(named), FACTUAL):
-            events = {_having(arm, frozenset([i])): utility for i, utility in worth.items()}
+        named = {World(arm) for event in rest for arm in event.treatments}
+        named |= {World(arm, True) for event in rest for arm in event.arms}
+        for arm in (*sorted(named), World(FACTUAL)):
+            events = {arm.having(frozenset([i])): utility for i, utility in worth.items()}
             first, *others = (rest.get(event, 0) / utility for event, utility in events.items())
             if first and (is_numeric or all(math.isclose(first, other) for other in others)):
                 means[arm] = float(f"{first:.12g}")
                 rest = {event: weight for event, weight in rest.items() if event not in events}
         return means, rest
 
-    def _mean(self, arm: int) -> Markup:
+    def _mean(self, world: World) -> Markup:
         what = "utility" if self.has_utility else label(self.vocabulary.outcome.name)
-        return Markup("the average {} {}").format(what, self._under(arm))
+        return Markup("the average {} {}").format(
+            what, (self._if if world.is_arm else self._under)(world.at)
+        )
 
     def _under(self, arm: int) -> Markup:
         if arm == FACTUAL:
             return Markup("under the treatment received")
-        return Markup("under {}").format(self._treatment(arm))
+        return Markup("under {}").format(self._name(World(arm)))
 
-    def _treatment(self, arm: int) -> Markup:
-        return self._levels(self.vocabulary.treatment, frozenset([arm]))
+    def _name(self, world: World) -> Markup:
+        variable = self.vocabulary.arms if world.is_arm else self.vocabulary.treatment
+        assert variable
+        return self._levels(variable, frozenset([world.at]))
 
     def _outcome(self, levels: Levels, *, is_first: bool = True) -> Markup:
         outcome = self.vocabulary.outcome
@@ -157,18 +205,20 @@ class Words:
     def _levels(variable: Variable, levels: Levels) -> Markup:
         return series([level(variable.name, variable.labels[i]) for i in sorted(levels)], "or")
 
-    @property
-    def _order(self) -> Markup:
-        labels = self.vocabulary.outcome.labels
-        shown = labels if len(labels) <= MOST_TERMS else (*labels[:3], "…", labels[-1])
-        return Markup("Outcomes, from low to high: {}.").format(
-            Markup(", ").join(map(label, shown))
-        )
+
+def _related(noun: str, relation: str, left: Markup, right: Markup) -> Markup:
+    article = ("an " if noun == "outcome" else "a ") * (relation in (">=", "<="))
+    return Markup(_RELATIONS[relation]).format(article + noun, left, right)
 
 
-def _having(arm: int, levels: Levels) -> Event:
-    return Event(seen=levels) if arm == FACTUAL else Event(((arm, levels),))
+def _order(what: str, variable: Variable) -> Markup:
+    labels = variable.labels
+    shown = labels if len(labels) <= MOST_TERMS else (*labels[:3], "…", labels[-1])
+    return Markup("{}, from low to high: {}.").format(what, Markup(", ").join(map(label, shown)))
 
 
-def _only_target(event: Event) -> tuple[int, Levels] | None:
-    return event.targets[0] if event.targets and event == Event(event.targets[:1]) else None
+def _only_target(event: Event) -> tuple[World, Levels] | None:
+    """If it speaks of one outcome, under a treatment or in an arm, and of nothing else."""
+    named = [(World(at), levels) for at, levels in event.targets]
+    named += [(World(at, True), shown.seen) for at, shown in event.assigned if shown.seen]
+    return next((each for each in named if each[0].having(each[1]) == event), None)

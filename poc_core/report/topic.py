@@ -14,7 +14,7 @@ from poc_core.report.run import Ends
 NO_ANSWER = {
     "undefined": "no unit meets the condition",
     "refuted": "the data contradict an assumption",
-    "conflict": "the trial and the registry disagree",
+    "conflict": "the samples disagree",
 }
 
 BLANK = Markup("<output></output>")

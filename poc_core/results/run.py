@@ -58,7 +58,8 @@ class FinishedRun:
         if table not in TABLES:
             raise InputError(f"There is no table {table!r}. {suggest(table, TABLES)}")
         unit_id = self.manifest["unit_id"] if table == "assignments" else None
-        return TABLES[table].columns(self.manifest["strata"], unit_id)
+        has_arms = bool((self.manifest["study"].get("trial") or {}).get("assigned"))
+        return TABLES[table].columns(self.manifest["strata"], unit_id, has_arms=has_arms)
 
     def paths(self, table: str) -> list[Path]:
         if self.folder is None:

@@ -19,11 +19,12 @@ class Store:
     strata: Sequence[str]
     """The published names of the strata columns."""
     unit_id: UnitId = None
+    has_arms: bool = False
 
     def check(self, table: str, frame: pl.DataFrame) -> None:
         """No row is published unless it passes its table's model."""
         unit_id = self.unit_id if table == "assignments" else None
-        TABLES[table].model(self.strata, unit_id).validate(frame)
+        TABLES[table].model(self.strata, unit_id, has_arms=self.has_arms).validate(frame)
 
     def path(self, table: str, *numbers: int) -> Path:
         assert self.folder

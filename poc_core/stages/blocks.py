@@ -10,7 +10,6 @@ import polars as pl
 from poc_core.counts.allocation import allocated
 from poc_core.counts.cells import Counts
 from poc_core.counts.extremes import with_extremes
-from poc_core.counts.layout import Layout
 from poc_core.inference.assumptions import Assumed
 from poc_core.inference.evidence import Samples
 from poc_core.model import Flags, Floats, Ints, Role
@@ -33,7 +32,7 @@ class Block:
     def samples(self, study: Study) -> Samples:
         levels = levels_of(self.labels)
         return Samples(
-            self.counts, study.pair, study.missing == "drop", levels, study.chances_known
+            self.counts, study.axes, study.missing == "drop", levels, study.chances_known
         )
 
     def parts(self, design: Design) -> list[tuple[Flags, Assumed]]:
@@ -92,9 +91,7 @@ def cuts(design: Design, strata: int, least: int = 8192) -> Iterator[slice]:
 
     A block has a fixed cost, so many strata make larger ones, as far as its memory allows.
     """
-    cells = (
-        Layout(design.assumed.setting.m, design.assumed.setting.n).cells if design.assumed else 1
-    )
+    cells = design.assumed.setting.layout.cells if design.assumed else 1
     # Plans hold a tree of histories for each stratum, so their blocks stay small.
     wanted = least if design.plans else max(least, strata // 32)
     size = min(wanted, max(1, 2**21 // max(cells, len(design.names))))

@@ -37,7 +37,7 @@ def evidence_of(design: Design, samples: Samples, assumed: Assumed) -> Evidence:
     """Pandera's consistency check decides which strata are tested and repaired."""
     tables = samples.entries().tables
     inconsistent = np.zeros(len(tables), dtype=np.bool_)
-    if samples.has_both:
+    if samples.has_both and not tables.layout.k:
         inconsistent = ~np.asarray(consistent(effect_limits(tables)).all(axis=(0, 1)))
     findings = examine(samples, assumed, inconsistent, exact=design.alpha is None)
     return Evidence(samples, assumed.setting, findings)
@@ -59,8 +59,9 @@ def check_block(
             pooled.append(Pooled.of(evidence, assumed, with_assumptions=is_pooled))
             for name in ("status", "p_conflict", "fault"):
                 getattr(found, name)[is_part] = getattr(evidence.findings, name)
-            arms = evidence.entries.tables.counts[evidence.entries.layout.arms, :BLANK]
-            lacks_arm[is_part] = ~arms.any(axis=1).all(axis=0)
+            layout, counts = assumed.setting.layout, evidence.entries.tables.counts
+            outcomes = layout.per_sample(counts[:, :BLANK].sum(axis=1))
+            lacks_arm[is_part] = ~outcomes[layout.trial].all(axis=0)
     has_trial, has_registry = n_trial > 0, n_registry > 0
     cases = {
         "partial": has_trial & lacks_arm,
@@ -72,6 +73,8 @@ def check_block(
         list(cases.values()), list(map(EVIDENCES.index, cases)), EVIDENCES.index("none")
     )
     is_tested = has_trial & has_registry & bool(design.assumed)
+    if design.assumed and design.study.assigned:
+        is_tested = has_trial & bool(design.assumed.instrument)
     frames["strata"] = block.labels.with_columns(
         n_trial=n_trial,
         n_registry=n_registry,
@@ -98,7 +101,13 @@ def faults(design: Design) -> list[str]:
         f"P(X = {x}, Y = {y}) in the registry exceeds P(Y[{x}] = {y}) in the trial"
         for x, y in product(treatment.labels, outcomes)
     ]
+    joint: list[str] = []
+    if design.study.assigned:
+        samples = "the arms and the registry" if design.study.registry else "the arms"
+        cells = [f"{samples} break the instrumental inequality"]
+        joint = [UNCONFOUNDED] * design.assumed.setting.unconfounded
     linked = (
-        "; ".join(dict.fromkeys(a.text for a in each.assumptions)) for each in design.assumed.linked
+        "; ".join(dict.fromkeys([*joint, *(a.text for a in each.assumptions)]))
+        for each in design.assumed.linked
     )
     return [*cells, *(f"contradicts the assumption: {text}" for text in (UNCONFOUNDED, *linked))]

@@ -41,7 +41,7 @@ def assess(
     )
     reason = None
     pooled = design.assumed and reduce(add, (part for block in checked for part in block.pooled))
-    if study.trial and study.registry and pooled:
+    if study.trial and (study.registry or study.assigned) and pooled and pooled.conflict:
         p, cell = pooled.conflict.test()
         quality["p_pooled_conflict"] = p
         if p < TEST_LEVEL:
@@ -53,9 +53,19 @@ def assess(
             f"{quality['conflict_share']:.0%} of the population is in conflicting strata, and "
             f"max_conflict_share is {study.max_conflict_share:g}. Mostly, {faults(design)[cell]}."
         )
+    if reason and study.assigned:
+        return quality, (
+            f"The records cannot describe one population. {reason} An arm may act on the outcome "
+            "other than through the treatment taken, or the samples may be of different people. "
+            f"For the effect of assignment alone, make {study.assigned!r} the treatment column."
+        )
     if reason:
         return quality, f"The trial and the registry cannot describe one population. {reason}"
-    if pooled and (code := pooled.refuted()) is not None:
+    if (
+        design.assumed
+        and pooled
+        and (code := pooled.refuted(design.assumed.setting.checks)) is not None
+    ):
         reason = (
             f"Over all strata together (p < {TEST_LEVEL:g}), the evidence {faults(design)[code]}. "
             "Take it out of `assume`."

@@ -1,6 +1,6 @@
 """A finished run's counts, so that new questions need no records."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from poc_core.records import Tally
 from poc_core.results.formats import stored_study
 from poc_core.results.run import FinishedRun
 from poc_core.schemas.columns import CLUSTER, TIME, WEIGHT_SUMS
+from poc_core.schemas.tables import arm_name
 from poc_core.study.spec import Study
 
 
@@ -37,11 +38,10 @@ def tally_of(result: FinishedRun, study: Study) -> Tally:
         result.manifest["strata"][: 0 if has_design else None]
     )
     cells = rows.join(places, on="stratum_id", maintain_order="left").collect()
-    pair = [*map(study.variable, study.pair)]
-    sources = {
-        role: _cells(cells.filter(source=role), [] if role == "population" else pair)
-        for role in study.sources
-    }
+    names = "treatment", "outcome", arm_name(result.manifest["strata"])
+    axes = [*zip(names, map(study.variable, study.axes), strict=False)]
+    read = {"trial": axes, "registry": axes[:2], "population": []}
+    sources = {role: _cells(cells.filter(source=role), dict(read[role])) for role in study.sources}
     if study.population and not has_design:
         units = found["units"].to_numpy()
         sources["population"] = Cells(np.flatnonzero(units), units[units > 0], {}, {})
@@ -50,12 +50,12 @@ def tally_of(result: FinishedRun, study: Study) -> Tally:
     return Tally(counts, labels, result.manifest["inputs"], result.manifest["sources"], [])
 
 
-def _cells(rows: pl.DataFrame, variables: Sequence[Variable]) -> Cells:
+def _cells(rows: pl.DataFrame, variables: Mapping[str, Variable]) -> Cells:
     def given(name: str) -> Any:
         return rows[name].to_numpy() if name in rows and rows[name].count() else None
 
     codes, values = {}, None
-    for column, variable in zip(("treatment", "outcome"), variables, strict=False):
+    for column, variable in variables.items():
         if variable.range:
             values = rows[column].cast(pl.Float64).to_numpy()
         else:
@@ -65,7 +65,7 @@ def _cells(rows: pl.DataFrame, variables: Sequence[Variable]) -> Cells:
     return Cells(
         rows["place"].cast(pl.Int64).to_numpy(),
         rows["n"].to_numpy(),
-        {variable.name: variable for variable in variables},
+        {variable.name: variable for variable in variables.values()},
         codes,
         values,
         given(TIME.name),

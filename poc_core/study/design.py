@@ -1,7 +1,7 @@
 """A study, compiled: every mistake that needs no record is found here."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from poc_core.bounds.planner import BoundedQuery
@@ -50,8 +50,10 @@ def columns_to_count(study: Study, plans: "PlanSet | None") -> dict[Role, list[s
     """For each source, besides the strata."""
     pair = [*study.pair] if study.treatment else []
     columns = {role: [] if role == "population" else pair for role in study.sources}
+    if study.assigned:
+        columns["trial"] = [*study.axes]
     if plans and plans.questions and plans.source in columns:
-        columns[plans.source] = list(dict.fromkeys([*pair, *plans.columns]))
+        columns[plans.source] = list(dict.fromkeys([*columns[plans.source], *plans.columns]))
     if study.trial and study.trial.randomized_by:
         blocks = (c for c in study.trial.randomized_by if key_of(c) not in keys_of(study.strata))
         columns["trial"] = list(dict.fromkeys([*columns["trial"], *blocks]))
@@ -84,6 +86,8 @@ def compile_study(study: Study, *, is_stored: bool = False) -> Design:
 def _setting_problems(study: Study) -> Iterator[str]:
     if not (study.trial or study.registry):
         yield "A study needs a [trial], a [registry] or both."
+    elif study.method == "li-pearl" and study.assigned:
+        yield 'method = "li-pearl" needs full compliance, so it takes no `assigned`. Use "sharp".'
     elif study.method == "li-pearl" and not (study.trial and study.registry):
         yield 'method = "li-pearl" needs both a trial and a registry. Use "sharp".'
     elif any(map(is_unconfounded, study.assume)) and not study.registry:
@@ -143,10 +147,11 @@ def _assumed(study: Study, vocabulary: Vocabulary, problems: Problems) -> Assume
             parsed = parse_assumptions(text, vocabulary)
             if unconfounded and any(each.is_factual for each in parsed):
                 raise InputError(f"beside {UNCONFOUNDED!r}, assumptions may speak of Y[x] only.")
-            if not any(each.is_factual or each.treatments for each in parsed):
+            events = [event for each in parsed for event in each.events]
+            if not any(event.is_factual or event.treatments or event.arms for event in events):
                 raise InputError("this says nothing of any treatment or outcome.")
             assumptions += parsed
-    setting = Setting(*vocabulary.shape, tuple(assumptions), unconfounded)
+    bare = Setting(*vocabulary.shape, k=len(vocabulary.arms.labels) if vocabulary.arms else 0)
     with problems.at("assume"):
-        return Assumed.of(setting)
-    return Assumed(Setting(*vocabulary.shape), [])
+        return Assumed.of(replace(bare, assumptions=tuple(assumptions), unconfounded=unconfounded))
+    return Assumed(bare, [])

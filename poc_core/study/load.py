@@ -71,7 +71,7 @@ def _explain(error: ErrorDetails) -> str:
         return f"{_place(location)}: this key is required."
     if error["type"] == "value_error":
         return f"{_place(location)}: {error['ctx']['error']}."
-    if error["type"] in ("too_long", "too_short") and location[-1] == "levels":
+    if error["type"] in ("too_long", "too_short") and location[-1] in ("levels", "arms"):
         count = len(error["input"])
         return f"{_place(location)}: give from 2 to {MOST_LEVELS:,} levels, not {count:,}."
     if location == ("name",):
@@ -99,11 +99,12 @@ def _keys_at(location: tuple[int | str, ...]) -> list[str]:
 
 def _mismatches(study: Study) -> Iterator[str]:
     """Keys that are each valid, but do not fit together."""
-    declared = [part.column for part in (study.treatment, study.outcome) if part]
+    declared = [part.column for part in (study.treatment, study.outcome, study.arms) if part]
     seen: set[str] = set()
     for column in [*declared, *study.strata]:
         if key_of(column) in seen:
-            yield f"Column {column!r} is named twice among treatment, outcome and strata."
+            arm = "`assigned`, " * bool(study.assigned)
+            yield f"Column {column!r} is named twice among {arm}treatment, outcome and strata."
         seen.add(key_of(column))
     for variable in map(study.variable, declared):
         if len(set(variable.keys)) < len(variable.keys) or "" in variable.keys:
@@ -116,6 +117,10 @@ def _mismatches(study: Study) -> Iterator[str]:
             yield f"rollups: {column!r} is not one of the strata. {suggest(column, study.strata)}"
     if study.treatment is None and (study.queries or study.selection or study.assume):
         yield "treatment: queries, actions and assumptions need a [treatment] table."
+    if study.trial and study.trial.arms and not study.assigned:
+        yield "trial.arms: these are the levels of `assigned`. Name that column too."
+    if study.assigned and study.treatment is None:
+        yield "trial.assigned: this needs a [treatment] table, for the treatment that was taken."
     if study.graph is None and (study.plans or study.effects):
         yield "graph: plans and effects need a [graph] table."
     yield from gathering_problems(study)

@@ -207,6 +207,24 @@ class Study(Section):
         return self.treatment.column, self.outcome.column
 
     @property
+    def assigned(self) -> str | None:
+        """The column of the arm as randomized, where that is not the treatment taken."""
+        return self.trial.assigned if self.trial else None
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """The columns of a stratum's table: the pair, and then any `assigned`."""
+        return (*self.pair, self.assigned) if self.assigned else self.pair
+
+    @property
+    def arms(self) -> Treatment | None:
+        """The `assigned` column with its levels."""
+        if not (self.trial and self.trial.assigned and self.treatment):
+            return None
+        levels = self.trial.arms or self.treatment.levels
+        return Treatment.model_construct(column=self.trial.assigned, levels=levels)
+
+    @property
     def graph_source(self) -> Role:
         """The source that the graph describes."""
         assert self.graph
@@ -217,7 +235,7 @@ class Study(Section):
 
     def variable(self, column: str) -> Variable:
         """A column to count, with the levels or the range that the study declares for it."""
-        for declared in (self.treatment, self.outcome):
+        for declared in (self.treatment, self.outcome, self.arms):
             if declared and key_of(declared.column) == key_of(column):
                 levels = declared.levels or []
                 return Variable(

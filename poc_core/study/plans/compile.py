@@ -123,6 +123,8 @@ def _testable(graph: StudyGraph, questions: Mapping[str, PlanQuestion]) -> dict[
     study = graph.study
     if not (study.trial and study.treatment and study.graph_source == "registry"):
         return {}
+    if study.assigned:  # no arm shows what one treatment does to everyone
+        return {}
     treatment = study.variable(study.treatment.column)
     if not any(treatment.name in dict(question.rules) for question in questions.values()):
         return {}
@@ -138,9 +140,11 @@ def _testable(graph: StudyGraph, questions: Mapping[str, PlanQuestion]) -> dict[
 
 def _with_confounders(graph: StudyGraph, ask: Callable[[StudyGraph], PlanQuestion]) -> PlanQuestion:
     """A strata column is needed if hiding it changes the formulas. The graph is only taken to hold
-    within one that is no node, so in a registry that is needed too."""
+    within one that is no node, so that is needed too wherever units choose their treatment."""
     question, study = ask(graph), graph.study
-    needed = set(study.strata if study.graph_source == "registry" else graph.strata)
+    needed = set(
+        study.strata if study.graph_source == "registry" or study.assigned else graph.strata
+    )
     for column in graph.strata:
         with suppress(InputError):
             if ask(graph.hiding(column)).formulas == question.formulas:

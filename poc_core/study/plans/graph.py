@@ -102,7 +102,8 @@ class StudyGraph:
 
 
 def _respelt(diagram: Diagram, study: Study) -> Diagram:
-    declared = [part.column for part in (study.treatment, study.outcome) if part] + study.strata
+    declared = [part.column for part in (study.treatment, study.outcome, study.arms) if part]
+    declared += study.strata
     spelling = dict(zip(keys_of(declared), declared, strict=True))
     written: dict[str, str] = {}
     for name in diagram.nodes:

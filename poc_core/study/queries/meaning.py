@@ -34,11 +34,15 @@ class Vocabulary:
     treatment: Domain
     outcome: Domain
     utilities: Floats | None
+    arms: Domain | None = None
+    """Where they only assign the treatment."""
 
     @classmethod
     def of(cls, study: Study, *, is_stored: bool = False) -> "Vocabulary":
-        x, y = (Domain.of(study, study.variable(name), is_stored=is_stored) for name in study.pair)
-        return cls(x, y, utilities(study))
+        x, y, *arms = (
+            Domain.of(study, study.variable(name), is_stored=is_stored) for name in study.axes
+        )
+        return cls(x, y, utilities(study), *arms)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -46,7 +50,7 @@ class Vocabulary:
         return len(self.treatment.labels), len(self.outcome.labels) or 2
 
     def variable(self, node: object) -> Domain:
-        return self.treatment if node == "X" else self.outcome
+        return self.treatment if _is_treatment(node) else self.outcome
 
 
 @dataclass(frozen=True)
@@ -68,12 +72,12 @@ class Meaning:
     def assumptions(self, text: str, node: Any) -> list[Assumption]:
         if node.data == "always":
             return [Assumption(text, self.events(node.children[0]))]
-        if self.vocabulary.outcome.range:
-            raise self._numeric()
         left, relation, right = node.children
         if relation == "!=":
             raise InputError("a limit takes <=, >= or =.")
         excess = _add(self.query(left), self.query(right).scaled(-1))
+        if self.vocabulary.outcome.range and any(event.names_outcomes for event in excess.events):
+            raise self._numeric()
         signs = {"<": (1,), ">": (-1,), "=": (1, -1)}[relation[0]]
         return [Assumption(text, at_most_zero=excess.scaled(sign).numerator) for sign in signs]
 
@@ -102,17 +106,30 @@ class Meaning:
 
     def mean(self, *parts: Any) -> Query:
         *parts_of, given = "+", *parts
-        worth = self.vocabulary.utilities
-        if "X" in parts_of:
+        if any(map(_is_treatment, parts_of)):
             raise InputError("E(...) takes outcomes, such as E(Y[a]) or E(Y[a] - Y[b]).")
-        if worth is None:
-            raise InputError("E(...) needs numbers as outcome levels, or `utility` in [outcome].")
+        worth = self._worth("E")
         terms = (
-            (self._within(variable, frozenset([level])), _sign(sign) * float(utility))
+            (self._within(variable, frozenset([level])), _sign(sign) * utility)
             for sign, variable in zip(parts_of[::2], parts_of[1::2], strict=True)
             for level, utility in enumerate(worth)
         )
         return Query(collect(terms), self.condition(given))
+
+    def effect(self, name: Token, *labels: Token) -> Query:
+        """ITT(a, b) = E(Y[X[a]] - Y[X[b]]); CACE(a, b) = E(Y[a] - Y[b] | X[a] = a, X[b] = b)."""
+        is_itt, terms, compliers = name.startswith("ITT"), [], Event()
+        for sign, label in zip((1, -1), labels, strict=True):
+            if is_itt:
+                arm = self._assigned(label)
+            else:
+                arm, treatment = self._complied(label)
+                compliers &= _in_arm(arm, Event(taken=frozenset([treatment])))
+            for level, utility in enumerate(self._worth("ITT" if is_itt else "CACE")):
+                seen = frozenset([level])
+                event = _in_arm(arm, Event(seen=seen)) if is_itt else _target(treatment, seen)
+                terms.append((event, sign * utility))
+        return Query(collect(terms), None if is_itt else compliers)
 
     def named(self, name: Token, *labels: Token) -> Query:
         treatment, reference, good, bad = self._contrast(*labels)
@@ -143,7 +160,7 @@ class Meaning:
         event = Event() if node is None else self.events(node)
         if event.is_impossible:
             raise InputError("no unit can meet this condition.")
-        if not event.is_identified:
+        if not (event.is_identified or self.vocabulary.arms):
             raise InputError("a condition is events on X and Y, or one event on one Y[x].")
         return None if event == Event() else event
 
@@ -153,11 +170,10 @@ class Meaning:
     def relation(self, variable: Any, operator: Token, other: Any) -> Event:
         relation, domain = relation_of(operator), self._variable(variable)
         # An outcome may have a level called Y, as in Y/N, and then that is what is meant.
-        is_y = other == "Y" and variable != "X" and domain.find("Y") is None
-        if is_y or not isinstance(other, Token):
-            if variable == "X":
-                raise InputError("X is a treatment, so it cannot be compared with an outcome.")
-            return Event(comparisons=((self._arm(variable), relation, self._arm(other)),))
+        factual = "X" if _is_treatment(variable) else "Y"
+        is_factual = other == factual and variable != "X" and domain.find(factual) is None
+        if is_factual or not isinstance(other, Token):
+            return self._comparison(variable, relation, other)
         if other.type == "STAR" and relation != "=":
             raise InputError("`*` follows `=` only.")
         if relation in ("=", "!="):
@@ -171,9 +187,17 @@ class Meaning:
         every = frozenset(range(len(domain.labels)))
         return self._within(variable, named if relation_of(operator) == "=" else every - named)
 
+    def _comparison(self, left: Any, relation: str, right: Any) -> Event:
+        if _is_treatment(left) != _is_treatment(right):
+            raise InputError("X is a treatment, so it cannot be compared with an outcome.")
+        compared = ((self._arm(left), relation, self._arm(right)),)
+        return Event(orders=compared) if _is_treatment(left) else Event(comparisons=compared)
+
     def _within(self, variable: Any, levels: Levels) -> Event:
-        if variable == "X":
-            return Event(taken=levels if len(levels) < self.vocabulary.shape[0] else None)
+        if _is_treatment(variable):
+            arm, event = self._arm(variable), Event(taken=levels)
+            event = event if arm == FACTUAL else _in_arm(arm, event)
+            return event if len(levels) < self.vocabulary.shape[0] else Event()
         arm = self._arm(variable)
         event = Event(seen=levels) if arm == FACTUAL else _target(arm, levels)
         return event if len(levels) < self.vocabulary.shape[1] else Event()
@@ -185,7 +209,46 @@ class Meaning:
         return treatment, reference, good, frozenset(range(self.vocabulary.shape[1])) - good
 
     def _arm(self, node: Any) -> int:
-        return FACTUAL if node == "Y" else self._level(self.vocabulary.treatment, node.children[0])
+        """What stands in the brackets of `Y[...]` or `X[...]`."""
+        if node in ("X", "Y"):
+            return FACTUAL
+        if _is_treatment(node):
+            return self._assigned(node.children[0])
+        return self._level(self.vocabulary.treatment, node.children[0])
+
+    def _assigned(self, token: Token) -> int:
+        if self.vocabulary.arms is None:
+            raise InputError(
+                "X[arm], ITT and CACE are for a trial whose units may not take what they were "
+                "assigned. Name the column of the arm as randomized in [trial] `assigned`."
+            )
+        return self.vocabulary.arms.code(self._label(token))
+
+    def _complied(self, token: Token) -> tuple[int, int]:
+        """The arm and the treatment that go by one label."""
+        arms, treatments, label = (
+            self.vocabulary.arms,
+            self.vocabulary.treatment,
+            self._label(token),
+        )
+        if arms and (arms.find(label) is None) != (treatments.find(label) is None):
+            raise InputError(
+                f"CACE needs {label!r} to be both an arm and a treatment. Say who the compliers "
+                "are instead, as in E(Y[drug] - Y[none] | X[letter] = drug, X[control] = none)."
+            )
+        return self._assigned(token), treatments.code(label)
+
+    def _label(self, token: Token) -> str:
+        if token.type == "EACH" and self.each is not None:
+            return self.vocabulary.treatment.labels[self.each]
+        return unquote(token)
+
+    def _worth(self, name: str) -> list[float]:
+        if self.vocabulary.utilities is None:
+            raise InputError(
+                f"{name}(...) needs numbers as outcome levels, or `utility` in [outcome]."
+            )
+        return [*map(float, self.vocabulary.utilities)]
 
     def _variable(self, node: Any) -> Domain:
         variable = self.vocabulary.variable(node)
@@ -209,6 +272,15 @@ class Meaning:
 
 def _target(treatment: int, levels: Levels) -> Event:
     return Event(((treatment, levels),))
+
+
+def _in_arm(arm: int, event: Event) -> Event:
+    return Event(assigned=((arm, event),))
+
+
+def _is_treatment(node: object) -> bool:
+    """Whether it is `X` or an `X[arm]`."""
+    return node == "X" or getattr(node, "data", None) == "uptake"
 
 
 def _sign(token: str | None) -> int:
