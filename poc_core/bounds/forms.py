@@ -125,16 +125,25 @@ def own_scores(forms: Floats, shares: Floats, span: Range) -> Floats:
 
 
 @kernel
+def _any(values: Floats) -> bool:
+    for value in values:  # noqa: SIM110 (Numba has no generator expressions)
+        if value != 0:
+            return True
+    return False
+
+
+@kernel
 def apply(matrix: Floats, cells: Floats) -> Floats:
     """`matrix @ cells`. Unlike BLAS it skips zeros, and rounds every stratum in the same way."""
     strata = cells.shape[1]
     product = np.zeros((len(matrix), strata))
+    is_live = np.array([_any(row) for row in cells])
     for start in range(0, strata, _TILE):
         for row in range(len(matrix)):
             total = product[row, start : start + _TILE]
             for cell in range(len(cells)):
                 weight = matrix[row, cell]
-                if weight != 0:
+                if weight != 0 and is_live[cell]:
                     part = cells[cell, start : start + _TILE]
                     for s in range(len(total)):
                         total[s] += weight * part[s]

@@ -85,7 +85,7 @@ class Evidence:
     samples: Samples
     setting: Setting
     findings: Findings
-    _views: dict[Groups, Floats] = field(default_factory=dict, init=False, repr=False)
+    _views: dict[Groups, tuple[Floats, Ints]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def entries(self) -> Linearized:
@@ -213,15 +213,18 @@ class Evidence:
         sizes += ~sizes.any(axis=0)
         return shares, (shares * sizes).sum(axis=2) / sizes.sum(axis=0)
 
-    def judges(self, polytope: Polytope) -> Floats:
-        """(strata, folds, cells) the same, in a polytope's view."""
+    def judges(self, polytope: Polytope) -> tuple[Floats, Ints]:
+        """The same in a polytope's view, as (strata, cells, folds); and the cells that are kept,
+        since those that are empty everywhere are left out."""
         groups = polytope.space.groups
         if groups not in self._views:
             if len(self._views) > 8:
                 self._views.clear()
             shares = self._judges.reshape(*self._judges.shape[:2], -1)
             narrow = flat(self.repeated.with_shares(shares).narrowed(groups).shares)
-            self._views[groups] = narrow.reshape(len(narrow), FOLDS, -1).T.copy()
+            live = np.flatnonzero(narrow.any(axis=1))
+            kept = narrow[live].reshape(len(live), FOLDS, -1)
+            self._views[groups] = kept.transpose(2, 0, 1).copy(), live
         return self._views[groups]
 
     def influence(self, groups: Groups, forms: Floats, *, in_sums: bool = False) -> Influence:

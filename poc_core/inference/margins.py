@@ -15,6 +15,7 @@ import math
 
 import numpy as np
 
+from poc_core.counts.folds import FOLDS
 from poc_core.counts.tables import ByStratum
 from poc_core.jit import inlined, kernel
 from poc_core.model import Floats, Ints
@@ -194,34 +195,46 @@ def raise_limits(
 
 @kernel
 def fold_moments(
-    forms: Floats, chosen: Ints, along: float, judges: Floats, data: ByStratum, tiny: float
+    forms: Floats, chosen: Ints, judges: Floats, live: Ints, data: ByStratum, tiny: float
 ) -> tuple[Floats, Floats, Floats]:
-    """For the forms that the folds have `chosen`, (folds, strata), at one point between the knots:
+    """For the plain forms, (forms, cells), that the folds have `chosen`, (strata, folds):
 
     the moments of their mean; their mean variance about it; and each one's value on its own
-    `judges`, (strata, folds, cells).
+    `judges`, which are (strata, cells, folds) for the `live` cells. All other cells are empty.
     """
-    (folds, strata), cells = chosen.shape, forms.shape[2]
-    found, disagreement, values = np.zeros((7, strata)), np.zeros(strata), np.zeros((folds, strata))
-    f, mean, summary = np.empty((folds, cells)), np.empty(cells), np.empty((data[1].shape[1], 5))
+    (shares, sizes, edges, _, extremes), (strata, _), cells = data, chosen.shape, forms.shape[1]
+    found, disagreement, values = np.zeros((7, strata)), np.zeros(strata), np.zeros((FOLDS, strata))
+    f, mean, summary = np.empty(cells), np.empty(cells), np.empty((sizes.shape[1], 5))
+    ends = np.searchsorted(live, edges[1:] * (cells // edges[-1]))
     for s in range(strata):
-        mean[:] = 0
-        agree = True
-        for fold in range(folds):
-            agree &= chosen[fold, s] == chosen[0, s]
-            _place(f[fold], forms, chosen[fold, s], along)
-            value = 0.0
-            for cell in range(cells):
-                value += f[fold, cell] * judges[s, fold, cell]
-                mean[cell] += f[fold, cell] / folds
-            values[fold, s] = value
+        mean[:], agree = 0, True
+        for fold in range(FOLDS):
+            form = np.uint64(chosen[s, fold])
+            agree &= form == np.uint64(chosen[s, 0])
+            for cell in range(np.uint64(cells)):
+                mean[cell] += forms[form, cell] * (1 / FOLDS)
         _summarize(mean, data, s, tiny, summary)
         _add_moments(summary, 0, len(summary), found, s)
-        for fold in range(0 if agree else folds):
-            for cell in range(cells):
-                f[fold, cell] -= mean[cell]
-            _summarize(f[fold], data, s, tiny, summary)
-            for at in range(len(summary)):
-                if summary[at, SIZE] > 1.5:  # a lone record judges all the folds alike
-                    disagreement[s] += _variance(summary, at) / folds
+        for fold in range(FOLDS):
+            form, value, start = np.uint64(chosen[s, fold]), 0.0, np.uint64(0)
+            for sample in range(len(ends)):
+                first = second = 0.0
+                for at in range(start, np.uint64(ends[sample])):
+                    cell = np.uint64(live[at])
+                    value += forms[form, cell] * judges[s, at, fold]
+                    apart = forms[form, cell] - mean[cell]
+                    first += shares[s, cell] * apart
+                    second += shares[s, cell] * apart * apart
+                start = np.uint64(ends[sample])
+                if sizes[s, sample] > 1.5 and not (agree or extremes.shape[1]):
+                    # A lone record judges all the folds alike, so it adds none.
+                    disagreement[s] += max(second - first**2, 0.0) / (sizes[s, sample] - 1) / FOLDS
+            values[fold, s] = value
+            if extremes.shape[1] and not agree:  # numbers vary less than the two ends would
+                for cell in range(cells):
+                    f[cell] = forms[form, cell] - mean[cell]
+                _summarize(f, data, s, tiny, summary)
+                for sample in range(len(summary)):
+                    if summary[sample, SIZE] > 1.5:
+                        disagreement[s] += _variance(summary, sample) / FOLDS
     return found, disagreement, values

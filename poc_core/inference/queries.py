@@ -124,15 +124,15 @@ def cross_fit(
     forms: Floats, chosen: Ints, polytope: Polytope, evidence: Evidence, span: Range
 ) -> CrossFit:
     """Judge the forms that were `chosen` on the predicted tables."""
-    chosen, judges = chosen.reshape(FOLDS, -1), evidence.judges(polytope)
+    chosen, judges = chosen.reshape(FOLDS, -1).T.copy(), evidence.judges(polytope)
     data, tiny = polytope.view(evidence.entries.tables).by_stratum, intervals.tiny_for(span)
     knots = (0.0, 0.5, 1.0) if forms.shape[1] > 1 else (0.0,)
-    found = [margins.fold_moments(forms, chosen, along, judges, data, tiny) for along in knots]
+    placed = [forms[:, 0] + along * (forms[:, -1] - forms[:, 0]) for along in knots]
+    found = [margins.fold_moments(each, chosen, *judges, data, tiny) for each in placed]
     rows, disagreement, values = (np.stack(each, axis=-2) for each in zip(*found, strict=True))
     moments = Moments(rows)
     if not evidence.entries.is_simple:
-        mean, groups = forms[chosen].mean(axis=0), polytope.space.groups
-        at = (mean[:, 0] + along * (mean[:, -1] - mean[:, 0]) for along in knots)
+        at, groups = (each[chosen].mean(axis=1) for each in placed), polytope.space.groups
         moments = Moments.at_knots(
             [evidence.influence(groups, f, in_sums=True).moments for f in at]
         )

@@ -86,7 +86,7 @@ def summed(answer: Answer, units: Units, group: Ints, groups: int) -> Sums:
     in_conflict = estimate.status == Status.conflict
 
     def total(rows: Floats | list[Floats]) -> Floats:
-        return np.array([sums(group, row, groups) for row in rows])
+        return np.array([sums(group, row, groups) if groups > 1 else [row.sum()] for row in rows])
 
     unknown = np.where(in_conflict, 1, estimate.unknown_share)
     status = estimate.status.astype(np.int64) * groups + group
