@@ -15,7 +15,7 @@ from poc_core.errors import InputError
 from poc_core.model import Ints
 from poc_core.records.readers.stray_rows import sift
 from poc_core.records.readers.table import Batch, Columns, Request, SourceTable
-from poc_core.records.readers.text_blocks import WINDOW, Layout, blocks, occurrences
+from poc_core.records.readers.text_blocks import WINDOW, TextLayout, blocks, occurrences
 
 _SEPARATORS = ",;\t|"
 _CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -40,7 +40,7 @@ def open_table(request: Request) -> SourceTable:
     return SourceTable(layout.header, text.read, text.rows_before, layout.separator)
 
 
-def _first_rows(head: bytes, separator: str) -> Iterator[tuple[Sequence[str], Layout]]:
+def _first_rows(head: bytes, separator: str) -> Iterator[tuple[Sequence[str], TextLayout]]:
     """Each as this separator would split it, and the layout if it were the header."""
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     # The last line may be cut off by the window, and not by the file.
@@ -50,11 +50,11 @@ def _first_rows(head: bytes, separator: str) -> Iterator[tuple[Sequence[str], La
     with suppress(csv.Error):  # a value too long to be a name
         for number, cells in enumerate(rows, 1):
             spaced = head.count(f"{separator} ".encode(), 0, last.end()) >= len(cells) - 1
-            yield cells, Layout(separator, tuple(cells), number, last.end(), spaced)
+            yield cells, TextLayout(separator, tuple(cells), number, last.end(), spaced)
 
 
 class _Text:
-    def __init__(self, request: Request, layout: Layout) -> None:
+    def __init__(self, request: Request, layout: TextLayout) -> None:
         self.request, self.layout = request, layout
         self.names = [str(place) for place in range(len(layout.header))]
 

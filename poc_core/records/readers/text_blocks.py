@@ -26,7 +26,7 @@ def occurrences(data: bytes, mark: bytes, end: int = -1) -> int:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     separator: str
     header: tuple[str, ...]
     header_row: int
@@ -51,7 +51,7 @@ class Layout:
         return len(self.pattern("QUOTED").sub(b"_", data).splitlines())
 
 
-def blocks(request: Request, layout: Layout, index: int) -> Iterator[tuple[bytes, bool]]:
+def blocks(request: Request, layout: TextLayout, index: int) -> Iterator[tuple[bytes, bool]]:
     """A share's rows, a block at a time, and whether they are the last of the file."""
     share, held = Share(index, request.share.count), b""
     for piece, following in pairwise(chain(_pieces(request, layout, share), [b""])):
@@ -62,7 +62,7 @@ def blocks(request: Request, layout: Layout, index: int) -> Iterator[tuple[bytes
             yield data[:cut], not following and share.index + 1 == share.count
 
 
-def _last_cut(data: bytes, layout: Layout) -> int:
+def _last_cut(data: bytes, layout: TextLayout) -> int:
     """A byte near the end at which a row begins; 0 to wait for more."""
     line_end = _LINE_END.search(data, max(len(data) - WINDOW, 0))
     cut = line_end.end() if line_end else 0
@@ -72,7 +72,7 @@ def _last_cut(data: bytes, layout: Layout) -> int:
     return layout.whole_rows(data[:cut]) or (cut if cut > _LONGEST_ROW else 0)
 
 
-def _pieces(request: Request, layout: Layout, share: Share) -> Iterator[bytes]:
+def _pieces(request: Request, layout: TextLayout, share: Share) -> Iterator[bytes]:
     size = request.file.size
     with request.file.text(request.source.encoding) as stream:
         if share.count == 1:
@@ -86,7 +86,7 @@ def _pieces(request: Request, layout: Layout, share: Share) -> Iterator[bytes]:
             yield stream.read(min(BLOCK_BYTES, stop - at))
 
 
-def _edge(stream: pa.NativeFile, layout: Layout, near: int, size: int) -> int:
+def _edge(stream: pa.NativeFile, layout: TextLayout, near: int, size: int) -> int:
     """Where a share begins. The one before finds the same byte, and checks its last row.
 
     A line may end inside quotes, so go on until several rows in turn have had the right width.
