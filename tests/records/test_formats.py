@@ -149,6 +149,13 @@ def test_a_workbook_with_a_cover_titles_gaps_and_merged_cells(tmp_path):
     assert cells(count(path)) == EXPECTED
 
 
+def test_an_unused_formula_left_of_the_records_shifts_no_merged_cell(tmp_path):
+    book = openpyxl.load_workbook(workbook(tmp_path / "a.xlsx", "C2:C4", a=[FRAME.columns, *ROWS]))
+    book["a"]["A20"] = "=1+1"
+    book.save(tmp_path / "a.xlsx")
+    assert cells(count(tmp_path / "a.xlsx")) == EXPECTED
+
+
 def test_what_is_ambiguous_in_a_workbook(tmp_path):
     rows = [FRAME.columns, *ROWS]
     path = workbook(tmp_path / "a.xlsx", first=rows, second=[[], *rows, ["a", "drug", "#REF!"]])

@@ -19,16 +19,14 @@ _FORMULA = (
 )
 _TO_BE_CALCULATED = re.compile(rb'fullCalcOnLoad="(1|true)"|calcId="124519" calcMode="manual"')
 """How XlsxWriter marks a workbook. It stores 0 for each formula, and leaves the rest to Excel."""
-_FILLED = re.compile(rb'c r="([A-Z]+)\d+"[^>]*(?<!/)><(?!/)')
 
 
 def as_shown(workbook: bytes, sheet: str, cells: pl.DataFrame) -> pl.DataFrame:
-    """`cells` start at the sheet's first row, and at its first column that holds anything."""
+    """`cells` start at the sheet's first row, and each column is named by its place, from 0."""
     book, xml = _xml(workbook, sheet)
     if not any(mark in xml for mark in (b"mergeCell", b' t="e"', b"</f>")):
         return cells
-    leftmost = min(map(_column_number, set(_FILLED.findall(xml))), default=0)
-    grid = cells.to_numpy()
+    grid, leftmost = cells.to_numpy(), int(cells.columns[0]) + 1
     for left, top, right, bottom, text in _corrections(book, xml):
         first, last = (max(_column_number(side) - leftmost, -1) for side in (left, right))
         area = grid[int(top) - 1 : int(bottom), max(first, 0) : last + 1]

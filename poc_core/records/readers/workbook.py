@@ -56,7 +56,9 @@ def _sheets(data: bytes, asked: str | None) -> Iterator[tuple[str, pl.DataFrame]
     charts = len(set(_BINARY_CHART.findall(data)))
     for name in names:
         try:
-            cells = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
+            sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+            cells = sheet.to_polars()
+            cells.columns = [str(column.absolute_index) for column in sheet.selected_columns]
         except fastexcel.FastExcelError:
             if (charts := charts - 1) < 0:
                 raise damaged("a workbook") from None
