@@ -26,8 +26,6 @@ class Coded:
     codes: Indices | None
     """None where each row has a value of its own."""
     values: pa.Array
-    captions: pa.Array | None = None
-    """Beside each value, its value label in a Stata or SPSS file, or null."""
 
     def __len__(self) -> int:
         return len(self.values if self.codes is None else self.codes)
@@ -57,17 +55,12 @@ class Coded:
 
 def encode(array: pa.Array) -> Coded:
     if pa.types.is_dictionary(array.type):
-        return _from_dictionary(array)
+        return _coded(array.indices, array.dictionary)
     if pa.types.is_null(array.type):
-        return _from_dictionary(constant(None, len(array)))
+        return encode(constant(None, len(array)))
     if pa.types.is_boolean(array.type):
-        codes = array.cast(pa.int32())
-        return _from_dictionary(pa.DictionaryArray.from_arrays(codes, [False, True], safe=False))
-    return (
-        _close_integers(array)
-        or _short_texts(array)
-        or _from_dictionary(pc.dictionary_encode(array))
-    )
+        return _coded(array.cast(pa.int32()), pa.array([False, True]))
+    return _close_integers(array) or _short_texts(array) or encode(pc.dictionary_encode(array))
 
 
 def encode_if_repetitive(array: pa.Array) -> Coded:
@@ -83,8 +76,7 @@ def constant(text: str | None, rows: int) -> pa.Array:
     return pa.DictionaryArray.from_arrays(np.zeros(rows, dtype=np.int32), values, safe=False)
 
 
-def _from_dictionary(array: pa.DictionaryArray) -> Coded:
-    codes, values = array.indices, array.dictionary
+def _coded(codes: pa.Array, values: pa.Array) -> Coded:
     if values.type == pa.string_view():  # which few of Arrow's functions take
         values = values.cast(pa.large_string())
     if codes.null_count:
@@ -121,10 +113,9 @@ def _short_texts(array: pa.Array) -> Coded | None:
     codes, firsts = number_pairs(words, 1 << 18)
     views = pa.py_buffer(words.reshape(-1, 2)[firsts])
     values = pa.Array.from_buffers(array.type, len(firsts), [None, views])
-    return _with_nulls_of(array, codes, values.cast(pa.large_string())) if len(codes) else None
+    return _with_nulls_of(array, codes, values) if len(codes) else None
 
 
 def _with_nulls_of(array: pa.Array, codes: Indices, values: pa.Array) -> Coded:
     blank = np.asarray(array.is_null()) if array.null_count else None
-    coded = pa.DictionaryArray.from_arrays(pa.array(codes, mask=blank), values, safe=False)
-    return _from_dictionary(coded)
+    return _coded(pa.array(codes, mask=blank), values)

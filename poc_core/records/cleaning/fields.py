@@ -74,16 +74,15 @@ class Fields:
     ) -> pa.Array:
         """`named` are the labels that a `use` tests, or else the levels that the field becomes."""
         text = self._spelled(field, column.values, named)
-        if column.captions is None:
+        if field.stored not in self.table.captions:
             return text
         labels, codes = self._value_labels(field, column), pl.Series(text)
         are_levels, as_text = not (use and use.labels), not use or use.kind in _TEXTS
         chosen = labels.are_read(named, are_levels=are_levels, default=as_text)
-        return pl.Series(column.captions).zip_with(chosen, codes).fill_null(codes).to_arrow()
+        return labels.captions.zip_with(chosen, codes).fill_null(codes).to_arrow()
 
     def _value_labels(self, field: Field, column: Coded) -> ValueLabels:
-        codes = pl.Series(read.as_text(column.values))
-        return ValueLabels(field, self.table.captions[str(field.stored)], codes)
+        return ValueLabels(field, self.table.captions[str(field.stored)], column.values)
 
     def typed(self, field: Field, column: Coded, kind: str) -> tuple[pl.Series, Flags]:
         """The column's values as numbers, dates or flags, and which of them could not be read."""
@@ -124,27 +123,21 @@ class Fields:
                 field.name, Coded(None, array), np.asarray(unknown), *_UNCALCULATED
             )
             array = pc.if_else(unknown, "", array)
-        if captions := self.table.captions.get(str(field.stored)):
-            column = encode(array)
-            named = [captions.get(value) for value in column.values.to_pylist()]
-            return Coded(column.codes, column.values, pa.array(named, pa.large_string()))
         is_tested = any(use and use.kind == "key" for use in self.binding.uses[field])
-        if is_tested or field in self.binding.counted:
+        if is_tested or field in self.binding.counted or field.stored in self.table.captions:
             return encode(array)
         return Coded(None, array) if field is self.binding.id else encode_if_repetitive(array)
 
     def _without_na(self, field: Field, column: Coded) -> Coded:
         na = keys_of(field.na, keep_case=field.keep_case)
         blank = self._user_missing(field, column)
-        if column.captions is not None:
-            self._value_labels(field, column).check(na)
-        for spelled in filter(None, (column.values, column.captions)):
-            text = pl.Series(self._spelled(field, spelled, na))
-            keys = level_keys(text, na, keep_case=field.keep_case)
-            blank |= keys.is_in(na).fill_null(False).to_numpy()
+        blank |= _is_among(self._spelled(field, column.values, na), na, field)
+        if field.stored in self.table.captions:
+            labels = self._value_labels(field, column)
+            labels.check(na)
+            blank |= _is_among(labels.captions.to_arrow(), na, field)
         others = pa.array(np.arange(len(blank)), mask=blank)
-        captions = column.captions and column.captions.take(others)
-        return Coded(column.codes, column.series.gather(pl.Series(others)).to_arrow(), captions)
+        return column.holding(column.series.gather(pl.Series(others)))
 
     def _user_missing(self, field: Field, column: Coded) -> Flags:
         """What an SPSS file marks as missing is a blank, unless the study declares it a level."""
@@ -153,9 +146,7 @@ class Fields:
             marked = column.series.is_between(pl.lit(span["lo"]), pl.lit(span["hi"]))
             blank |= marked.fill_null(False).to_numpy()
         if blank.any() and (levels := self.binding.declared(field)):
-            text = pl.Series(self.text(field, column, levels))
-            keys = level_keys(text, levels, keep_case=field.keep_case)
-            blank &= ~keys.is_in(levels).fill_null(False).to_numpy()
+            blank &= ~_is_among(self.text(field, column, levels), levels, field)
         return blank
 
     def _derived(self, field: Field) -> Coded:
@@ -171,14 +162,14 @@ class Fields:
     def _used(self, field: Field, use: Use) -> Coded:
         """A field as the kind of value that one place in a formula needs."""
         column, kind = self[field], use.kind
-        series = column.series
-        if kind == "any" and series.dtype != pl.String and column.captions is None:
+        series, is_labelled = column.series, field.stored in self.table.captions
+        if kind == "any" and series.dtype != pl.String and not is_labelled:
             return column.holding(read.nan_as_null(series))
         if kind in _TEXTS:
             return column.holding(self._used_as_text(field, column, use))
-        if column.captions is not None and use.has_threshold:
+        if is_labelled and use.has_threshold:
             self._value_labels(field, column).check_threshold()
-        if column.captions is not None and use.labels:
+        if is_labelled and use.labels:
             column = Coded(column.codes, self.text(field, column, keys_of(use.labels), use))
         if kind == "interval" or series.dtype == pl.Duration:
             if series.dtype != pl.Duration or kind not in ("interval", "ordered"):
@@ -252,3 +243,8 @@ def _jointly(columns: Sequence[Coded], rows: int) -> tuple[Indices | None, list[
     levels = packing.unpack(joint.values.to_numpy()[np.newaxis])
     arguments = [column.series.gather(at) for column, at in zip(columns, levels, strict=True)]
     return joint.codes, arguments, len(joint.values)
+
+
+def _is_among(texts: pa.Array, keys: Sequence[str], field: Field) -> Flags:
+    found = level_keys(pl.Series(texts), keys, keep_case=field.keep_case)
+    return found.is_in(keys).fill_null(False).to_numpy()

@@ -2,26 +2,24 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
 
 from poc_core.errors import InputError
 from poc_core.records.cleaning.binding import Field
+from poc_core.records.cleaning.values import as_text
 from poc_core.study.labels import as_number, keys_of, match_keys
 
 
-@dataclass
 class ValueLabels:
-    field: Field
-    by_code: Mapping[Any, str]
-    codes: pl.Series
-    """The batch's values, as text. Some may have no label."""
-
-    def __post_init__(self) -> None:
-        sides = self.by_code.keys(), self.by_code.values(), self.codes
-        codes, labels, seen = (keys_of(side, keep_case=self.field.keep_case) for side in sides)
+    def __init__(self, field: Field, by_code: Mapping[Any, str], values: pa.Array) -> None:
+        self.field, self.codes = field, pl.Series(as_text(values))
+        self.captions = pl.Series(map(by_code.get, values.to_pylist()), dtype=pl.String)
+        """Beside each of the batch's values, its label, or null."""
+        sides = by_code.keys(), by_code.values(), self.codes
+        codes, labels, seen = (keys_of(side, keep_case=field.keep_case) for side in sides)
         self.labelled, self.labels, self.unlabelled = {*codes}, {*labels}, {*seen} - {*codes}
         self.differing = [pair for pair in zip(codes, labels, strict=True) if pair[0] != pair[1]]
 
