@@ -64,22 +64,20 @@ class File:
             return "delta" if self.renamed else READERS[self.suffix]
         if self.suffix in (".zip", ".7z", ".tar", ".tgz", ".xz", ".rar"):
             raise InputError("this is an archive. Unpack it, or compress each file with gzip.")
-        with self._stored() as stream:
+        with self._plain() as stream:
             return "parquet" if stream.read(4) == b"PAR1" else "delimited"
 
     @contextmanager
     def open(self) -> Iterator[Any]:
         """The bytes, for a reader that jumps about in them."""
-        with self._stored() as stream:
-            plain = pa.input_stream(stream, compression=self.compression)
-            yield pa.BufferReader(plain.read()) if self.compression else plain
+        with self._plain() as stream:
+            yield pa.BufferReader(stream.read()) if self.compression else stream
 
     @contextmanager
     def text(self, encoding: str | None) -> Iterator[Any]:
         """The text, as a stream of UTF-8."""
-        with self._stored() as stream:
-            plain = pa.input_stream(stream, compression=self.compression)
-            yield pa.transcoding_input_stream(plain, codec(encoding), "utf-8")
+        with self._plain() as stream:
+            yield pa.transcoding_input_stream(stream, codec(encoding), "utf-8")
 
     def check_unchanged(self) -> None:
         """Object storage checks the version itself, at every read."""
@@ -87,13 +85,10 @@ class File:
             raise ServiceError(f"{self.name} changed while it was being read. Run again.")
 
     @contextmanager
-    def _stored(self) -> Iterator[pa.NativeFile]:
-        if s3.is_address(self.address):
-            with s3.opened(self.address, self.size, self.version) as remote:
-                yield pa.PythonFile(remote, "r")
-        else:
-            with pa.OSFile(os.fsencode(self.address)) as stream:
-                yield stream
+    def _plain(self) -> Iterator[pa.NativeFile]:
+        remote = s3.is_address(self.address) and s3.opened(self.address, self.size, self.version)
+        with remote or pa.OSFile(os.fsencode(self.address)) as stored:
+            yield pa.input_stream(stored, compression=self.compression)
 
 
 def version_of(status: os.stat_result) -> str:

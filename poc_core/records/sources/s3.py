@@ -7,12 +7,14 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
-from poc_core.errors import InputError, PocError, ServiceError
+from poc_core.errors import InputError, ServiceError
 from poc_core.extras import require
 
 SCHEME = "s3://"
 
 _BLOCK_BYTES = 1 << 22
+_BAD_ENDPOINT = "Invalid endpoint"
+_CLIENTS = ("botocore", "aiobotocore", "aiohttp", "s3fs")
 
 
 def is_address(path: str) -> bool:
@@ -60,27 +62,15 @@ def _plain_errors(address: str) -> Iterator[None]:
     """Say what went wrong in our own words: the client's can hold an endpoint or a key."""
     try:
         yield
+    except FileNotFoundError:
+        raise InputError(f"{address} does not exist. Check the bucket and the key.") from None
     except Exception as error:
-        if (plain := _explained(error, address)) is None:
-            raise
-    else:
-        return
-    raise plain
-
-
-def _explained(error: Exception, address: str) -> PocError | None:
-    kind = type(error).__name__
-    if isinstance(error, FileNotFoundError):
-        return InputError(f"{address} does not exist. Check the bucket and the key.")
-    if isinstance(error, PermissionError) or "Credential" in kind or kind == "ProfileNotFound":
-        return InputError(
-            f"access to {address} was refused. Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY "
-            "and AWS_ENDPOINT_URL."
-        )
-    code = getattr(error, "errno", None)
-    if kind == "ParamValidationError" or code == errno.EINVAL or "Invalid endpoint" in str(error):
-        return InputError(f"{address} or AWS_ENDPOINT_URL is not a valid address.")
-    client = type(error).__module__.startswith(("botocore", "aiobotocore", "aiohttp", "s3fs"))
-    if client or code or isinstance(error, TimeoutError):
-        return ServiceError(f"The storage that holds {address} failed to answer ({kind}).")
-    return None
+        kind, code = type(error).__name__, getattr(error, "errno", None)
+        if isinstance(error, PermissionError) or "Credential" in kind or kind == "ProfileNotFound":
+            settings = "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL"
+            raise InputError(f"access to {address} was refused. Check {settings}.") from None
+        if code == errno.EINVAL or kind == "ParamValidationError" or _BAD_ENDPOINT in str(error):
+            raise InputError(f"{address} or AWS_ENDPOINT_URL is not a valid address.") from None
+        if code or isinstance(error, TimeoutError) or type(error).__module__.startswith(_CLIENTS):
+            raise ServiceError(f"The storage of {address} failed to answer ({kind}).") from None
+        raise
