@@ -58,10 +58,8 @@ class Finder:
                 f"a path cannot start with {given.partition('://')[0]}://. "
                 "Give a local path, an s3:// address, or `url_env` for a database."
             )
-        path = Path(given).expanduser()
-        if not (self.folder / path).exists() and "\\" in given:
-            path = Path(given.replace("\\", "/"))
-        base, pattern = _split(path.parts, lambda parts: self.folder.joinpath(*parts).exists())
+        named = Path(given).expanduser().parts
+        base, pattern = _split(named, lambda parts: self.folder.joinpath(*parts).exists())
         root = self.folder.joinpath(*base)
         if not root.exists():
             near = [entry.name for entry in root.parent.glob("*")]
