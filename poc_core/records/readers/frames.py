@@ -89,8 +89,6 @@ def _from_pandas(column: Any) -> pa.Array:
         array = pa.array(column, from_pandas=True)
         if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
             return array
-    if column.dtype != "category":
-        return pa.array(column.astype("string"), from_pandas=True)
-    codes = column.cat.codes.to_numpy()
-    names = list(map(str, column.cat.categories))
-    return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), names)
+    if column.dtype == "category":  # whose categories alone are mapped
+        return pa.array(column.map(str, na_action="ignore"), from_pandas=True)
+    return pa.array(column.astype("string"), from_pandas=True)

@@ -2,17 +2,11 @@
 
 from collections.abc import Iterator
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from poc_core.errors import InputError
-from poc_core.records.readers.table import (
-    BATCH_ROWS,
-    Batch,
-    Columns,
-    Request,
-    SourceTable,
-    numbered,
-)
+from poc_core.records.readers.table import BATCH_ROWS, Columns, Request, SourceTable, numbered
 
 
 def open_table(request: Request) -> SourceTable:
@@ -20,7 +14,7 @@ def open_table(request: Request) -> SourceTable:
         metadata = pq.read_metadata(stream)
     groups = request.share.of(metadata.num_row_groups)
 
-    def read(columns: Columns) -> Iterator[Batch]:
+    def pieces(columns: Columns) -> Iterator[pa.RecordBatch]:
         places = [at for at, name in enumerate(metadata.schema.names) if columns.get(name)]
         if any(metadata.schema.column(at).converted_type == "INTERVAL" for at in places):
             raise InputError("a column holds intervals, which Arrow takes for bytes. Save days.")
@@ -38,10 +32,10 @@ def open_table(request: Request) -> SourceTable:
                 page_checksum_verification=True,
             )
             if groups:
-                batches = parquet.iter_batches(BATCH_ROWS, groups, list(columns), use_threads=False)
-                yield from numbered(batches)
+                yield from parquet.iter_batches(BATCH_ROWS, groups, [*columns], use_threads=False)
 
     def rows_before() -> int:
         return sum(metadata.row_group(group).num_rows for group in range(groups.start))
 
-    return SourceTable(tuple(metadata.schema.to_arrow_schema().names), read, rows_before)
+    header = tuple(metadata.schema.to_arrow_schema().names)
+    return SourceTable(header, lambda columns: numbered(pieces(columns)), rows_before)
