@@ -21,33 +21,42 @@ from poc_core.runner import Runner, Timed
 from poc_core.schemas.tables import TABLES, published_id, published_names
 from poc_core.stages.answer import Job, answer_block
 from poc_core.stages.assignments import assign
-from poc_core.stages.blocks import blocks_of, prepared, units_of
+from poc_core.stages.blocks import blocks_of, prepared, units_of, waves_of
 from poc_core.stages.check import check_block
 from poc_core.stages.quality import assess, blank_confounders
 from poc_core.stages.rollups import Totals, groupings
 from poc_core.stages.selection import select
-from poc_core.stages.trial_alone import trial_alone
+from poc_core.stages.comparisons import comparisons
+from poc_core.stages.covariates import FILE, Covariates
+from poc_core.stages.fitting import Models
+from poc_core.counts.allocation import Allocation
+from poc_core.inference.evidence import Findings
 from poc_core.study.design import Design
 
-MOST_ROWS = 500_000_000
-"""Strata times questions."""
+MOST_ROWS, MOST_ADJUSTED_ROWS = 500_000_000, 200_000
+"""Strata times questions, without covariates and with them."""
 
 Frames = Mapping[Role, object]
 
 
 def in_memory(
-    design: Design, runner: Runner, frames: Frames, tally: Tally | None = None
+    design: Design,
+    runner: Runner,
+    frames: Frames,
+    tally: Tally | None = None,
+    models: Models | None = None,
+    covariates: Covariates | None = None,
 ) -> FinishedRun:
     """The same tables, with nothing written. A `tally` spares the counting."""
     timed, started = Timed(runner), now()
     tally = tally or count_records(design.study, design.columns, runner=timed, frames=frames)
-    analysis = Analysis(design, tally, timed, frames=frames)
+    analysis = Analysis(design, tally, timed, frames=frames, models=models or Models(), covariates=covariates)
     analysis.answer()
     tables = {
         table: pl.concat([part for part in parts if isinstance(part, pl.DataFrame)])
         for table, parts in analysis.parts.items()
     }
-    return FinishedRun(analysis.manifest("", started, str), frames=tables)
+    return FinishedRun(analysis.manifest("", started, str), frames=tables, covariates=analysis.covariates)
 
 
 def now() -> str:
@@ -64,6 +73,8 @@ class Analysis:
     folder: Path | None = None
     lake: Path | None = None
     frames: Frames = field(default_factory=dict)
+    models: Models = field(default_factory=Models)
+    covariates: Covariates | None = None
 
     parts: dict[str, list[Part]] = field(default_factory=dict, init=False)
     quality: Quality = field(init=False)
@@ -79,6 +90,10 @@ class Analysis:
         self.counts = prepared(study, self.tally.counts, self.labels)
         self.notes = list(self.tally.notes)
         self.units = units_of(study, self.counts)
+        if self.tally.records and not self.covariates:
+            waves, sources = waves_of(study, self.labels), self.tally.counts.sources
+            allocation = waves and Allocation.of(sources["trial"], waves)
+            self.covariates = Covariates(self.tally.records, allocation, self.models)
 
     def answer(self) -> None:
         design, runner, store = self.design, self.runner, self.store
@@ -86,11 +101,19 @@ class Analysis:
         totals = Totals(groupings(design, self.labels))
         blocks = blocks_of(design, self.counts, self.labels, self.units)
 
-        check = partial(check_block, design, store, float(self.units.sum()), len(self.labels))
+        adjusted, given = None, Findings.nothing(len(self.labels)) if design.study.covariates else None
+        if self.covariates and design.assumed:
+            from poc_core.stages.adjusted import Adjusted
+
+            adjusted = Adjusted(design, self.counts, self.labels, self.covariates, runner)
+            given = adjusted.findings
+            self._keep({"models": store.put("models", 0, adjusted.fits())})
+        check = partial(check_block, design, store, float(self.units.sum()), len(self.labels), given)
         checked = list(runner.map("check", check, blocks))
         for each in checked:
             self._keep(each.parts)
-        self.quality, self.conflict = assess(design, checked, self.counts, self.units)
+        pooled = [adjusted.pooled] if adjusted else [part for each in checked for part in each.pooled]
+        self.quality, self.conflict = assess(design, checked, pooled, self.counts, self.units)
         if not design.names:
             return
 
@@ -101,8 +124,9 @@ class Analysis:
             refutes_graph, notes = refutations(design, runner, blocks, self.units)
             self.notes += notes
         self.notes += blank_confounders(design, self.labels, self.units)
+        answers = adjusted.answers() if adjusted else None
         jobs = [
-            Job(block, totals.groups(block.span), each.findings, refutes_graph[block.span])
+            Job(block, totals.groups(block.span), each.findings, refutes_graph[block.span], answers=answers)
             for block, each in zip(blocks, checked, strict=True)
         ]
         appraisals = []
@@ -112,7 +136,7 @@ class Analysis:
             appraisals.append(answered.actions)
         rollups = runner.call("roll up", lambda: store.put("rollups", 0, totals.table(design)))
         self._keep({"rollups": rollups})
-        self._keep(trial_alone(design, store, runner, self.counts, self.labels))
+        self._keep(comparisons(design, store, runner, self.counts, self.labels, self.covariates))
         if not design.actions:
             return
 
@@ -134,10 +158,11 @@ class Analysis:
             self.parts.setdefault(table, []).append(part)
 
     def _refuse_what_cannot_finish(self) -> None:
-        if (rows := len(self.labels) * len(self.design.names)) > MOST_ROWS:
+        most = MOST_ADJUSTED_ROWS if self.design.study.covariates else MOST_ROWS
+        if (rows := len(self.labels) * len(self.design.names)) > most:
             raise InputError(
                 f"{len(self.labels):,} strata and {len(self.design.names):,} questions make "
-                f"{rows:,} rows, and the limit is {MOST_ROWS:,}. Ask fewer, or use coarser strata."
+                f"{rows:,} rows, and the limit is {most:,}. Ask fewer, or use coarser strata."
             )
         if self.design.plans and self.design.plans.questions:
             from poc_core.stages.plans import check_labels
@@ -167,6 +192,7 @@ class Analysis:
             notes=self.notes,
             timings=self.runner.seconds,
             report=None,
+            models=address(self.folder / FILE) if self.folder and self.covariates else None,
             tables={
                 table: [address(part) for part in self.parts[table] if isinstance(part, Path)]
                 for table in TABLES

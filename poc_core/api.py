@@ -10,7 +10,8 @@ from poc_core.pipeline import run_pipeline
 from poc_core.result import Result
 from poc_core.results import folder
 from poc_core.runner import Threads
-from poc_core.stages.recount import study_of, tally_of
+from poc_core.stages.recount import covariates_of, study_of, tally_of
+from poc_core.stages.fitting import Models
 from poc_core.study.design import compile_study
 from poc_core.study.load import StudyLike, load_study
 from poc_core.study.spec import Parameter, Source, Trial
@@ -22,6 +23,7 @@ def run(
     *,
     params: Mapping[str, Parameter] | None = None,
     full_refresh: bool = False,
+    learner: object = None,
 ) -> Result:
     """Run a study and publish its results, as `poc run --direct` does.
 
@@ -29,7 +31,7 @@ def run(
     and the registry cannot describe one population.
     """
     path = None if out is None else Path(out)
-    return run_pipeline(load_study(study, params), path, Threads(), refresh=full_refresh)
+    return run_pipeline(load_study(study, params), path, Threads(), refresh=full_refresh, learner=learner)
 
 
 def load(out: str | PathLike[str], run_id: str | None = None) -> Result:
@@ -44,6 +46,7 @@ def analyze(
     population: object = None,
     *,
     params: Mapping[str, Parameter] | None = None,
+    learner: object = None,
 ) -> Result:
     """Answer a study in memory. A Polars, pandas or Arrow frame stands in for a source's files.
 
@@ -57,14 +60,16 @@ def analyze(
         for role in frames
         if role not in loaded.sources
     }
-    return Result.of(in_memory(compile_study(loaded.model_copy(update=added)), Threads(), frames))
+    return Result.of(in_memory(compile_study(loaded.model_copy(update=added)), Threads(), frames, models=Models.of(learner)))
 
 
 def ask(run: Result | str | PathLike[str], query: str | Mapping[str, str]) -> Result:
-    """Answer new queries from a run's counts, under that run's settings. No record is read."""
+    """Answer new queries from a run's counts, under that run's settings. No source is read."""
     result = run if isinstance(run, Result) else load(run)
     if isinstance(query, str):
         query = {"answer_{x}" if "{x}" in query else "answer": query}
     study = study_of(result, query)
     design = compile_study(study, is_stored=True)
-    return Result.of(in_memory(design, Threads(), {}, tally_of(result, study)))
+    tally = tally_of(result, study)
+    covariates = covariates_of(result, study, tally)
+    return Result.of(in_memory(design, Threads(), {}, tally, covariates=covariates))

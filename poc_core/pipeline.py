@@ -11,12 +11,14 @@ from poc_core.result import Result
 from poc_core.results.folder import StagedRun, default_folder, open_run
 from poc_core.results.manifest import Manifest
 from poc_core.runner import Runner, Timed
+from poc_core.stages.covariates import FILE
+from poc_core.stages.fitting import Models
 from poc_core.study.design import compile_study
 from poc_core.study.spec import Study
 
 
 def run_pipeline(
-    study: Study, out: Path | None, runner: Runner, *, refresh: bool = False
+    study: Study, out: Path | None, runner: Runner, *, refresh: bool = False, learner: object = None
 ) -> Result:
     """Count, answer, publish and export. On too much conflict, publish for inspection and raise."""
     timed, started = Timed(runner), now()
@@ -24,8 +26,15 @@ def run_pipeline(
     check_exports(study)
     with open_run(out or default_folder(study), study.name) as run:
         tally = count_records(study, design.columns, runner=timed, lake=run.lake, refresh=refresh)
-        analysis = Analysis(design, tally, timed, run.staging, run.lake)
+        models = Models.of(learner)
+        if study.covariates and not refresh:
+            models.recall_file(run.lake / FILE)
+        analysis = Analysis(design, tally, timed, run.staging, run.lake, models=models)
         analysis.answer()
+        if analysis.covariates:
+            text = analysis.covariates.as_json()
+            for folder in (run.staging, run.lake):
+                (folder / FILE).write_text(text, encoding="utf-8")
         manifest = analysis.manifest(run.run_id, started, run.relative)
         if study.report:
             manifest["report"] = timed.call("report", partial(_report, analysis, manifest, run))
@@ -34,7 +43,7 @@ def run_pipeline(
         folder = runner.call("publish", partial(run.publish, manifest, latest=is_good))
         if not is_good:
             raise ConflictError(f"{manifest['conflict']} To inspect the run, see {folder}", folder)
-        result = Result(manifest, run.out)
+        result = Result(manifest, run.out, covariates=analysis.covariates)
         if study.exports:
             result.exported = runner.call("export", partial(export_run, study, result))
     return result

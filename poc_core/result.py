@@ -13,7 +13,7 @@ class Result(FinishedRun):
 
     @classmethod
     def of(cls, run: FinishedRun) -> Self:
-        return cls(run.manifest, run.folder, run.frames)
+        return cls(run.manifest, run.folder, run.frames, covariates=run.covariates)
 
     def plot(self, query: str) -> "Figure":
         """The forest plot of a query, action, plan or effect, by its name."""

@@ -100,3 +100,11 @@ RANK = _count("rank", "The order in which strata are filled; null unless chosen.
 UNITS_SELECTED = _count("units_selected", "Units that get the action, within the limits.")
 ASSIGNED = _text("action", "The action to take; null to leave the unit alone.", nullable=True)
 REASON = _text("reason", "Why the unit gets an action, or none.", values=REASONS)
+
+FIT = (
+    _text("model", "What is predicted. Of several levels, each is among those before it and itself."),
+    _count("records", "How many equal records its sample amounts to."),
+    _text("loss", "How the fit is measured; less is better.", values=("log", "squared", "Poisson")),
+    ColumnSpec("held_out", pl.Float64, "The mean loss on records that the model did not see."),
+    ColumnSpec("constant", pl.Float64, "The loss of one number for each arm and source."),
+)

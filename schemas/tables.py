@@ -101,6 +101,8 @@ TABLES = {
         ),
         TableSpec("rollups", "group and query, action, plan or effect", (c.BY, c.QUERY, *c.ANSWER)),
         TableSpec("trial_alone", "group and query or action", (c.BY, c.QUERY, *c.ANSWER)),
+        TableSpec("without_covariates", "group and query or action", (c.BY, c.QUERY, *c.ANSWER)),
+        TableSpec("models", "model of a study with covariates", c.FIT, "none"),
         TableSpec("trial_alone_bounds", "stratum and query or action", (c.QUERY, *c.ANSWER)),
         TableSpec(
             "selection",

@@ -34,11 +34,11 @@ class Entries:
     lost: Redistribution | None = None
 
     @classmethod
-    def of(cls, counts: Counts, pair: Axes, *, pooled: bool, drop: bool) -> Self:
+    def of(cls, counts: Counts, pair: Axes, *, pooled: bool, drop: bool, layout: Layout | None = None) -> Self:
         """`pair` names the treatment and the outcome. For `pooled` and `drop`, see `placed`."""
         if pooled:
             counts = replace(counts, sources={r: _comparable(c) for r, c in counts.sources.items()})
-        layout = layout_of(counts, pair)
+        layout = layout or layout_of(counts, pair)
         parts, rows, columns = zip(*placed(counts, pair, layout, pooled, drop), strict=True)
         cells, row, column = Cells.joined(parts), np.concatenate(rows), np.concatenate(columns)
         is_blank, span, u, extremes = column == layout.n, cells.variables[pair[1]].range, None, None

@@ -57,7 +57,7 @@ class Pooled:
     """What the tests over all strata need. A stratum that fails by itself is left out of them."""
 
     conflict: Excess | Violation | None
-    confounding: Excess | None
+    confounding: Excess | Violation | None
     violations: list[Moments]
     """For each linked set of assumptions."""
 
@@ -92,8 +92,10 @@ class Pooled:
 
     def refuted(self, cells: int) -> int | None:
         """The first assumption that fails, as in `Findings.fault`, after that many checks."""
-        if self.confounding and assumptions.p_confounding(self.confounding) < TEST_LEVEL:
-            return cells
+        if (found := self.confounding) is not None:
+            p = assumptions.p_confounding(found) if isinstance(found, Excess) else found.test()[0]
+            if p < TEST_LEVEL:
+                return cells
         failed = (assumptions.is_violated(each, len(self.violations)) for each in self.violations)
         return next((code for code, fails in enumerate(failed, cells + 1) if fails), None)
 

@@ -10,7 +10,6 @@ the test is the program's: the distance to the nearest table that some populatio
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
@@ -51,10 +50,16 @@ class Violation:
     def __add__(self, other: "Violation") -> "Violation":
         return Violation(self.moments + other.moments)
 
+    @property
+    def p_values(self) -> Floats:
+        from scipy.special import ndtr
+
+        z = _errors(lambda z: self.moments.limit(z) > 1e-9, self.moments.value.shape[1])
+        return np.where(z > 0, ndtr(-z), 1)
+
     def test(self) -> tuple[float, int]:
-        """The p-value, and the code of the only fault that there is."""
-        z = _errors(lambda z: self.moments.limit(z.item()) > 1e-9, 1).item()
-        return NormalDist().cdf(-z) if z else 1.0, 0
+        """The p-value of a sum, and the code of the only fault that there is."""
+        return self.p_values.item(), 0
 
 
 def _errors(is_surely_positive: Callable[[Floats], Flags], count: int) -> Floats:

@@ -150,8 +150,10 @@ def _rebased(manifest: Manifest) -> Manifest:
         table: [path.removeprefix(prefix) for path in paths]
         for table, paths in manifest["tables"].items()
     }
-    report = manifest["report"] and manifest["report"].removeprefix(prefix)
-    return {**manifest, "tables": tables, "report": report}
+    report, models = (
+        path and path.removeprefix(prefix) for path in (manifest["report"], manifest["models"])
+    )
+    return {**manifest, "tables": tables, "report": report, "models": models}
 
 
 def _manifests(out: Path) -> list[Path]:

@@ -117,4 +117,5 @@ class Manifest(TypedDict):
     notes: list[str]
     timings: dict[str, float]
     report: str | None
+    models: str | None
     tables: dict[str, list[str]]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -34,6 +35,8 @@ class FinishedRun:
     """The tables of a result that has no folder."""
     exported: list[str] = field(default_factory=list, repr=False)
     """A line for each export that the run made."""
+    covariates: Any = field(default=None, repr=False)
+    """The rows and the models of a run that was just made, for further queries."""
 
     counts = _Table()
     cells = _Table()
@@ -42,6 +45,8 @@ class FinishedRun:
     rollups = _Table()
     trial_alone = _Table()
     trial_alone_bounds = _Table()
+    without_covariates = _Table()
+    models = _Table()
     plans = _Table()
     effects = _Table()
     plan_outcomes = _Table()

@@ -27,33 +27,14 @@ from poc_core.models.placed import Sampling
 from poc_core.models.rows import Folded
 from poc_core.records import RowPart, Snapshot
 from poc_core.runner import Runner, Threads
+from poc_core.schemas.columns import FIT
 from poc_core.stages.blocks import parts_of, weighing_source
-from poc_core.stages.fitting import Model, Models
+from poc_core.stages.fitting import Model
+from poc_core.stages.covariates import Covariates
 from poc_core.study.design import Design
 from poc_core.tuning import TEST_LEVEL
 
-FITTED_ROWS = 100_000
-"""Of each source. Rows that are equal count as one."""
-
 _ALL = 2**64 - 1
-
-
-@dataclass
-class Covariates:
-    """What an analysis with covariates needs besides the counts."""
-
-    records: Snapshot
-    allocation: Allocation | None
-    models: Models
-    _samples: dict[Role, tuple[Folded, int]] = field(default_factory=dict, init=False)
-
-    def sample(self, role: Role, arm: str, runner: Runner) -> tuple[Folded, int]:
-        """The rows that the models are fitted on, and the greatest key among them."""
-        if role not in self._samples:
-            rows, threshold = self.records.sample(role, FITTED_ROWS, runner)
-            arms = rows.cells.codes.get(arm, np.zeros(len(rows))).astype(np.int64)
-            self._samples[role] = Folded.dealt(rows, arms), threshold
-        return self._samples[role]
 
 
 @dataclass
@@ -119,6 +100,35 @@ class Adjusted:
             parts = [(flags & ~is_refuted, each) for flags, each in self.adjustment.parts]
             parts.append((is_refuted, assumed.nothing))
             self.adjustment = replace(self.adjustment, parts=parts).calibrated(self.sample)
+
+    def fits(self) -> pl.DataFrame:
+        """The table `models`."""
+        losses = {"chance": "log", "mean": "squared", "rate": "Poisson"}
+        scale = np.ptp(self.design.study.outcome.range or (0, 1)) ** 2
+        rows = [
+            (
+                self._described(name),
+                round(model.records),
+                losses[model.kind],
+                *(loss * (scale if model.kind == "mean" else 1) for loss in model.losses),
+            )
+            for name, model in self.models.items()
+        ]
+        return pl.DataFrame(rows, {column.name: column.dtype for column in FIT}, orient="row")
+
+    def _described(self, name: str) -> str:
+        study, (kind, _, part) = self.design.study, name.removesuffix("]").partition("[")
+        if kind in ("row", "column"):
+            variable = study.variable(study.pair[kind == "column"])
+            level = dict(enumerate(variable.labels)).get(int(part))
+            return f"{variable.name} is blank" if level is None else f"{variable.name} = {level}"
+        return {
+            "source": f"in the {part}, and not the {weighing_source(study)}",
+            "placed": f"{study.pair[0]} is not blank in the {part}",
+            "kept": f"{study.outcome.column} is not blank",
+            "hazard": "censoring",
+            "mean": study.outcome.column,
+        }[kind]
 
     def answers(self) -> dict[str, Answer]:
         queries, adjustment = self.design.queries + self.design.actions, self.adjustment

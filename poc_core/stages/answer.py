@@ -1,5 +1,6 @@
 """Put every question to a block of strata."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from poc_core.model import Estimate, Flags, Floats, Ints, Status
 from poc_core.results.store import Part, Store
 from poc_core.schemas.columns import QUERY
 from poc_core.selection.choice import Policy
-from poc_core.stages.blocks import Block, weighing_source
+from poc_core.stages.blocks import Block, parts_of, weighing_source
 from poc_core.stages.check import evidence_of
 from poc_core.stages.frames import answer_frame
 from poc_core.study.design import Design
@@ -31,6 +32,8 @@ class Job:
     refutes_graph: Flags | None = None
     with_rows: bool = True
     """Whether the strata's own rows are published, besides their sums."""
+    answers: Mapping[str, Answer] | None = None
+    """Of the queries and actions, if covariates gave them."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,8 @@ def answer_block(design: Design, store: Store, job: Job) -> Answered:
     if design.queries or design.actions:
         # A group of one stratum takes that stratum's row.
         may_be_alone = any(1 in np.bincount(group) for _, group in groupings)
-        asker = _Asker(design, job, row_limits=job.with_rows or may_be_alone)
+        row_limits = job.with_rows or may_be_alone
+        asker = _Given(design, job.answers) if job.answers else _Asker(design, job, row_limits=row_limits)
         estimates = [add(query.name, asker.ask(query)) for query in design.queries]
         if estimates and job.with_rows:
             names = [query.name for query in design.queries]
@@ -112,6 +116,23 @@ def _augmented(design: Design, block: Block) -> dict[str, Answer]:
     }
 
 
+@dataclass(frozen=True)
+class _Given:
+    design: Design
+    answers: Mapping[str, Answer]
+
+    def ask(self, query: BoundedQuery) -> Answer:
+        return self.answers[query.name]
+
+    def fold_scores(self, action: BoundedQuery) -> Floats:
+        """The rows, moved by leaving each fold out of their means."""
+        found = self.ask(action)
+        low, high = ((fit.moments.value - fit.folds) / (FOLDS - 1) for fit in found.summands)
+        row = found.estimate
+        moved = replace(row, lower=row.lower + low, ci_lower=row.ci_lower + low, upper=row.upper - high)
+        return policy_of(self.design).score(moved)
+
+
 class _Asker:
     """What the queries of one block share."""
 
@@ -120,7 +141,7 @@ class _Asker:
         self.design, self.row_limits = design, row_limits
         self.parts: list[tuple[Flags, Evidence]] = []
         samples, is_refuted = job.block.samples(design.study), np.zeros(len(job.block.counts), bool)
-        for at, (is_part, assumed) in enumerate(job.block.parts(design)):
+        for at, (is_part, assumed) in enumerate(parts_of(design, job.block.labels)):
             if job.findings:
                 evidence = Evidence(samples.take(is_part), assumed.setting, job.findings[at])
             else:

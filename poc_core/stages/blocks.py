@@ -7,7 +7,8 @@ from itertools import pairwise, starmap
 import numpy as np
 import polars as pl
 
-from poc_core.counts.allocation import allocated
+from poc_core.counts.allocation import Allocation, Waves
+from poc_core.hashing import mix
 from poc_core.counts.cells import Counts
 from poc_core.counts.extremes import with_extremes
 from poc_core.inference.assumptions import Assumed
@@ -35,14 +36,15 @@ class Block:
             self.counts, study.axes, study.missing == "drop", levels, study.chances_known
         )
 
-    def parts(self, design: Design) -> list[tuple[Flags, Assumed]]:
-        """The strata, by what is assumed of them. One with a blank label may hide a confounder."""
-        assert design.assumed
-        is_blank = has_blank(design.study, self.labels, design.study.strata)
-        is_blank &= design.assumed.setting.unconfounded
-        parts = [(~is_blank, design.assumed)]
-        parts += [(is_blank, design.assumed.confounded)] if is_blank.any() else []
-        return [part for part in parts if part[0].any()]
+
+def parts_of(design: Design, labels: pl.DataFrame) -> list[tuple[Flags, Assumed]]:
+    """The strata, by what is assumed of them. One with a blank label may hide a confounder."""
+    assert design.assumed
+    is_blank = has_blank(design.study, labels, design.study.strata)
+    is_blank &= design.assumed.setting.unconfounded
+    parts = [(~is_blank, design.assumed)]
+    parts += [(is_blank, design.assumed.confounded)] if is_blank.any() else []
+    return [part for part in parts if part[0].any()]
 
 
 def levels_of(labels: pl.DataFrame) -> Ints:
@@ -58,15 +60,22 @@ def prepared(study: Study, counts: Counts, labels: pl.DataFrame) -> Counts:
     by = study.trial.randomized_by if study.trial else None
     if by is None or counts.is_allocated or set(keys_of(by)) == set(keys_of(study.strata)):
         return counts
-    is_used = np.isin(keys_of(study.strata), keys_of(by))
-    of_stratum = np.zeros(len(counts), dtype=np.int64)
-    for codes in levels_of(labels)[is_used]:
-        _, of_stratum = np.unique(of_stratum * (codes.max() + 1) + codes, return_inverse=True)
-    assert study.trial
-    waves = [name for name in by if key_of(name) not in keys_of(study.strata)]
-    arm = study.trial.assigned or study.pair[0]
-    trial = allocated(counts.sources["trial"], arm, waves, of_stratum)
+    waves = waves_of(study, labels)
+    assert waves
+    trial = Allocation.of(counts.sources["trial"], waves).applied(counts.sources["trial"])
     return replace(counts, sources={**counts.sources, "trial": trial}, is_allocated=True)
+
+
+def waves_of(study: Study, labels: pl.DataFrame) -> Waves | None:
+    """None where the trial's chances are given, and need no counting."""
+    if not (study.trial and study.treatment) or study.trial.propensity:
+        return None
+    by = study.strata if study.trial.randomized_by is None else study.trial.randomized_by
+    of_stratum = np.zeros(len(labels), dtype=np.uint64)
+    for codes in levels_of(labels)[np.isin(keys_of(study.strata), keys_of(by))]:
+        of_stratum = mix(of_stratum + codes.astype(np.uint64))
+    variables = tuple(name for name in by if key_of(name) not in keys_of(study.strata))
+    return Waves(study.axes[::2][-1], variables, of_stratum)
 
 
 def has_blank(study: Study, labels: pl.DataFrame, columns: Sequence[str]) -> Flags:
@@ -91,6 +100,8 @@ def cuts(design: Design, strata: int, least: int = 8192) -> Iterator[slice]:
 
     A block has a fixed cost, so many strata make larger ones, as far as its memory allows.
     """
+    if design.study.covariates:  # the work is then on the records, and is done by now
+        return iter([slice(0, strata)])
     cells = design.assumed.setting.layout.cells if design.assumed else 1
     # Plans hold a tree of histories for each stratum, so their blocks stay small.
     wanted = least if design.plans else max(least, strata // 32)

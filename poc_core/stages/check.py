@@ -15,7 +15,7 @@ from poc_core.model import Flags, Ints, Statuses
 from poc_core.results.store import Part, Store
 from poc_core.schemas.columns import EVIDENCES
 from poc_core.schemas.consistency import consistent
-from poc_core.stages.blocks import EVIDENCE, Block
+from poc_core.stages.blocks import EVIDENCE, Block, parts_of
 from poc_core.stages.counted import count_frames
 from poc_core.stages.frames import named, status_names
 from poc_core.study.design import UNCONFOUNDED, Design
@@ -44,24 +44,27 @@ def evidence_of(design: Design, samples: Samples, assumed: Assumed) -> Evidence:
 
 
 def check_block(
-    design: Design, store: Store, all_units: float, all_strata: int, block: Block
+    design: Design, store: Store, all_units: float, all_strata: int, given: Findings | None, block: Block
 ) -> Checked:
+    """With covariates the findings are `given`, since the counts alone could mislead."""
     strata, frames, findings, pooled = len(block.counts), {}, [], []
     n_trial, n_registry = (block.counts.totals(role) for role in EVIDENCE)
-    lacks_arm, found = np.zeros(strata, dtype=np.bool_), Findings.nothing(strata)
+    lacks_arm, found = np.zeros(strata, dtype=np.bool_), given or Findings.nothing(strata)
     if design.assumed:
         samples = block.samples(design.study)
         frames = count_frames(design.study, block, samples)
-        for is_part, assumed in block.parts(design):
-            evidence = evidence_of(design, samples.take(is_part), assumed)
-            findings.append(evidence.findings)
-            is_pooled = design.alpha is not None and all_strata > 1
-            pooled.append(Pooled.of(evidence, assumed, with_assumptions=is_pooled))
-            for name in ("status", "p_conflict", "fault"):
-                getattr(found, name)[is_part] = getattr(evidence.findings, name)
-            layout, counts = assumed.setting.layout, evidence.entries.tables.counts
+        for is_part, assumed in parts_of(design, block.labels):
+            part, layout = samples.take(is_part), assumed.setting.layout
+            counts = part.entries(pooled=assumed.setting.unconfounded).tables.counts
             outcomes = layout.per_sample(counts[:, :BLANK].sum(axis=1))
             lacks_arm[is_part] = ~outcomes[layout.trial].all(axis=0)
+            if given is None:
+                evidence = evidence_of(design, part, assumed)
+                findings.append(evidence.findings)
+                is_pooled = design.alpha is not None and all_strata > 1
+                pooled.append(Pooled.of(evidence, assumed, with_assumptions=is_pooled))
+                for name in ("status", "p_conflict", "fault"):
+                    getattr(found, name)[is_part] = getattr(evidence.findings, name)
     has_trial, has_registry = n_trial > 0, n_registry > 0
     cases = {
         "partial": has_trial & lacks_arm,
@@ -101,6 +104,8 @@ def faults(design: Design) -> list[str]:
         f"P(X = {x}, Y = {y}) in the registry exceeds P(Y[{x}] = {y}) in the trial"
         for x, y in product(treatment.labels, outcomes)
     ]
+    if design.study.covariates:
+        cells[0] = "given the covariates, P(X = x, Y = y) in the registry exceeds P(Y[x] = y) in the trial"
     joint: list[str] = []
     if design.study.assigned:
         samples = "the arms and the registry" if design.study.registry else "the arms"

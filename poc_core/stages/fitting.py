@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from poc_core import __version__
-from poc_core.models.learner import Default, Fitted, Learner, Task, restored
+from poc_core.models.learner import Default, Fitted, Learner, Scikit, Task, restored
 from poc_core.models.nuisance import held_out_fit
 from poc_core.runner import Runner
 
@@ -32,6 +32,11 @@ class Models:
     learner: Learner = field(default_factory=Default)
     known: dict[str, Model] = field(default_factory=dict)
     used: dict[str, Model] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, estimator: object) -> "Models":
+        """With the default learner, or else a scikit-learn estimator."""
+        return cls() if estimator is None else cls(Scikit(estimator))
 
     def fit(self, runner: Runner, tasks: Mapping[str, Task]) -> dict[str, Model]:
         digests = {name: _digest(task) for name, task in tasks.items()}

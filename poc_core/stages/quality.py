@@ -9,6 +9,7 @@ import polars as pl
 
 from poc_core.counts.cells import Counts
 from poc_core.errors import listed
+from poc_core.inference.examination import Pooled
 from poc_core.model import Floats, Status
 from poc_core.results.manifest import Quality
 from poc_core.stages.blocks import has_blank, weighing_source
@@ -18,7 +19,7 @@ from poc_core.tuning import TEST_LEVEL
 
 
 def assess(
-    design: Design, checked: Sequence[Checked], counts: Counts, units: Floats
+    design: Design, checked: Sequence[Checked], parts: Sequence[Pooled], counts: Counts, units: Floats
 ) -> tuple[Quality, str | None]:
     """The tally, and why there is too much conflict, if there is."""
     status = np.concatenate([block.status for block in checked])
@@ -40,7 +41,7 @@ def assess(
         trial_mix_distance=distance if is_weighted_apart else 0.0,
     )
     reason = None
-    pooled = design.assumed and reduce(add, (part for block in checked for part in block.pooled))
+    pooled = reduce(add, parts) if parts else None
     if study.trial and (study.registry or study.assigned) and pooled and pooled.conflict:
         p, cell = pooled.conflict.test()
         quality["p_pooled_conflict"] = p

@@ -14,6 +14,8 @@ from poc_core.results.formats import stored_study
 from poc_core.results.run import FinishedRun
 from poc_core.schemas.columns import CLUSTER, TIME, WEIGHT_SUMS
 from poc_core.schemas.tables import arm_name
+from poc_core.stages.blocks import waves_of
+from poc_core.stages.covariates import Covariates
 from poc_core.study.spec import Study
 
 
@@ -48,6 +50,23 @@ def tally_of(result: FinishedRun, study: Study) -> Tally:
     labels.columns = ["stratum_id", *study.strata]
     counts = Counts(labels["stratum_id"].to_numpy(), sources, is_allocated=True)
     return Tally(counts, labels, result.manifest["inputs"], result.manifest["sources"], [])
+
+
+def covariates_of(result: FinishedRun, study: Study, tally: Tally) -> Covariates | None:
+    """The run's models, with its rows from the lake."""
+    if not study.covariates or result.covariates:
+        return result.covariates  # type: ignore[no-any-return]
+    assert result.folder
+    assert result.manifest["models"]
+    path = result.folder / result.manifest["models"]
+    lake = path.resolve().parents[2] / "lake"
+    found = Covariates.restored(path, lake, study, tally, waves_of(study, tally.labels))
+    if result.scan("models").head(1).collect().height and not found.models.known:
+        raise InputError(
+            "This run's models came from an estimator of your own, so they were not stored. "
+            "Put the query to the result that `poc.run` returns, or add it to the study."
+        )
+    return found
 
 
 def _cells(rows: pl.DataFrame, variables: Mapping[str, Variable]) -> Cells:
