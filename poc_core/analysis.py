@@ -10,7 +10,9 @@ import numpy as np
 import polars as pl
 
 from poc_core import __version__
+from poc_core.counts.allocation import Allocation
 from poc_core.errors import InputError
+from poc_core.inference.evidence import Findings
 from poc_core.model import Role
 from poc_core.records import Tally, count_records, unit_parts
 from poc_core.results.gathering import gathering_of
@@ -23,14 +25,12 @@ from poc_core.stages.answer import Job, answer_block
 from poc_core.stages.assignments import assign
 from poc_core.stages.blocks import blocks_of, prepared, units_of, waves_of
 from poc_core.stages.check import check_block
-from poc_core.stages.quality import assess, blank_confounders
-from poc_core.stages.rollups import Totals, groupings
-from poc_core.stages.selection import select
 from poc_core.stages.comparisons import comparisons
 from poc_core.stages.covariates import FILE, Covariates
 from poc_core.stages.fitting import Models
-from poc_core.counts.allocation import Allocation
-from poc_core.inference.evidence import Findings
+from poc_core.stages.quality import assess, blank_confounders
+from poc_core.stages.rollups import Totals, groupings
+from poc_core.stages.selection import select
 from poc_core.study.design import Design
 
 MOST_ROWS, MOST_ADJUSTED_ROWS = 500_000_000, 200_000
@@ -50,13 +50,17 @@ def in_memory(
     """The same tables, with nothing written. A `tally` spares the counting."""
     timed, started = Timed(runner), now()
     tally = tally or count_records(design.study, design.columns, runner=timed, frames=frames)
-    analysis = Analysis(design, tally, timed, frames=frames, models=models or Models(), covariates=covariates)
+    analysis = Analysis(
+        design, tally, timed, frames=frames, models=models or Models(), covariates=covariates
+    )
     analysis.answer()
     tables = {
         table: pl.concat([part for part in parts if isinstance(part, pl.DataFrame)])
         for table, parts in analysis.parts.items()
     }
-    return FinishedRun(analysis.manifest("", started, str), frames=tables, covariates=analysis.covariates)
+    return FinishedRun(
+        analysis.manifest("", started, str), frames=tables, covariates=analysis.covariates
+    )
 
 
 def now() -> str:
@@ -92,7 +96,7 @@ class Analysis:
         self.units = units_of(study, self.counts)
         if self.tally.records and not self.covariates:
             waves, sources = waves_of(study, self.labels), self.tally.counts.sources
-            allocation = waves and Allocation.of(sources["trial"], waves)
+            allocation = Allocation.of(sources["trial"], waves) if waves else None
             self.covariates = Covariates(self.tally.records, allocation, self.models)
 
     def answer(self) -> None:
@@ -101,18 +105,25 @@ class Analysis:
         totals = Totals(groupings(design, self.labels))
         blocks = blocks_of(design, self.counts, self.labels, self.units)
 
-        adjusted, given = None, Findings.nothing(len(self.labels)) if design.study.covariates else None
+        adjusted, given = (
+            None,
+            Findings.nothing(len(self.labels)) if design.study.covariates else None,
+        )
         if self.covariates and design.assumed:
             from poc_core.stages.adjusted import Adjusted
 
             adjusted = Adjusted(design, self.counts, self.labels, self.covariates, runner)
             given = adjusted.findings
             self._keep({"models": store.put("models", 0, adjusted.fits())})
-        check = partial(check_block, design, store, float(self.units.sum()), len(self.labels), given)
+        check = partial(
+            check_block, design, store, float(self.units.sum()), len(self.labels), given
+        )
         checked = list(runner.map("check", check, blocks))
         for each in checked:
             self._keep(each.parts)
-        pooled = [adjusted.pooled] if adjusted else [part for each in checked for part in each.pooled]
+        pooled = (
+            [adjusted.pooled] if adjusted else [part for each in checked for part in each.pooled]
+        )
         self.quality, self.conflict = assess(design, checked, pooled, self.counts, self.units)
         if not design.names:
             return
@@ -126,7 +137,13 @@ class Analysis:
         self.notes += blank_confounders(design, self.labels, self.units)
         answers = adjusted.answers() if adjusted else None
         jobs = [
-            Job(block, totals.groups(block.span), each.findings, refutes_graph[block.span], answers=answers)
+            Job(
+                block,
+                totals.groups(block.span),
+                each.findings,
+                refutes_graph[block.span],
+                answers=answers,
+            )
             for block, each in zip(blocks, checked, strict=True)
         ]
         appraisals = []

@@ -10,8 +10,8 @@ from poc_core.pipeline import run_pipeline
 from poc_core.result import Result
 from poc_core.results import folder
 from poc_core.runner import Threads
-from poc_core.stages.recount import covariates_of, study_of, tally_of
 from poc_core.stages.fitting import Models
+from poc_core.stages.recount import covariates_of, study_of, tally_of
 from poc_core.study.design import compile_study
 from poc_core.study.load import StudyLike, load_study
 from poc_core.study.spec import Parameter, Source, Trial
@@ -31,7 +31,9 @@ def run(
     and the registry cannot describe one population.
     """
     path = None if out is None else Path(out)
-    return run_pipeline(load_study(study, params), path, Threads(), refresh=full_refresh, learner=learner)
+    return run_pipeline(
+        load_study(study, params), path, Threads(), refresh=full_refresh, learner=learner
+    )
 
 
 def load(out: str | PathLike[str], run_id: str | None = None) -> Result:
@@ -60,7 +62,14 @@ def analyze(
         for role in frames
         if role not in loaded.sources
     }
-    return Result.of(in_memory(compile_study(loaded.model_copy(update=added)), Threads(), frames, models=Models.of(learner)))
+    return Result.of(
+        in_memory(
+            compile_study(loaded.model_copy(update=added)),
+            Threads(),
+            frames,
+            models=Models.of(learner),
+        )
+    )
 
 
 def ask(run: Result | str | PathLike[str], query: str | Mapping[str, str]) -> Result:

@@ -33,10 +33,10 @@ With none, four tied forms at each end covered 93%, and so did the best of ten e
 
 OVERLAP = 0.7
 """A sample of `n` is empty for a unit whose like are rarer in it than this over `sqrt(n)` times
-their share of the target. A single record would otherwise move the answer by three standard errors."""
+their share of the target. One record could otherwise move an answer by three standard errors."""
 
 MOST_TRIMMED = 0.1
 """The most that this threshold can be, in samples so small that the weights are mostly noise."""
 
 LEAST_SEEN = 0.01
-"""An outcome that has less chance than this of being seen, for censoring or dropping, is a blank."""
+"""An outcome with less chance than this of escaping censoring and dropping is a blank."""

@@ -102,7 +102,9 @@ ASSIGNED = _text("action", "The action to take; null to leave the unit alone.", 
 REASON = _text("reason", "Why the unit gets an action, or none.", values=REASONS)
 
 FIT = (
-    _text("model", "What is predicted. Of several levels, each is among those before it and itself."),
+    _text(
+        "model", "What is predicted. Of several levels, each is among those before it and itself."
+    ),
     _count("records", "How many equal records its sample amounts to."),
     _text("loss", "How the fit is measured; less is better.", values=("log", "squared", "Poisson")),
     ColumnSpec("held_out", pl.Float64, "The mean loss on records that the model did not see."),

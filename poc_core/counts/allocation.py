@@ -48,14 +48,20 @@ class Allocation:
         Where a wave lacks an arm, its units also stand in that arm, with nothing known of them.
         """
         sizes = self.sizes[np.searchsorted(self.keys, self.waves.keys(trial))]
-        units, given, every = trial.sums(UNITS), trial.codes[self.waves.arm], np.arange(len(trial.n))
+        units, given, every = (
+            trial.sums(UNITS),
+            trial.codes[self.waves.arm],
+            np.arange(len(trial.n)),
+        )
         has_arm = given < sizes.shape[1]
         factor = np.where(has_arm, quotient(sizes.sum(axis=1), sizes[every, given * has_arm]), 1)
         weights = np.array([units, units * factor, trial.sums(SQUARES) * factor**2])
         cell, lacked = np.nonzero((sizes == 0) & has_arm[:, None])
         absent = trial.take(cell)
         codes = {
-            name: codes if name in self.waves.by else np.full_like(codes, trial.variables[name].blank)
+            name: codes
+            if name in self.waves.by
+            else np.full_like(codes, trial.variables[name].blank)
             for name, codes in absent.codes.items()
         }
         absent = replace(

@@ -34,7 +34,9 @@ class Entries:
     lost: Redistribution | None = None
 
     @classmethod
-    def of(cls, counts: Counts, pair: Axes, *, pooled: bool, drop: bool, layout: Layout | None = None) -> Self:
+    def of(
+        cls, counts: Counts, pair: Axes, *, pooled: bool, drop: bool, layout: Layout | None = None
+    ) -> Self:
         """`pair` names the treatment and the outcome. For `pooled` and `drop`, see `placed`."""
         if pooled:
             counts = replace(counts, sources={r: _comparable(c) for r, c in counts.sources.items()})

@@ -69,7 +69,10 @@ class Adjustment:
     def calibrated(self, sample: Iterable[Batch]) -> "Adjustment":
         """With weights that add up, in each stratum and sample, to the units that it covers."""
         census, target = self.weighting.census, self.weighting.nuisance.sampling.target
-        (samples, strata), (wanted, given) = self.calibration.shape, np.zeros((2, *self.calibration.shape))
+        (samples, strata), (wanted, given) = (
+            self.calibration.shape,
+            np.zeros((2, *self.calibration.shape)),
+        )
 
         def add(total: Floats, each: Weighed, weights: Floats) -> None:
             total += [sums(each.stratum, row, strata) for row in weights / census[each.role].fitted]
@@ -84,7 +87,9 @@ class Adjustment:
                 index = Scorer(each, self.calibration, self.extremes, Ledger()).sample
                 weights = each.presence / census[each.role].fitted
                 given += sums(index, weights, given.size).reshape(given.shape)
-        prior = _PRIOR_RECORDS * max((1 - c.fitted) / (c.fitted * c.records) for c in census.values())
+        prior = _PRIOR_RECORDS * max(
+            (1 - c.fitted) / (c.fitted * c.records) for c in census.values()
+        )
         prior = prior if prior > 1e-12 else 0.0
         return replace(self, calibration=quotient(wanted + prior, given + prior))
 
@@ -97,7 +102,9 @@ class Adjustment:
                 view = query.view(each.tables)
                 for end, bound in enumerate(query.bounds(view, with_forms=True)):
                     scorer.add_forms((at, end), bound.forms, bound.best, view, query.space.groups)
-                    ledger.totals[at, end, "chosen"] = ledger.totals.get((at, end, "chosen"), 0) + (len(bound.forms) > 1)
+                    ledger.totals[at, end, "chosen"] = ledger.totals.get((at, end, "chosen"), 0) + (
+                        len(bound.forms) > 1
+                    )
                 if scorer.units.any():
                     unknown = query.unknown_share(each.recorded, has_registry=has_registry)
                     scorer.add_mean((at, "unknown"), unknown)
@@ -107,7 +114,10 @@ class Adjustment:
         """Score the forms that would show a fault, each under its code in `Findings.fault`."""
         scale, roles = 1 / self.weighting.census[batch.role].fitted, set(self.weighting.census)
         for assumed, each in self.weighed(batch):
-            scorer, first = Scorer(each, self.calibration, self.extremes, ledger, scale), assumed.setting.checks
+            scorer, first = (
+                Scorer(each, self.calibration, self.extremes, ledger, scale),
+                assumed.setting.checks,
+            )
             scorer.add_weights()
             every, layout = np.arange(len(each.stratum)), each.sampling.layout
             has_both = {"trial", "registry"} <= roles and not layout.k
@@ -121,15 +131,17 @@ class Adjustment:
                 tested[0] = assumed.instrument
             for code, polytope in tested.items():
                 view = polytope.view(each.tables)
-                scorer.add_forms(code, violations(polytope, view)[1], every, view, polytope.space.groups)
+                scorer.add_forms(
+                    code, violations(polytope, view)[1], every, view, polytope.space.groups
+                )
         return ledger
 
 
 def _inconsistency(tables: Tables) -> Floats:
-    """(units, 1, cells) the sum of `P(x, y) - P(y_x)` over the cells where it is predicted above 0."""
+    """(units, 1, cells) the sum of `P(x, y) - P(y_x)` over the cells where it is above 0."""
     layout, shares = tables.layout, tables.observed
     most = shares[layout.arms, :BLANK] + shares[layout.arms, BLANK:]
-    is_over = 1.0 * (shares[layout.takers, :BLANK] > most).transpose(2, 0, 1)
+    is_over = (shares[layout.takers, :BLANK] > most).transpose(2, 0, 1).astype(np.float64)
     return fill_worst(np.concatenate([-is_over, is_over], axis=1)[:, None], layout.m)
 
 
@@ -147,7 +159,9 @@ def _confounding(scorer: Scorer) -> Floats:
     form = np.column_stack([apart, apart.min(axis=1)])
     values = form[np.arange(len(arm)), entries.column] + entries.u * (form[:, 1] - form[:, 0])
     other = (1 - each.part(each.role))[arm, entries.unit] * (entries.row < layout.m)
-    return sums(entries.unit, (values - centre) * other * each.weights[1] * scorer.factor, len(each.stratum))
+    return sums(
+        entries.unit, (values - centre) * other * each.weights[1] * scorer.factor, len(each.stratum)
+    )
 
 
 def faults_of(ledger: Ledger, codes: Iterable[int], strata: int) -> dict[int, Moments]:
@@ -185,8 +199,10 @@ class AdjustedQuery:
     unknown_share: Floats
 
     @classmethod
-    def of(cls, ledger: Ledger, at: int, scale: Scale, status: Statuses, *, is_weighed: bool) -> "AdjustedQuery":
-        """Weights that a model gives, `is_weighed`, need the allowance that a choice of forms has."""
+    def of(
+        cls, ledger: Ledger, at: int, scale: Scale, status: Statuses, *, is_weighed: bool
+    ) -> "AdjustedQuery":
+        """Weights from a model, `is_weighed`, need the allowance that a choice of forms has."""
         ends, knots = [], 3 if scale.is_ratio else 1
         for end, span in enumerate(spans(scale.range)):
             fit = cross_fit(ledger, (at, end), knots, len(status))

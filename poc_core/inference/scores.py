@@ -50,7 +50,9 @@ class Ledger:
     def add(self, key: Hashable, index: Ints, values: Floats, size: int) -> None:
         self.totals[key] = self.totals.get(key, 0) + sums(index, self._rounded(key, values), size)
 
-    def add_by_cluster(self, key: Hashable, stratum: Ints, bucket: Any, values: Floats, strata: int) -> None:
+    def add_by_cluster(
+        self, key: Hashable, stratum: Ints, bucket: Any, values: Floats, strata: int
+    ) -> None:
         part = sparse(self._rounded(key, values), stratum, bucket, (strata, BUCKETS))
         self.totals[key] = self.totals.get(key, 0) + part
 
@@ -126,7 +128,9 @@ class Scorer:
     def add_mean(self, key: Hashable, values: Floats) -> None:
         self.ledger.add(key, self.weighed.stratum, self.units * values, self._strata)
 
-    def add_forms(self, key: Hashable, forms: Floats, best: Ints, view: Tables, groups: Groups) -> None:
+    def add_forms(
+        self, key: Hashable, forms: Floats, best: Ints, view: Tables, groups: Groups
+    ) -> None:
         """Each unit has the form `best`, on the `view` of its table that has these `groups`."""
         weighed, ledger = self.weighed, self.ledger
         predicted = own_values(forms[best], view.observed) if self.units.any() else np.zeros((1, 1))
@@ -136,10 +140,17 @@ class Scorer:
                 entries, layout = weighed.entries, weighed.sampling.layout
                 places = entries.unit, entries.row, entries.column, entries.u
                 table = *self._by_unit, weighed.tables.rows_in(groups), layout.sample, layout.edges
-                residual, below, width = _residuals(forms, best, along, table, places, weighed.weights, self.extremes)
+                residual, below, width = _residuals(
+                    forms, best, along, table, places, weighed.weights, self.extremes
+                )
                 scores = scores + sums(entries.unit, residual * self.factor, len(best))
                 for name, values in (("below", below), ("width", width)):
-                    ledger.add((key, knot, name), self.sample, self._presence * values, self.calibration.size)
+                    ledger.add(
+                        (key, knot, name),
+                        self.sample,
+                        self._presence * values,
+                        self.calibration.size,
+                    )
                 if (cluster := entries.cells.cluster) is not None:
                     stratum, size = weighed.stratum[entries.unit], self._presence * width
                     ledger.add_by_cluster((key, knot, "size"), stratum, cluster, size, self._strata)
@@ -147,7 +158,9 @@ class Scorer:
 
     def add_scores(self, key: Hashable, scores: Floats) -> None:
         cells, ledger, strata = self.weighed.batch.rows.cells, self.ledger, self._strata
-        ledger.add((key, "folds"), self.weighed.batch.fold * strata + cells.stratum, scores, FOLDS * strata)
+        ledger.add(
+            (key, "folds"), self.weighed.batch.fold * strata + cells.stratum, scores, FOLDS * strata
+        )
         if not self._has_outcomes and self.scale == 1:  # a population is no sample
             return
         kind = "records" if cells.cluster is None else "clustered"
@@ -157,20 +170,28 @@ class Scorer:
             ledger.add_by_cluster((key, "clusters"), cells.stratum, cells.cluster, scores, strata)
 
 
-def cross_fit(ledger: Ledger, key: Hashable, knots: int, strata: int, *, is_mean: bool = True) -> CrossFit:
+def cross_fit(
+    ledger: Ledger, key: Hashable, knots: int, strata: int, *, is_mean: bool = True
+) -> CrossFit:
     """From the sums of scores: each stratum's mean over its units, or else the sum itself."""
     found = [_at_knot(ledger.totals, (key, knot), strata, is_mean) for knot in range(knots)]
     return CrossFit(Moments.at_knots([moments for moments, _ in found]), found[0][1])
 
 
-def _at_knot(totals: Mapping[Hashable, Any], key: tuple[Hashable, int], strata: int, is_mean: bool) -> tuple[Moments, Floats]:
+def _at_knot(
+    totals: Mapping[Hashable, Any], key: tuple[Hashable, int], strata: int, is_mean: bool
+) -> tuple[Moments, Floats]:
     def total(*name: Hashable) -> Floats:
-        return np.reshape(totals.get(name[0] if len(name) == 1 else name, np.zeros(strata)), (-1, strata))
+        return np.reshape(
+            totals.get(name[0] if len(name) == 1 else name, np.zeros(strata)), (-1, strata)
+        )
 
     folds, units = total(key, "folds"), total("units", "folds")
     mean = quotient(folds.sum(axis=0), units.sum(axis=0))
     own, clustered = (
-        total(key, kind, "squares") - 2 * mean * total(key, kind, "by units") + mean**2 * total("units", kind, "squares")
+        total(key, kind, "squares")
+        - 2 * mean * total(key, kind, "by units")
+        + mean**2 * total("units", kind, "squares")
         for kind in ("records", "clustered")
     )
     # Each sample as `margins` takes it, for the pseudo-records.

@@ -16,7 +16,7 @@ from poc_core.counts.cells import MASS, UNITS, Counts
 from poc_core.counts.entries import Entries
 from poc_core.counts.layout import BLANK, REGISTRY
 from poc_core.counts.tables import Tables
-from poc_core.model import Flags, Floats, Ints, Role, quotient
+from poc_core.model import Flags, Floats, Ints, Role, quotient, sums
 from poc_core.models.nuisance import Nuisance, Predicted
 from poc_core.models.placed import Placed, Sampling, place
 from poc_core.models.rows import Folded
@@ -45,13 +45,19 @@ class Census:
         units, own = cells.sums(UNITS).sum(), sample.rows.cells.sums(UNITS)
         records = own.sum() ** 2 / (own**2 / sample.rows.cells.n).sum() * units / own.sum()
         if role == "population":
-            return cls(units, records, own.sum() / units, np.empty(0), np.empty(0), np.empty(0, np.bool_))
+            return cls(
+                units, records, own.sum() / units, np.empty(0), np.empty(0), np.empty(0, np.bool_)
+            )
         alone = replace(counts, sources={role: cells})
-        entries = Entries.of(alone, sampling.axes, pooled=role == "registry", drop=sampling.drop, layout=layout)
+        entries = Entries.of(
+            alone, sampling.axes, pooled=role == "registry", drop=sampling.drop, layout=layout
+        )
         known = entries.tables.counts[:, :BLANK].sum(axis=1)
         known[layout.registry] = entries.tables.counts[layout.registry].sum(axis=1)
         weights = entries.cells.sums(UNITS)
-        in_row, in_view = (np.bincount(entries.row, weights * w, layout.shape[0]) for w in (1, entries.mass > 0))
+        in_row, in_view = (
+            sums(entries.row, weights * w, layout.shape[0]) for w in (1, entries.mass > 0)
+        )
         whole = in_row[layout.registry].sum() if role == "registry" else weights.sum()
         seen = quotient(in_view, in_row)
         seen[layout.takers] = seen[layout.arms]
@@ -102,7 +108,9 @@ class Weighed:
             shares[layout.arms] = self._takers * self.pooled
         elif self.is_augmented:
             occurs = occurs.any(axis=0) & (census.shares > 0)[:, None]
-        return np.asarray(census.records * shares * self.predicted.usable[role] * occurs[:, self.stratum])
+        return np.asarray(
+            census.records * shares * self.predicted.usable[role] * occurs[:, self.stratum]
+        )
 
     @property
     def is_augmented(self) -> bool:
@@ -135,7 +143,9 @@ class Weighed:
             census = self.weighting.census[role]
             size = census.records * census.shares[layout.sample]
             size[layout.arms] *= self.pooled or role == "trial"
-            sizes[..., 0] += size * np.array([np.ones(len(size)), census.seen, census.seen * census.fitted])
+            sizes[..., 0] += size * np.array(
+                [np.ones(len(size)), census.seen, census.seen * census.fitted]
+            )
         least = np.minimum(MOST_TRIMMED, OVERLAP / np.sqrt(np.maximum(sizes[2], 1)))
         density = sum(map(self._density, roles), np.zeros(1))
         rows = sum(self._sides.values(), np.zeros(1)) > least * sizes[1]
@@ -154,7 +164,10 @@ class Weighed:
         """(rows, columns, units) each column's share of its row."""
         layout, columns = self.sampling.layout, self.predicted.columns.copy()
         if self.pooled:
-            theirs = columns[layout.takers] * quotient(self.predicted.rows[layout.takers], self._takers)[:, None]
+            theirs = (
+                columns[layout.takers]
+                * quotient(self.predicted.rows[layout.takers], self._takers)[:, None]
+            )
             theirs[:, BLANK] = np.maximum(1 - theirs[:, :BLANK].sum(axis=1), 0).round(12)
             columns[layout.arms] += self.part("registry")[:, None] * (theirs - columns[layout.arms])
         columns *= self.overlap[1][:, None]
@@ -163,9 +176,14 @@ class Weighed:
 
     @cached_property
     def tables(self) -> Tables:
-        layout, censuses = self.sampling.layout, map(self.weighting.census.get, self.predicted.usable)
+        layout, censuses = (
+            self.sampling.layout,
+            map(self.weighting.census.get, self.predicted.usable),
+        )
         sizes = sum((each.records * each.shares for each in censuses if each), np.zeros(1))
-        rows = self.predicted.rows * (self.overlap[0] * np.maximum(sizes, 1)[:, None])[layout.sample]
+        rows = (
+            self.predicted.rows * (self.overlap[0] * np.maximum(sizes, 1)[:, None])[layout.sample]
+        )
         return Tables(layout, self.columns * rows[:, None])
 
     @cached_property
@@ -183,7 +201,9 @@ class Weighed:
     @cached_property
     def units(self) -> Floats:
         """Each record's share of its source."""
-        return np.asarray(self.batch.rows.cells.sums(UNITS) / self.weighting.census[self.role].units)
+        return np.asarray(
+            self.batch.rows.cells.sums(UNITS) / self.weighting.census[self.role].units
+        )
 
     @cached_property
     def entries(self) -> Placed:
@@ -196,21 +216,28 @@ class Weighed:
         unit, row, is_arm = entries.unit, entries.row, entries.row < layout.m
         arm = np.where(is_arm, row, 0)
         base = entries.cells.sums(MASS) / self.weighting.census[self.role].units
-        base = quotient(base, predicted.usable[self.role][unit]) * self.overlap[0][layout.sample[row], unit]
+        base = (
+            quotient(base, predicted.usable[self.role][unit])
+            * self.overlap[0][layout.sample[row], unit]
+        )
         own = row
         if self.pooled:
             part = self.part(self.role)
             part = quotient(part, self._takers) if self.role == "registry" else part
             base = base * np.where(is_arm, part[arm, unit], 1)
-            own = np.where(is_arm & (self.role == "registry"), layout.edges[REGISTRY - 1] + arm, row)
+            own = np.where(
+                is_arm & (self.role == "registry"), layout.edges[REGISTRY - 1] + arm, row
+            )
         seen = predicted.kept[own, unit]
         if baseline := self.weighting.nuisance.baseline:
             time = entries.cells.time
             seen = seen * baseline.followed(own, time, predicted.hazard[own, unit])
         seen = np.where(entries.cells.is_absent, 1, seen)
-        return base * ~is_arm, quotient(base, seen) * (~entries.is_lost & self.overlap[1][row, unit])
+        return base * ~is_arm, quotient(base, seen) * (
+            ~entries.is_lost & self.overlap[1][row, unit]
+        )
 
     @property
     def presence(self) -> Floats:
-        """(entries,) the weights that should add up, in each sample, to the units that it covers."""
+        """(entries,) the weights that should add up, in a sample, to the units that it covers."""
         return np.where(self.entries.row < self.sampling.layout.m, *self.weights[::-1])

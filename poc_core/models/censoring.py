@@ -1,4 +1,4 @@
-"""The chance of still being followed: Kaplan and Meier's in each row, raised to a unit's own rate."""
+"""The chance of still being followed: each row's Kaplan-Meier, to the power of a unit's rate."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -23,7 +23,9 @@ class Baseline:
         times = times[:: -(-len(times) // _MOST_TIMES)]
         width = len(times) + 1
         step = row * width + _steps(times, time, is_censored)
-        left, lost = (sums(step, weights * w, rows * width).reshape(rows, width) for w in (1, is_censored))
+        left, lost = (
+            sums(step, weights * w, rows * width).reshape(rows, width) for w in (1, is_censored)
+        )
         at_risk = left[:, ::-1].cumsum(axis=1)[:, ::-1]
         return cls(times, -np.log(np.maximum(1 - quotient(lost, at_risk), 1e-6)).cumsum(axis=1))
 
@@ -37,4 +39,6 @@ class Baseline:
 
 
 def _steps(times: Floats, time: Floats, is_censored: Flags | bool) -> Ints:
-    return np.where(is_censored, times.searchsorted(time, "right"), times.searchsorted(time, "left"))
+    return np.where(
+        is_censored, times.searchsorted(time, "right"), times.searchsorted(time, "left")
+    )

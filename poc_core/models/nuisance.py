@@ -48,7 +48,9 @@ class Predicted:
     """(rows, units) the rate of censoring, over its row's baseline."""
 
     def take(self, units: Flags) -> "Predicted":
-        presence, usable = ({r: each[units] for r, each in by.items()} for by in (self.presence, self.usable))
+        presence, usable = (
+            {r: each[units] for r, each in by.items()} for by in (self.presence, self.usable)
+        )
         arrays = (each[..., units] for each in (self.rows, self.columns, self.kept, self.hazard))
         return Predicted(presence, usable, *arrays)
 
@@ -70,17 +72,19 @@ class _Chain:
     @property
     def classes(self) -> list[int]:
         """From the last, which is the blank."""
-        return np.flatnonzero(self.occurs.any(axis=0))[::-1].tolist()
+        return [int(each) for each in np.flatnonzero(self.occurs.any(axis=0))[::-1]]
 
     def predict(self, chance: Callable[[str], Floats], units: int) -> Floats:
         """(arms, classes, units). An arm without records is all blank."""
         shares, left = np.zeros((*self.occurs.shape, units)), np.ones((len(self.occurs), units))
         for each in self.classes:
             is_last = each == self.classes[-1]
-            shares[:, each] = left if is_last else left * chance(f"{self.name}[{each}]").clip(1e-9, 1 - 1e-9)
+            shares[:, each] = (
+                left if is_last else left * chance(f"{self.name}[{each}]").clip(1e-9, 1 - 1e-9)
+            )
             left = left - shares[:, each]
         shares *= self.occurs[..., None]
-        shares[:, BLANK] += ~self.occurs.any(axis=1)[:, None]
+        shares[:, BLANK] += self.occurs.sum(axis=1, keepdims=True) == 0
         return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 
 
@@ -105,7 +109,9 @@ class Nuisance:
         if self.baseline:  # those who stay in view must stand for those who do not
             self.models |= fit({"hazard": tasks.pop("hazard")})
             rate = self.models["hazard"].predict(records.features, records.fold)
-            followed = self.baseline.followed(records.row, records.cells.time, rate[arm, np.arange(len(arm))])
+            followed = self.baseline.followed(
+                records.row, records.cells.time, rate[arm, np.arange(len(arm))]
+            )
             weights = weights / np.maximum(followed, _LEAST_FOLLOWED)
         self.models |= fit(tasks | self._of_outcomes(records, arm, weights))
         return self
@@ -143,15 +149,21 @@ class Nuisance:
             tasks["kept"] = records.task(slice(None), ~records.is_dropped, "chance", arm, arms)
         if time is not None and records.is_censored.any():
             is_timed = ~np.isnan(time)
-            given = (each[is_timed] for each in (records.row, time, records.is_censored, records.weights))
-            self.baseline = Baseline.of(*given, self.sampling.layout.shape[0])
+            row, weights = records.row[is_timed], records.weights[is_timed]
+            rows, is_censored = self.sampling.layout.shape[0], records.is_censored[is_timed]
+            self.baseline = Baseline.of(row, time[is_timed], is_censored, weights, rows)
             exposure = self.baseline.exposure(records.row, time, records.is_censored)
             at_risk = is_timed & (exposure > 0)
-            tasks["hazard"] = records.task(at_risk, records.is_censored, "rate", arm, arms, exposure=exposure)
+            tasks["hazard"] = records.task(
+                at_risk, records.is_censored, "rate", arm, arms, exposure=exposure
+            )
         return tasks
 
     def _of_outcomes(self, records: "_Records", arm: Ints, weights: Floats) -> dict[str, Task]:
-        is_seen, shape = ~records.is_censored & ~records.is_dropped, (len(self.present), self.sampling.layout.n + 1)
+        is_seen, shape = (
+            ~records.is_censored & ~records.is_dropped,
+            (len(self.present), self.sampling.layout.n + 1),
+        )
         self.columns = _Chain.of("column", arm[is_seen], records.column[is_seen], shape)
         tasks = records.chain(self.columns, is_seen, records.column, arm, weights)
         if self.sampling.span and (is_known := records.column == 0).any():
@@ -162,12 +174,18 @@ class Nuisance:
         layout, units = self.sampling.layout, len(features)
 
         def model(name: str) -> Floats:
-            return self.models[name].predict(features, fold) if name in self.models else np.ones((1, units))
+            return (
+                self.models[name].predict(features, fold)
+                if name in self.models
+                else np.ones((1, units))
+            )
 
         presence, usable = {}, {}
         for role, odds in self.odds.items():
             chance = model(f"source[{role}]")[0].clip(0, 1 - 1e-6)
-            presence[role] = chance / (1 - chance) / odds if role != self.sampling.target else np.ones(units)
+            presence[role] = (
+                chance / (1 - chance) / odds if role != self.sampling.target else np.ones(units)
+            )
             usable[role] = presence[role] * model(f"placed[{role}]")[0]
         rows, kept, hazard = np.ones((3, layout.shape[0], units))
         rows[layout.m :] = self.rows.predict(model, units).reshape(-1, units)
@@ -186,14 +204,20 @@ class _Records:
     """The entries of every source with outcomes, as the models learn from them."""
 
     def __init__(self, sampling: Sampling, samples: Mapping[Role, Folded]) -> None:
-        both = [(each, place(sampling, role, each.rows)) for role, each in samples.items() if role != "population"]
+        both = [
+            (each, place(sampling, role, each.rows))
+            for role, each in samples.items()
+            if role != "population"
+        ]
         is_real = ~np.concatenate([entries.cells.is_absent for _, entries in both])
 
         def join(of: Callable[[Folded, Placed], np.ndarray]) -> np.ndarray:
             return np.concatenate([of(*pair) for pair in both])[is_real]
 
         self.cells = Cells.joined([entries.cells for _, entries in both]).take(is_real)
-        self.features = Features.joined([each.rows.features.take(at.unit) for each, at in both]).take(is_real)
+        self.features = Features.joined(
+            [each.rows.features.take(at.unit) for each, at in both]
+        ).take(is_real)
         self.fold = join(lambda each, entries: each.fold[entries.unit])
         self.weights = join(lambda each, entries: frequencies(each.rows.cells)[entries.unit])
         self.row, self.column, self.u, self.is_censored, self.is_dropped = (
@@ -213,9 +237,13 @@ class _Records:
     ) -> Task:
         weights = self.weights if weights is None else weights
         given = target[which].astype(np.float64), weights[which], self.fold[which], kind, arm[which]
-        return Task(self.features.take(which), *given, arms, None if exposure is None else exposure[which])
+        return Task(
+            self.features.take(which), *given, arms, None if exposure is None else exposure[which]
+        )
 
-    def chain(self, chain: _Chain, which: Flags, chosen: Ints, arm: Ints, weights: Floats) -> dict[str, Task]:
+    def chain(
+        self, chain: _Chain, which: Flags, chosen: Ints, arm: Ints, weights: Floats
+    ) -> dict[str, Task]:
         return {
             f"{chain.name}[{each}]": self.task(
                 which & (chosen <= each), chosen == each, "chance", arm, len(chain.occurs), weights
@@ -232,7 +260,10 @@ def held_out_fit(task: Task, fitted: Fitted) -> tuple[float, float]:
     totals = (sums(arm, task.weights * each, task.arms) for each in (task.target, exposure))
 
     def loss(mean: Floats) -> float:
-        y, p = task.target, (mean * exposure).clip(1e-12, None if task.kind == "rate" else 1 - 1e-12)
+        y, p = (
+            task.target,
+            (mean * exposure).clip(1e-12, None if task.kind == "rate" else 1 - 1e-12),
+        )
         if task.kind == "mean":
             return float(np.average((y - mean) ** 2, weights=task.weights))
         rest = p if task.kind == "rate" else -(1 - y) * np.log1p(-p)

@@ -55,7 +55,9 @@ def place(sampling: Sampling, role: Role, rows: Rows, *, pooled: bool = False) -
         variables={name: cells.variables[name] for name in names},
         codes={name: cells.codes[name] for name in names if name in cells.codes},
     )
-    found = placed(Counts(unit, {role: cells}), sampling.axes, sampling.layout, pooled, sampling.drop)
+    found = placed(
+        Counts(unit, {role: cells}), sampling.axes, sampling.layout, pooled, sampling.drop
+    )
     parts, row, column = zip(*found, strict=True)
     cells, column_of = Cells.joined(parts), np.concatenate(column)
     is_blank, u = column_of == sampling.layout.n, np.zeros(len(cells.n))

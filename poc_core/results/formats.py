@@ -44,7 +44,12 @@ def _from_format_1(manifest: Json) -> Json:
     if plans := manifest["identification"]:
         plans = plans | {"is_probability": plans["quantity"].startswith("the probability that ")}
     design = gathering_of(stored_study(cast(Manifest, manifest)), {})
-    return manifest | {"quality": quality, "identification": plans, "design": design, "models": None}
+    return manifest | {
+        "quality": quality,
+        "identification": plans,
+        "design": design,
+        "models": None,
+    }
 
 
 _MIGRATIONS: dict[int, Callable[[Json], Json]] = {1: _from_format_1}

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from poc_core.bounds.planner import BoundedQuery
-from poc_core.counts.allocation import Allocation
 from poc_core.counts.cells import Counts
 from poc_core.counts.placement import layout_of
 from poc_core.inference import adjusted
@@ -25,12 +24,12 @@ from poc_core.models.learner import Fitted, Task
 from poc_core.models.nuisance import Nuisance
 from poc_core.models.placed import Sampling
 from poc_core.models.rows import Folded
-from poc_core.records import RowPart, Snapshot
+from poc_core.records import RowPart
 from poc_core.runner import Runner, Threads
 from poc_core.schemas.columns import FIT
 from poc_core.stages.blocks import parts_of, weighing_source
-from poc_core.stages.fitting import Model
 from poc_core.stages.covariates import Covariates
+from poc_core.stages.fitting import Model
 from poc_core.study.design import Design
 from poc_core.tuning import TEST_LEVEL
 
@@ -55,16 +54,27 @@ class Adjusted:
         study, counts = self.design.study, self.counts
         given = study.axes, study.missing == "drop", study.outcome.range, weighing_source(study)
         sampling = Sampling(layout_of(counts, study.axes), *given, self.covariates.allocation)
-        drawn = {role: self.covariates.sample(role, study.axes[::2][-1], self.runner) for role in study.sources}
+        drawn = {
+            role: self.covariates.sample(role, study.axes[::2][-1], self.runner)
+            for role in study.sources
+        }
         samples = {role: sample for role, (sample, _) in drawn.items()}
         self.thresholds = {role: threshold for role, (_, threshold) in drawn.items()}
         census = {role: Census.of(sampling, counts, role, each) for role, each in samples.items()}
-        weighting = Weighting(Nuisance.fitted(sampling, samples, self._fit), census, study.chances_known)
-        pieces = [pair for role, each in samples.items() for pair in adjusted.pieces(sampling, role, each)]
-        self.sample: list[Batch] = list(Threads().map("", lambda pair: Batch.of(weighting, *pair), pieces))
+        weighting = Weighting(
+            Nuisance.fitted(sampling, samples, self._fit), census, study.chances_known
+        )
+        pieces = [
+            pair for role, each in samples.items() for pair in adjusted.pieces(sampling, role, each)
+        ]
+        self.sample: list[Batch] = list(
+            Threads().map("", lambda pair: Batch.of(weighting, *pair), pieces)
+        )
         extremes = np.empty(0)
         if study.outcome.range and counts.extremes is not None:
-            extremes = np.array([counts.extremes.min(), counts.extremes.max()]) - study.outcome.range[0]
+            extremes = (
+                np.array([counts.extremes.min(), counts.extremes.max()]) - study.outcome.range[0]
+            )
             extremes /= np.ptp(study.outcome.range)
         ones = np.ones((sampling.layout.samples, len(counts)))
         parts = parts_of(self.design, self.labels)
@@ -85,7 +95,11 @@ class Adjusted:
         self.findings = found = Findings.nothing(strata)
         first = assumed.setting.checks
         codes, faults = [0, *range(first, first + 1 + len(assumed.linked))], {}
-        if assumed.linked or assumed.instrument or (self.design.study.trial and self.design.study.registry):
+        if (
+            assumed.linked
+            or assumed.instrument
+            or (self.design.study.trial and self.design.study.registry)
+        ):
             faults = adjusted.faults_of(self._over_sample(self.adjustment.test), codes, strata)
         for code, violation in reversed(faults.items()):
             p = Violation(violation).p_values
@@ -94,7 +108,9 @@ class Adjusted:
             found.p_conflict[:] = found.p_conflict if code else p
         stands = (found.status == Status.ok).astype(np.float64)
         summed = {code: (each * stands).total() for code, each in faults.items()}
-        conflict, confounding = (Violation(summed.pop(code)) if code in summed else None for code in (0, first))
+        conflict, confounding = (
+            Violation(summed.pop(code)) if code in summed else None for code in (0, first)
+        )
         self.pooled = Pooled(conflict, confounding, list(summed.values()))
         if (is_refuted := found.status == Status.refuted).any():
             parts = [(flags & ~is_refuted, each) for flags, each in self.adjustment.parts]
@@ -132,12 +148,23 @@ class Adjusted:
 
     def answers(self) -> dict[str, Answer]:
         queries, adjustment = self.design.queries + self.design.actions, self.adjustment
-        ledger = self.runner.call("score", partial(self._over_sample, partial(adjustment.score, queries)))
+        ledger = self.runner.call(
+            "score", partial(self._over_sample, partial(adjustment.score, queries))
+        )
         records = self.covariates.records.parts
-        rest = [(role, t, part) for role, t in self.thresholds.items() if t < _ALL for part in records[role]]
+        rest = [
+            (role, t, part)
+            for role, t in self.thresholds.items()
+            if t < _ALL
+            for part in records[role]
+        ]
         if rest:
-            grids = ledger.grids_for(1 / min(c.fitted for c in adjustment.weighting.census.values()))
-            ledger += reduce(add, self.runner.map("score", partial(_score, adjustment, queries, grids), rest))
+            grids = ledger.grids_for(
+                1 / min(c.fitted for c in adjustment.weighting.census.values())
+            )
+            ledger += reduce(
+                add, self.runner.map("score", partial(_score, adjustment, queries, grids), rest)
+            )
         has_units = self.counts.units(weighing_source(self.design.study)) > 0
         status = np.maximum(self.findings.status, ~has_units * np.uint8(Status.undefined))
         seen = seen_share(adjustment.extremes[:, None]) if len(adjustment.extremes) else None

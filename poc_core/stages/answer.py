@@ -79,7 +79,11 @@ def answer_block(design: Design, store: Store, job: Job) -> Answered:
         # A group of one stratum takes that stratum's row.
         may_be_alone = any(1 in np.bincount(group) for _, group in groupings)
         row_limits = job.with_rows or may_be_alone
-        asker = _Given(design, job.answers) if job.answers else _Asker(design, job, row_limits=row_limits)
+        asker = (
+            _Given(design, job.answers)
+            if job.answers
+            else _Asker(design, job, row_limits=row_limits)
+        )
         estimates = [add(query.name, asker.ask(query)) for query in design.queries]
         if estimates and job.with_rows:
             names = [query.name for query in design.queries]
@@ -129,7 +133,9 @@ class _Given:
         found = self.ask(action)
         low, high = ((fit.moments.value - fit.folds) / (FOLDS - 1) for fit in found.summands)
         row = found.estimate
-        moved = replace(row, lower=row.lower + low, ci_lower=row.ci_lower + low, upper=row.upper - high)
+        moved = replace(
+            row, lower=row.lower + low, ci_lower=row.ci_lower + low, upper=row.upper - high
+        )
         return policy_of(self.design).score(moved)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from poc_core.counts.allocation import Allocation, Waves
-from poc_core.hashing import mix
 from poc_core.counts.cells import Counts
 from poc_core.counts.extremes import with_extremes
+from poc_core.hashing import mix
 from poc_core.inference.assumptions import Assumed
 from poc_core.inference.evidence import Samples
 from poc_core.model import Flags, Floats, Ints, Role

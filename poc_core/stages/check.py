@@ -44,7 +44,12 @@ def evidence_of(design: Design, samples: Samples, assumed: Assumed) -> Evidence:
 
 
 def check_block(
-    design: Design, store: Store, all_units: float, all_strata: int, given: Findings | None, block: Block
+    design: Design,
+    store: Store,
+    all_units: float,
+    all_strata: int,
+    given: Findings | None,
+    block: Block,
 ) -> Checked:
     """With covariates the findings are `given`, since the counts alone could mislead."""
     strata, frames, findings, pooled = len(block.counts), {}, [], []
@@ -105,7 +110,9 @@ def faults(design: Design) -> list[str]:
         for x, y in product(treatment.labels, outcomes)
     ]
     if design.study.covariates:
-        cells[0] = "given the covariates, P(X = x, Y = y) in the registry exceeds P(Y[x] = y) in the trial"
+        cells[0] = (
+            "given the covariates, P(X = x, Y = y) in the registry exceeds P(Y[x] = y) in the trial"
+        )
     joint: list[str] = []
     if design.study.assigned:
         samples = "the arms and the registry" if design.study.registry else "the arms"

@@ -34,11 +34,17 @@ def comparisons(
     answer = partial(_answered, store=replace(store, folder=None), runner=runner, labels=labels)
     if study.trial and study.registry:
         alone, with_rows = _without_registry(design), len(labels) <= MOST_STRATA
-        fewer = replace(counts, sources={role: counts.sources[role] for role in alone.study.sources})
+        fewer = replace(
+            counts, sources={role: counts.sources[role] for role in alone.study.sources}
+        )
         frames["trial_alone"], rows = answer("trial alone", alone, fewer, covariates, with_rows)
         frames |= {"trial_alone_bounds": pl.concat(rows)} if rows else {}
     if covariates:
-        plain = Design(study.model_copy(update={"covariates": []}), design.assumed, design.queries + design.actions)
+        plain = Design(
+            study.model_copy(update={"covariates": []}),
+            design.assumed,
+            design.queries + design.actions,
+        )
         frames["without_covariates"], _ = answer("without covariates", plain, counts, None, False)
     return {table: store.put(table, 0, frame) for table, frame in frames.items()}
 
@@ -62,7 +68,10 @@ def _answered(
 
         answers = Adjusted(design, counts, labels, covariates, runner).answers()
     blocks = blocks_of(design, counts, labels, units_of(design.study, counts))
-    jobs = [Job(block, totals.groups(block.span), with_rows=with_rows, answers=answers) for block in blocks]
+    jobs = [
+        Job(block, totals.groups(block.span), with_rows=with_rows, answers=answers)
+        for block in blocks
+    ]
     for answered in runner.map(stage, partial(answer_block, design, store), jobs):
         totals.add(answered.groups, answered.sums)
         rows += [frame for frame in answered.parts.values() if isinstance(frame, pl.DataFrame)]

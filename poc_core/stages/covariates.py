@@ -40,13 +40,20 @@ class Covariates:
         """The models, and where the lake has the rows. It holds no record."""
         stored: dict[str, Any] = {"models": self.models.stored(), "records": self.records.stored()}
         if allocation := self.allocation:
-            stored["allocation"] = {"keys": allocation.keys.tolist(), "sizes": allocation.sizes.tolist()}
+            stored["allocation"] = {
+                "keys": allocation.keys.tolist(),
+                "sizes": allocation.sizes.tolist(),
+            }
         return json.dumps(stored)
 
     @classmethod
-    def restored(cls, path: Path, lake: Path, study: Study, tally: Tally, waves: Waves | None) -> Self:
+    def restored(
+        cls, path: Path, lake: Path, study: Study, tally: Tally, waves: Waves | None
+    ) -> Self:
         stored, models, allocation = json.loads(path.read_bytes()), Models(), None
         models.recall(stored["models"])
         if waves and (kept := stored.get("allocation")):
-            allocation = Allocation(waves, np.array(kept["keys"], np.uint64), np.array(kept["sizes"]))
+            allocation = Allocation(
+                waves, np.array(kept["keys"], np.uint64), np.array(kept["sizes"])
+            )
         return cls(Snapshot.restored(stored["records"], lake, study, tally), allocation, models)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from poc_core import __version__
-from poc_core.models.learner import Default, Fitted, Learner, Scikit, Task, restored
+from poc_core.models.learner import Default, Fitted, Learner, Task, restored
 from poc_core.models.nuisance import held_out_fit
 from poc_core.runner import Runner
 
@@ -36,11 +36,17 @@ class Models:
     @classmethod
     def of(cls, estimator: object) -> "Models":
         """With the default learner, or else a scikit-learn estimator."""
-        return cls() if estimator is None else cls(Scikit(estimator))
+        if estimator is None:
+            return cls()
+        from poc_core.models.scikit import Scikit
+
+        return cls(Scikit(estimator))
 
     def fit(self, runner: Runner, tasks: Mapping[str, Task]) -> dict[str, Model]:
         digests = {name: _digest(task) for name, task in tasks.items()}
-        new = {digests[name]: task for name, task in tasks.items() if digests[name] not in self.known}
+        new = {
+            digests[name]: task for name, task in tasks.items() if digests[name] not in self.known
+        }
         if new:
             fitted = runner.map("fit", partial(_fit, self.learner), list(new.values()))
             self.known |= zip(new, fitted, strict=True)
@@ -65,7 +71,7 @@ class Models:
             self.known[digest] = Model(**{**model, "fitted": restored(model["fitted"])})
 
     def recall_file(self, path: Path) -> None:
-        """The lake's copy may be damaged or of another version. Then the models are fitted again."""
+        """If the lake's copy is absent or damaged, the models are fitted again."""
         try:
             self.recall(json.loads(path.read_bytes())["models"])
         except (OSError, ValueError, LookupError, TypeError):

@@ -19,7 +19,11 @@ from poc_core.tuning import TEST_LEVEL
 
 
 def assess(
-    design: Design, checked: Sequence[Checked], parts: Sequence[Pooled], counts: Counts, units: Floats
+    design: Design,
+    checked: Sequence[Checked],
+    parts: Sequence[Pooled],
+    counts: Counts,
+    units: Floats,
 ) -> tuple[Quality, str | None]:
     """The tally, and why there is too much conflict, if there is."""
     status = np.concatenate([block.status for block in checked])

@@ -89,7 +89,7 @@ def read_covariate(fields: Fields, field: Field, weights: Weights, kind: Kind | 
 
 def _plain(fields: Fields, field: Field, column: Coded) -> pl.Series:
     values = column.series
-    if column.captions is not None:
+    if field.stored in fields.table.captions:
         return pl.Series(fields.text(field, column, ()))
     if values.dtype == pl.Duration:
         return values.dt.total_microseconds() / _DAY
@@ -122,8 +122,10 @@ def _is_coded(fields: Fields, field: Field, is_used: Flags, is_number: Flags | N
     column, stored = fields[field], fields.batch.columns.get(field.stored or "")
     if isinstance(stored, pa.DictionaryArray) and len(stored.dictionary) > 1:  # not a folder's
         return True
-    if column.captions is not None and np.any(column.captions.is_valid(), where=is_used):
-        return True
+    if field.stored in fields.table.captions:
+        captions = fields.value_labels(field, column).captions
+        if np.any(captions.is_not_null().to_numpy(), where=is_used):
+            return True
     if is_number is None or not is_text(column.values.type):
         return False
     return bool(column.series.filter(is_number).str.contains(r"^\s*0\d").any())

@@ -77,12 +77,12 @@ class Fields:
         text = self._spelled(field, column.values, named)
         if field.stored not in self.table.captions:
             return text
-        labels, codes = self._value_labels(field, column), pl.Series(text)
+        labels, codes = self.value_labels(field, column), pl.Series(text)
         are_levels, as_text = not (use and use.labels), not use or use.kind in _TEXTS
         chosen = labels.are_read(named, are_levels=are_levels, default=as_text)
         return labels.captions.zip_with(chosen, codes).fill_null(codes).to_arrow()
 
-    def _value_labels(self, field: Field, column: Coded) -> ValueLabels:
+    def value_labels(self, field: Field, column: Coded) -> ValueLabels:
         return ValueLabels(field, self.table.captions[str(field.stored)], column.values)
 
     def typed(self, field: Field, column: Coded, kind: str) -> tuple[pl.Series, Flags]:
@@ -140,7 +140,7 @@ class Fields:
         blank = self._user_missing(field, column)
         blank |= _is_among(self._spelled(field, column.values, na), na, field)
         if field.stored in self.table.captions:
-            labels = self._value_labels(field, column)
+            labels = self.value_labels(field, column)
             labels.check(na)
             blank |= _is_among(labels.captions.to_arrow(), na, field)
         others = pa.array(np.arange(len(blank)), mask=blank)
@@ -175,7 +175,7 @@ class Fields:
         if kind in _TEXTS:
             return column.holding(self._used_as_text(field, column, use))
         if is_labelled and use.has_threshold:
-            self._value_labels(field, column).check_threshold()
+            self.value_labels(field, column).check_threshold()
         if is_labelled and use.labels:
             column = Coded(column.codes, self.text(field, column, keys_of(use.labels), use))
         if kind == "interval" or series.dtype == pl.Duration:
