@@ -1,9 +1,9 @@
 """Whether a column predicts a category, such as the arm, beyond chance.
 
-The test is a bet (Waudby-Smith and Ramdas 2024). Within one level of the column, stake a share of
-one's capital, unit after unit, on a category being commoner than it should be. If it is not, the
-capital is an e-value: by Markov's inequality it reaches `1 / p` with a chance of at most `p`. That
-needs no large sample, so tiny levels, rare arms, heavy weights and few clusters are all safe.
+The test is a bet. Within one level of the column, stake a share of one's capital, unit after unit,
+on a category being commoner than it should be. If it is not, the capital is an e-value: by
+Markov's inequality it reaches `1 / p` with a chance of at most `p`. That needs no large sample, so
+tiny levels, rare arms, heavy weights and few clusters are all safe.
 """
 
 from collections.abc import Iterator

@@ -45,7 +45,7 @@ def _allocation(study: Study) -> Allocation | None:
 
 
 def _about(buckets: Codes) -> int | None:
-    """Linear counting (Whang, Vander-Zanden and Taylor 1990), to two digits."""
+    """How many clusters fill as many buckets on average, to two digits."""
     filled = np.count_nonzero(np.bincount(buckets)) / BUCKETS
     return None if filled == 1 else round(float(f"{-BUCKETS * log1p(-filled):.2g}"))
 

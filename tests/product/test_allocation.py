@@ -169,6 +169,7 @@ def test_what_is_declared_needs_no_advice(tmp_path):
     frame = waves().with_columns(id=ROW)
     assert advice(tmp_path, frame, propensity="chance") == ""
     assert advice(tmp_path, frame.drop("chance"), randomized_by="wave") == ""
+    assert "'chance' follows from the arm" in advice(tmp_path, frame, randomized_by="wave")
     assert advice(tmp_path, frame.drop("chance"), where="wave = 1") == ""
 
 

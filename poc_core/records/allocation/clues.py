@@ -78,11 +78,13 @@ class _Column:
         return typed if typed.count() > _MOSTLY * len(filled) else None
 
     def _by_label(self, labels: Ints, p: float) -> str:
-        name, arm = self.text.name, self.draws.category
-        levels, pairs, arms = (combined(*c).max() + 1 for c in ([labels], [labels, arm], [arm]))
-        if pairs == levels <= arms:
-            return f"Column {name!r} only repeats the arm, so it needs no declaring."
-        if pairs == levels:
+        name, arm, block = self.text.name, self.draws.category, self.draws.block
+        is_copy = _combinations(labels, arm) == _combinations(arm)
+        is_implied = _combinations(labels, arm, block) == _combinations(arm, block) < len(arm) / 10
+        if is_copy or is_implied:
+            how = "only repeats the arm" if is_copy else "follows from the arm and the allocation"
+            return f"Column {name!r} {how}, so it needs no declaring."
+        if _combinations(labels, arm) == _combinations(labels):
             return (
                 f"Units that agree in {name!r} always share an arm. If they were randomized "
                 f"together, declare cluster = {_quoted(name)}. If it only spells out the arm, "
@@ -128,6 +130,10 @@ class _Column:
         if "propensity" in self.recipe.quantities:
             return "a `propensity` that allows for it"
         return f"randomized_by = {_quoted([*(self.recipe.randomized_by or ()), name])}"
+
+
+def _combinations(*columns: Ints) -> int:
+    return int(combined(*columns).max()) + 1
 
 
 def _is_id(numbers: pl.Series) -> bool:
