@@ -30,29 +30,33 @@ class Design:
     """Records in each arm of a stratum."""
     mix: tuple[float, float, float, float]
     """Never-takers, compliers, defiers and always-takers, on average."""
-    is_monotone: bool = False
-    """Whether the study assumes it."""
+    assume: str | None = None
     has_registry: bool = False
     is_numeric: bool = False
 
     @property
     def has_wald(self) -> bool:
-        return self.is_monotone or not any(self.mix[2:])
+        return bool(self.assume) or not any(self.mix[2:])
 
 
 ONE_SIDED, TWO_SIDED, DEFIANT = (0.35, 0.65, 0, 0), (0.25, 0.55, 0, 0.2), (0.15, 0.6, 0.1, 0.15)
+MONOTONE = "X[1] >= X[0]"
 
 DESIGNS = {
+    "one-sided, 40 an arm": Design(1, 40, ONE_SIDED),
     "one-sided, 500 an arm": Design(1, 500, ONE_SIDED),
     "one-sided, 5,000 an arm": Design(1, 5000, ONE_SIDED),
     "one-sided, numeric, 2,000 an arm": Design(1, 2000, ONE_SIDED, is_numeric=True),
-    "monotone, 500 an arm": Design(1, 500, TWO_SIDED, True),
-    "monotone, with a registry": Design(1, 2000, TWO_SIDED, True, True),
-    "monotone, few compliers": Design(1, 5000, (0.5, 0.15, 0, 0.35), True),
+    "the same, declared one-sided": Design(1, 2000, ONE_SIDED, "X[0] = 0", is_numeric=True),
+    "monotone, 500 an arm": Design(1, 500, TWO_SIDED, MONOTONE),
+    "monotone, with a registry": Design(1, 2000, TWO_SIDED, MONOTONE, True),
+    "monotone, few compliers": Design(1, 5000, (0.5, 0.15, 0, 0.35), MONOTONE),
+    "nearly all comply": Design(1, 500, (0.002, 0.998, 0, 0)),
+    "defiers too few to show": Design(1, 500, (0.3, 0.7, 0.002, 0)),
     "defiers, 100 an arm": Design(1, 100, DEFIANT),
     "defiers, 20,000 an arm": Design(1, 20_000, DEFIANT),
     "one-sided, 100 strata of 20 an arm": Design(100, 20, ONE_SIDED),
-    "monotone, 100 strata of 20 an arm": Design(100, 20, TWO_SIDED, True),
+    "monotone, 100 strata of 20 an arm": Design(100, 20, TWO_SIDED, MONOTONE),
     "defiers, 10 strata of 500, with a registry": Design(10, 500, DEFIANT, has_registry=True),
 }
 
@@ -75,7 +79,7 @@ def analyze(design: Design, counts: np.ndarray, **keys: object) -> poc.Result:
     study = {
         "strata": ["group", "stratum"],
         "rollups": [["group"]],
-        "assume": ["X[1] >= X[0]"] * design.is_monotone,
+        "assume": design.assume or [],
         "treatment": {"column": "x", "levels": [0, 1]},
         "outcome": {"column": "y", **outcome},
         "trial": {"count": "n", "assigned": "z"},

@@ -109,6 +109,8 @@ class BoundedQuery:
             return bounds
         part = view.take(strata)
         freedom = self.polytope.freedom(view) if with_forms else None
+        if self._wald and freedom is not None:
+            freedom[~needs_program] = 1
         bounds = bounds or [_unsolved(end, len(view), with_forms) for end in self._programs]
         for at, end in enumerate(self._programs):
             bound = bounds[at].improved(strata, *end.solve(part, with_forms=with_forms))

@@ -25,7 +25,7 @@ from poc_core.bounds.polytope import Polytope
 from poc_core.bounds.query import Query
 from poc_core.bounds.space import Space
 from poc_core.counts.tables import TOLERANCE, Tables
-from poc_core.model import SIGNS, Flags, Floats, Range, spans
+from poc_core.model import SIGNS, Flags, Floats, Range, quotient, spans
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,11 @@ class WaldForms:
         return np.asarray(self._lies_on(tables).any(axis=0) & ~is_open)
 
     def bounds(self, tables: Tables) -> list[Bound]:
-        """On a face, its own form is the one to try: another's is far below it, or the same."""
+        """On a face, its own form is the one to try: another's is far below it, or the same. With
+        that one degree of freedom, a ratio's test is Anderson and Rubin's."""
         lies_on, is_settled, found = self._lies_on(tables), self.settle(tables), []
         multiplicity = np.where(lies_on.any(axis=0), 1.0, len(self.faces))
+        freedom = np.ones(len(tables), dtype=np.int64)
         for forms, span in zip(self.forms, spans(self.span), strict=True):
             scores = linear.scores(forms, tables.shares, span)
             value, best = linear.winners(scores)
@@ -88,7 +90,7 @@ class WaldForms:
             if forms.shape[1] == 2:  # with no compliers to be seen, nobody meets the condition
                 start, end = linear.own_values(forms[best], tables.shares)
                 value[is_settled & (start - end <= TOLERANCE * np.ptp(span))] = span[1]
-            found.append(Bound(value, forms, len(forms), best, multiplicity))
+            found.append(Bound(value, forms, len(forms), best, multiplicity, freedom))
         return found
 
 
@@ -121,8 +123,9 @@ def _lifted(cells: Floats, face: Flags, payoffs: Floats) -> Floats | None:
     if np.abs(solved @ matrix - targets)[:, on].max() > 1e-11 * np.abs(targets).max():
         return None
     forms, occurs = solved.reshape(len(solved), *cells.shape[:3]), cells[..., on].any(axis=-1)
-    least = np.where(occurs, forms, np.inf).min(axis=(2, 3), keepdims=True)
-    forms = np.where(occurs, forms, least)
+    # A cell that nobody on the face shows starts at its outcome's mean in the arm, and is lowered.
+    usual = quotient((forms * occurs).sum(axis=2), occurs.sum(axis=1))
+    forms = np.where(occurs, forms, usual[:, :, None])
     for arm, x, y in np.argwhere(~occurs):
         slack = (targets - forms.reshape(solved.shape) @ matrix)[:, cells[arm, x, y] > 0]
         forms[:, arm, x, y] += slack.min(axis=1, initial=0)
