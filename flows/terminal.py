@@ -86,9 +86,11 @@ def show_check(result: FinishedRun) -> None:
         for role, s in manifest["sources"].items()
     ]
     _table("Sources", ["source", "rows read", "filtered", "units", "blank"], sources)
-    arms = result.counts.group_by("source", "treatment", maintain_order=True).agg(pl.sum("n"))
+    keys = result.counts.columns[1 + len(manifest["strata"]) :]
+    keys = keys[: keys.index("outcome")]  # the source, any arm that assigns, and the treatment
+    arms = result.counts.group_by(keys, maintain_order=True).agg(pl.sum("n"))
     sizes = [(*arm, f"{n:,}") for *arm, n in arms.sort("source", maintain_order=True).rows()]
-    _table("Arms", ["source", "treatment", "units"], sizes)
+    _table("Arms", [*keys, "units"], sizes)
     for role, source in manifest["sources"].items():
         for column, merged in source["merged"].items():
             for label, spellings in list(merged.items())[:MOST_ROWS]:

@@ -64,10 +64,11 @@ def fill_worst(known: Floats, m: int) -> Floats:
 def _filled(known: Floats, m: int) -> Floats:
     forms, rows, n = known.shape
     full = np.full((forms, rows + rows // m - 1, n + 1), np.inf)
-    for at in range(rows):
-        block = at // m  # each but the first is followed by its row of blank treatments
-        row, untold = at + max(block - 1, 0), (block + 1) * (m + 1) - 2
-        for form in range(forms):
+    blocks = np.arange(rows) // m  # each but the first is followed by its row of blank treatments
+    for form in range(forms):
+        for at in range(rows):
+            block = int(blocks[at])
+            row, untold = at + max(block - 1, 0), (block + 1) * (m + 1) - 2
             for i in range(n):
                 value = full[form, row, i] = known[form, at, i]
                 full[form, row, n] = min(full[form, row, n], value)

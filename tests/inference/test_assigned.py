@@ -57,7 +57,7 @@ def test_vitamin_a():
     assert (effect["lower"], effect["upper"]) == pytest.approx((-0.1946, 0.0054), abs=5e-5)
     assert cace["lower"] == cace["upper"] == pytest.approx(0.00323, abs=5e-6)
     # Wald's interval takes it as known that no control could have had the vitamin.
-    assert (cace["ci_lower"], cace["ci_upper"]) == pytest.approx((0.0010, 0.0055), abs=5e-4)
+    assert (cace["ci_lower"], cace["ci_upper"]) == pytest.approx((0.0010, 0.0055), abs=3e-4)
 
 
 @pytest.mark.skipif(not JOBS.exists(), reason="needs the job-search trial")
@@ -67,7 +67,7 @@ def test_a_numeric_outcome_gets_walds_ratio():
     row = poc.analyze(keys, trial).bounds.row(0, named=True)
     change = trial.group_by("z").mean().sort("z").select(pl.all().diff().last())
     assert row["lower"] == row["upper"] == pytest.approx(change["y"][0] / change["x"][0])
-    assert 0.25 < row["ci_upper"] - row["ci_lower"] < 0.41
+    assert 0.25 < row["ci_upper"] - row["ci_lower"] < 0.38
 
 
 @pytest.mark.parametrize("outcome", [{"levels": [0, 1]}, {"range": [-1, 3]}])
