@@ -16,7 +16,7 @@ from poc_core.inference.evidence import Findings
 from poc_core.model import Role
 from poc_core.records import Tally, count_records, unit_parts
 from poc_core.results.gathering import gathering_of
-from poc_core.results.manifest import FORMAT_VERSION, Manifest, Quality, SelectionSummary
+from poc_core.results.manifest import FORMAT_VERSION, Manifest, Overlap, Quality, SelectionSummary
 from poc_core.results.run import FinishedRun
 from poc_core.results.store import Part, Store
 from poc_core.runner import Runner, Timed
@@ -84,6 +84,7 @@ class Analysis:
     quality: Quality = field(init=False)
     conflict: str | None = field(init=False)
     selection: SelectionSummary | None = field(default=None, init=False)
+    overlap: list[Overlap] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         study = self.design.study
@@ -111,10 +112,16 @@ class Analysis:
         )
         if self.covariates and design.assumed:
             from poc_core.stages.adjusted import Adjusted
+            from poc_core.stages.diagnostics import diagnose
+            from poc_core.stages.screening import screen
 
+            self.notes += screen(design, self.labels, self.covariates, runner)
             adjusted = Adjusted(design, self.counts, self.labels, self.covariates, runner)
             given = adjusted.findings
             self._keep({"models": store.put("models", 0, adjusted.fits())})
+            balance, self.overlap, notes = runner.call("diagnose", partial(diagnose, adjusted))
+            self._keep({"balance": store.put("balance", 0, balance)})
+            self.notes += notes
         check = partial(
             check_block, design, store, float(self.units.sum()), len(self.labels), given
         )
@@ -204,6 +211,7 @@ class Analysis:
             inputs=self.tally.inputs,
             sources=self.tally.sources,
             quality=self.quality,
+            overlap=self.overlap,
             selection=self.selection,
             identification=plans.identification if plans else {},
             notes=self.notes,

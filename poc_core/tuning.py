@@ -40,3 +40,10 @@ MOST_TRIMMED = 0.1
 
 LEAST_SEEN = 0.01
 """An outcome with less chance than this of escaping censoring and dropping is a blank."""
+
+COPIED = {"levels": 0.02, "number": 0.001}
+"""A covariate that alone leaves less of the outcome's variance, whatever the treatment, is refused.
+A number's own baseline, such as an adult's weight, can rightly leave as little as a hundredth."""
+
+TELLING = {"levels": 0.2, "number": 0.02}
+"""One that leaves less than this, under any one treatment, is named."""

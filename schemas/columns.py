@@ -101,6 +101,18 @@ UNITS_SELECTED = _count("units_selected", "Units that get the action, within the
 ASSIGNED = _text("action", "The action to take; null to leave the unit alone.", nullable=True)
 REASON = _text("reason", "Why the unit gets an action, or none.", values=REASONS)
 
+BALANCE = (
+    _text("covariate", "Its name."),
+    _text(
+        "level",
+        "A label, `(other)` for the rarer ones, or `(blank)`. Null for the mean of a number.",
+        nullable=True,
+    ),
+    _text("sample", "The records that are compared with the units that the answer is for."),
+    _end("before", "The sample's mean less theirs, in pooled standard deviations."),
+    _end("after", "The same once the sample is weighted, against the units that it overlaps."),
+)
+
 FIT = (
     _text(
         "model", "What is predicted. Of several levels, each is among those before it and itself."

@@ -35,9 +35,20 @@ class Draws:
     mass: Floats | None = None
     """Where the chances are known: the sum of each weight over its chance. Blocks play no part."""
 
-    def take(self, which: Flags) -> Self:
+    def take(self, which: Flags | Ints) -> Self:
         arrays = {name: array[which] for name, array in vars(self).items() if array is not None}
         return replace(self, **arrays)
+
+    def merged(self, column: Ints) -> tuple["Draws", Ints]:
+        """One cell for all that agree in the column and the design, and the column for those."""
+        cluster = () if self.cluster is None else (self.cluster,)
+        cell = combined(column, self.category, self.block, *cluster)
+        one = np.empty(cell.max(initial=-1) + 1, dtype=np.int64)
+        one[cell] = np.arange(len(cell))
+        own = self.units if self.mass is None else self.mass
+        units, mass, squares = (sums(cell, x, 0) for x in (self.units, own, own**2 / self.records))
+        merged = replace(self.take(one), units=units, records=mass**2 / squares)
+        return merged if self.mass is None else replace(merged, mass=mass), column[one]
 
 
 def combined(*columns: Ints | Codes) -> Ints:

@@ -91,6 +91,14 @@ class Gathering(TypedDict):
     follow_up: FollowUp | None
 
 
+class Overlap(TypedDict):
+    sample: str
+    share: float
+    """Of the units that the answer is for, those that the sample has next to none like."""
+    who: str | None
+    """What sets them apart, if one or two covariates do."""
+
+
 class Manifest(TypedDict):
     format_version: int
     run_id: str
@@ -111,6 +119,8 @@ class Manifest(TypedDict):
     inputs: list[Input]
     sources: dict[str, SourceSummary]
     quality: Quality
+    overlap: list[Overlap]
+    """With covariates, an entry for each sample that is weighted."""
     selection: SelectionSummary | None
     identification: dict[str, Any]
     """The graph, and for each plan and effect its order, adjustment sets and formula."""

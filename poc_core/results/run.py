@@ -47,6 +47,7 @@ class FinishedRun:
     trial_alone_bounds = _Table()
     without_covariates = _Table()
     models = _Table()
+    balance = _Table()
     plans = _Table()
     effects = _Table()
     plan_outcomes = _Table()

@@ -1,5 +1,6 @@
 """Tests `randomized_by` or `propensity` against what is known of each unit beforehand."""
 
+import json
 from collections.abc import Iterator
 
 import numpy as np
@@ -37,17 +38,19 @@ def contradictions(recipe: Recipe, draws: Draws, columns: dict[str, Ints]) -> It
         return
     found = {name: p for name, codes in free.items() if (p := p_of(codes)) < TEST_LEVEL}
     for name, p in found.items():
-        yield _contradiction(recipe, f"column {name!r} predicts", p, [name])
+        yield contradiction(recipe, f"column {name!r} predicts", p, [name])
     if not found and len(free) > 1 and (p := p_of(*free.values())) < TEST_LEVEL:
-        yield _contradiction(recipe, f"the columns {listed(free)} together predict", p, [*free])
+        yield contradiction(recipe, f"the columns {listed(free)} together predict", p, [*free])
 
 
 def chance(p: float) -> str:
     return f"p = {p:.1g}" if p > 1e-12 else "p < 1e-12"
 
 
-def _contradiction(recipe: Recipe, subject: str, p: float, names: list[str]) -> str:
+def contradiction(recipe: Recipe, subject: str, p: float, names: list[str]) -> str:
     key, fix = "randomized_by", f"add {listed(names)} to `randomized_by`"
+    if recipe.randomized_by is None:  # the strata, which declaring it would replace
+        fix = f"declare randomized_by = {json.dumps([*recipe.strata, *names], ensure_ascii=False)}"
     if "propensity" in recipe.quantities:
         key, fix = "propensity", "correct the propensities, or use `randomized_by` in their place"
     return (
