@@ -33,7 +33,7 @@ Settings = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Make standard output JSON alone.")]
 
-_LISTS = {("init", "--strata"), ("simulate", "--design")}
+_LISTS = {("init", "--strata"), ("init", "--covariates"), ("simulate", "--design")}
 
 
 def _show_version(wanted: bool) -> None:
@@ -126,6 +126,7 @@ def init(
     treatment: Annotated[str | None, Option(metavar="COLUMN")] = None,
     outcome: Annotated[str | None, Option(metavar="COLUMN")] = None,
     strata: Annotated[list[str] | None, Option(metavar="COLUMN", help="One or more.")] = None,
+    covariates: Annotated[list[str] | None, Option(metavar="COLUMN", help="One or more.")] = None,
     count: Annotated[str | None, Option(metavar="COLUMN", help="In count tables.")] = None,
     sheet: Annotated[str | None, Option(metavar="NAME", help="In a workbook.")] = None,
     encoding: Annotated[str | None, Option(metavar="NAME", help="[default: utf-8]")] = None,
@@ -134,7 +135,7 @@ def init(
     """Write a study that runs as it is: an example, or one for your files. Never overwrites."""
     from poc_core import scaffold
 
-    if example and not (trial or registry or treatment or outcome or strata):
+    if example and not (trial or registry or treatment or outcome or strata or covariates):
         path = scaffold.init_example(folder, example)
     elif treatment and outcome and (trial or registry) and not example:
         path = scaffold.init_from_files(
@@ -144,6 +145,7 @@ def init(
             treatment=treatment,
             outcome=outcome,
             strata=strata or [],
+            covariates=covariates or [],
             count=count,
             sheet=sheet,
             encoding=encoding,

@@ -45,6 +45,7 @@ def init_from_files(
     treatment: str,
     outcome: str,
     strata: Sequence[str] = (),
+    covariates: Sequence[str] = (),
     count: str | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
@@ -56,16 +57,20 @@ def init_from_files(
 
     folder = Path(folder)
     _refuse_to_overwrite(folder, [STUDY_FILE])
-    named = [treatment, outcome, *strata]
+    named = [treatment, outcome, *strata, *covariates]
     if len(set(keys_of(named))) < len(named):
-        raise InputError(f"The treatment, outcome and strata must all differ: {listed(named)}.")
+        raise InputError(
+            f"The treatment, outcome, strata and covariates must all differ: {listed(named)}."
+        )
     given = {"count": count, "sheet": sheet, "encoding": encoding, "separator": separator}
     options = {key: value for key, value in given.items() if value}
     paths: dict[Role, Location | None] = {"trial": trial, "registry": registry}
     sources = {role: {"path": os.fspath(path), **options} for role, path in paths.items() if path}
     if not sources:
         raise InputError("Name the records with --trial, --registry or both.")
-    lines = _study(survey(sources, treatment, outcome, strata), strata, folder)
+    lines = _study(
+        survey(sources, treatment, outcome, strata, covariates), strata, covariates, folder
+    )
     return _write(folder, {STUDY_FILE: "\n".join(lines).encode()})
 
 
@@ -85,10 +90,14 @@ def _write(folder: Path, contents: Mapping[str, bytes]) -> Path:
     return folder / STUDY_FILE
 
 
-def _study(found: "Survey", strata: Sequence[str], folder: Path) -> Iterator[str]:
+def _study(
+    found: "Survey", strata: Sequence[str], covariates: Sequence[str], folder: Path
+) -> Iterator[str]:
     yield "# `poc check study.toml` checks the records, and `poc run study.toml` gives the answers."
     yield "\n# Every combination of these columns gets its own answers."
     yield f"strata = {_toml(list(strata))}"
+    yield "# What else was known of each unit before treatment. These narrow the answers."
+    yield f"covariates = {_toml(list(covariates))}"
     yield "confidence = 0.95\n"
     yield f"[treatment]\ncolumn = {_toml(found.treatment.name)}"
     yield f"levels = {_toml(found.treatment.labels)}\n"

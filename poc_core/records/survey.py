@@ -37,7 +37,13 @@ class Survey:
     """As given, with `count` added where a source is plainly a count table."""
 
 
-def survey(sources: Sources, treatment: str, outcome: str, strata: Sequence[str]) -> Survey:
+def survey(
+    sources: Sources,
+    treatment: str,
+    outcome: str,
+    strata: Sequence[str],
+    covariates: Sequence[str] = (),
+) -> Survey:
     needed = [treatment, outcome]
     measure = _as_measure(sources, needed, strata)
     tally = measure[0] if measure else _tally(sources, needed, strata)
@@ -49,6 +55,9 @@ def survey(sources: Sources, treatment: str, outcome: str, strata: Sequence[str]
                 "A treatment or an outcome needs at least two levels."
             )
     counted = {role: _with_count(role, source, needed) for role, source in sources.items()}
+    if covariates:
+        study = _study(counted, strata, covariates=covariates)
+        count_records(study, dict.fromkeys(counted, ()), runner=Threads(), keep_rows=False)
     return Survey(found[treatment], measure[1] if measure else found[outcome], counted)
 
 
@@ -93,7 +102,13 @@ def _tally(
     return count_records(study, dict.fromkeys(sources, columns), runner=Threads())
 
 
-def _study(sources: Sources, strata: Sequence[str], measure: str = _UNDECLARED) -> Study:
+def _study(
+    sources: Sources,
+    strata: Sequence[str],
+    measure: str = _UNDECLARED,
+    covariates: Sequence[str] = (),
+) -> Study:
     outcome = {"column": measure, "range": [-MOST_UNITS, MOST_UNITS]}
     tables = {str(role): source for role, source in sources.items()}
-    return load_study({"strata": list(strata), "outcome": outcome, **tables})
+    columns = {"strata": list(strata), "covariates": list(covariates)}
+    return load_study({**columns, "outcome": outcome, **tables})

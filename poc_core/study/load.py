@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from poc_core.errors import InputError, suggest
+from poc_core.study.covariates import covariate_problems
 from poc_core.study.gathering import gathering_problems
 from poc_core.study.labels import key_of
 from poc_core.study.spec import MOST_LEVELS, Parameter, Section, Study
@@ -119,6 +120,7 @@ def _mismatches(study: Study) -> Iterator[str]:
     if study.graph is None and (study.plans or study.effects):
         yield "graph: plans and effects need a [graph] table."
     yield from gathering_problems(study)
+    yield from (f"covariates: {problem}" for problem in covariate_problems(study))
 
 
 def parameter_of(params: Mapping[str, Parameter], key: str) -> Parameter:

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 from poc_core.errors import InputError
+from poc_core.models.rows import Rows
 from poc_core.records import count_records
 from poc_core.runner import Threads
 from poc_core.study.load import load_study
@@ -55,6 +56,10 @@ def cells(tally, role="trial"):
         else:
             columns.append(pl.Series(found.values).fill_nan(None))
     return dict(zip(zip(*columns, strict=True), found.n.tolist(), strict=True))
+
+
+def every_row(records, role="trial"):
+    return Rows.joined([rows for part in records.parts[role] for rows in part.batches()])
 
 
 def refusal(trial, **options):

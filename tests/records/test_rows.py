@@ -7,10 +7,9 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from records.helpers import STUDY, count
+from records.helpers import STUDY, count, every_row
 
 from poc_core.errors import InputError, ServiceError
-from poc_core.models.rows import Rows
 from poc_core.records import Snapshot
 from poc_core.records.rows import row_parts, snapshot
 from poc_core.runner import Threads
@@ -36,10 +35,6 @@ def simulated(size=600):
             "home": rng.integers(0, 5, size),
         }
     )
-
-
-def every_row(records, role="trial"):
-    return Rows.joined([rows for part in records.parts[role] for rows in part.batches()])
 
 
 def cell_table(cells):
@@ -180,7 +175,7 @@ def test_damaged_rows_are_made_again(stored):
 def test_a_snapshot_is_restored_while_the_lake_holds_its_rows(stored):
     _, lake, run = stored
     tally = run()
-    text = json.dumps(tally.records.stored())
+    text = json.dumps(tally.records.stored(), sort_keys=True)
     assert str(lake) not in text
     study = load_study(STUDY | {"covariates": COVARIATES, "trial": {}})
     restored = Snapshot.restored(json.loads(text), lake, study, tally)

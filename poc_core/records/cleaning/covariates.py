@@ -23,6 +23,8 @@ SMALL = 2**16
 MANY = 20
 """Distinct values are told apart up to this many."""
 
+_WORTH_TRYING = r"^\PL*\d|\d, \d{4}|(?i:true|false)"
+"""Every number and date has a digit before any letter, is like `May 1, 2026`, or is a flag."""
 _DAY = 86_400e6  # microseconds
 
 
@@ -54,6 +56,8 @@ class Covariate:
 def read_covariate(fields: Fields, field: Field, weights: Weights, kind: Kind | None) -> Covariate:
     """If `kind` is known, a value that does not fit it is a fault."""
     column = fields[field]
+    if column.codes is None and _has_words(column.series):
+        column = column.distinct()
     units = column.units(weights)
     is_used = units > 0
     values = _plain(fields, field, column)
@@ -87,6 +91,14 @@ def read_covariate(fields: Fields, field: Field, weights: Weights, kind: Kind | 
     return Covariate(Coded(column.codes, pa.array(kept)), reading)
 
 
+def _has_words(values: pl.Series) -> bool:
+    """A guess from the first few, which only saves time: labels are slow to try as numbers."""
+    first = values.head(MANY)
+    return first.dtype == pl.String and 2 * first.cast(pl.Float64, strict=False).count() < len(
+        first
+    )
+
+
 def _plain(fields: Fields, field: Field, column: Coded) -> pl.Series:
     values = column.series
     if column.captions is not None:
@@ -102,11 +114,15 @@ def _classified(
     """Each value's number or days, else NaN; and for each kind that occurs, its values."""
     numbers, left = np.full(len(values), np.nan), is_used.copy()
     kinds: dict[Kind, Flags] = {}
+    words = np.zeros_like(left)
+    if _has_words(values):
+        left &= values.str.contains(_WORTH_TRYING).fill_null(False).to_numpy()
+        words = is_used & ~left & ~is_blank(values).to_numpy()
     for kind in KINDS[1:2] if values.dtype in (pl.Date, pl.Datetime) else KINDS[:2]:
-        at = slice(None) if left.all() else np.flatnonzero(left)
-        if not len(unread := values[at]):
+        if not left.any():
             break
-        typed = fields.parsed(field, unread, kind)
+        at = slice(None) if left.all() else np.flatnonzero(left)
+        typed = fields.parsed(field, values[at], kind)
         numbers[at] = (typed if kind == "number" else typed.dt.epoch("us") / _DAY).to_numpy()
         kinds[kind] = left & ~np.isnan(numbers)
         failed = np.flatnonzero(left ^ kinds[kind])
@@ -114,7 +130,7 @@ def _classified(
         if len(failed):
             kinds[kind][failed] = is_ambiguous(values[failed], kind)
             left[failed] = ~is_blank(values[failed]).to_numpy() & ~kinds[kind][failed]
-    kinds["label"] = left
+    kinds["label"] = left | words
     return numbers, {kind: which for kind, which in kinds.items() if which.any()}
 
 

@@ -168,6 +168,9 @@ def _parsed(
         if not has_point.any():
             return plain
         unsure = text.str.contains(GROUPED_OR_DECIMAL)
+        if not unsure.any() and len(pointed := plain.filter(has_point).drop_nulls()):
+            choose(pointed.head(1), pointed.clear(1))  # one value is enough to show the mark
+            return plain
         thousands = (plain * 1000).round().zip_with(unsure, plain.clear(len(plain)))
         by_point, by_comma = plain, thousands.zip_with(has_point, plain)
     else:

@@ -54,12 +54,15 @@ def strata_notes(name: str, column: Matched) -> Iterator[str]:
                 f"In column {name!r}, only the {one} has {_labels(column, ours & ~theirs)}, and "
                 f"only the {other} has {_labels(column, theirs & ~ours)}. They are separate strata."
             )
-    if len(column.levels.keys) <= _MOST_COMPARED and (alike := _alike(column.levels.keys)).any():
+    if (
+        len(column.levels.keys) <= _MOST_COMPARED
+        and (alike := look_alike(column.levels.keys)).any()
+    ):
         shown = _labels(column, alike)
         yield f"In column {name!r}, labels that look alike are separate strata: {shown}."
 
 
-def _alike(keys: pl.Series) -> Flags:
+def look_alike(keys: pl.Series) -> Flags:
     """Labels that are equal as numbers, or but for their spaces, dashes and full stops."""
     numbers = keys.cast(pl.Float64, strict=False).cast(pl.String)
     bare = keys.str.replace_all(r"([^\d\s])[ _-]+(\S)", "$1$2").str.strip_chars_end(".,;")

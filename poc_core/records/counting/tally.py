@@ -246,8 +246,9 @@ def _snapshot(
     recipe, shelf = next(iter(sources.values())).recipe, Shelf(lake)
     coding, notes = coding_of(recipe, {role: one.pieces for role, one in sources.items()}, shelf)
     if not recipe.keeps_rows:
-        return None, notes
-    variables = {role: dict(cells.variables) for role, cells in counts.sources.items()}
+        kinds = ", ".join(f"{name} ({kind}s)" for name, kind in recipe.kinds.items())
+        return None, [f"The covariates are read as follows: {kinds}.", *notes]
+    variables = {role: [*cells.variables.items()] for role, cells in counts.sources.items()}
     tables = {
         role: [(piece["tables"]["rows"], piece["rows"]) for piece in source.pieces if piece["rows"]]
         for role, source in sources.items()

@@ -38,7 +38,8 @@ def open_table(request: Request) -> SourceTable:
                 page_checksum_verification=True,
             )
             if groups:
-                batches = parquet.iter_batches(BATCH_ROWS, groups, list(columns), use_threads=False)
+                rows = BATCH_ROWS // max(1, len(columns) // 4)  # so that wide batches are no larger
+                batches = parquet.iter_batches(rows, groups, list(columns), use_threads=False)
                 yield from numbered(batches)
 
     def rows_before() -> int:

@@ -1,14 +1,17 @@
 """Each covariate's kind, origin and levels, from what all batches of all sources showed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from poc_core.errors import InputError, Problems, listed
-from poc_core.model import Role
+from poc_core.model import Flags, Role
 from poc_core.records.cleaning.covariates import MANY, SMALL, Reading
 from poc_core.records.cleaning.levels import found_levels
+from poc_core.records.counting.plausibility import look_alike
 from poc_core.records.recipe import KINDS, Kind, Recipe
 from poc_core.records.rows.coding import Coding, LabelCoding, NumberCoding
 from poc_core.records.rows.pieces import Piece
@@ -20,6 +23,7 @@ MOST_SPELLINGS = 1_000_000
 
 _STRAY_SHARE, _STRAY_WORDS = 0.05, 5
 _LEAST_IDS = 50
+_AN_ID = "like an id. Remove it, or group its labels in [derive]."
 
 Pieces = Mapping[Role, Sequence[Piece]]
 
@@ -31,8 +35,9 @@ def kind_of(name: str, pieces: Pieces) -> tuple[Kind, str | None]:
     units = _units(every)
     kind: Kind = "date" if units["date"] > units["number"] else "number"
     by_source = {role: _units(own) for role, own in readings.items()}
-    pure = [role for role, own in by_source.items() if 0 < own[kind] == sum(own.values())]
-    wordy = [role for role, own in by_source.items() if own[kind] < sum(own.values()) / 2]
+    shares = {r: own[kind] / sum(own.values()) for r, own in by_source.items() if any(own.values())}
+    pure = [role for role, share in shares.items() if share >= 1 - _STRAY_SHARE]
+    wordy = [role for role, share in shares.items() if share < 0.5]
     if pure and wordy:
         return kind, (
             f"{name!r} holds {kind}s in the {pure[0]}, but not in the {wordy[0]}. Recode one of "
@@ -94,36 +99,43 @@ def _spellings(recipe: Recipe, pieces: Sequence[Piece], shelf: Shelf) -> pl.Data
             for name, count in frames[0]["column"].value_counts().sort("column").iter_rows():
                 if count > MOST_SPELLINGS and name in recipe.covariates:
                     raise InputError(
-                        f"covariates: {name!r} has more than {MOST_SPELLINGS:,} labels, like an "
-                        "id. Remove it, or group its labels in [derive]."
+                        f"covariates: {name!r} has more than {MOST_SPELLINGS:,} labels, {_AN_ID}"
                     )
     return frames[0]
 
 
 def _levels(recipe: Recipe, name: str, spellings: pl.DataFrame, notes: list[str]) -> LabelCoding:
     is_stratum, keep_case = name in recipe.strata, recipe.keeps_case(name)
-    units = spellings["units"].to_numpy()
+    units, roles = spellings["units"].to_numpy(), spellings["role"]
     levels = found_levels(spellings["text"], units, keep_case=keep_case, na=not is_stratum)
     by_source = {
-        role: np.bincount(levels.codes, units * rows.to_numpy(), levels.size)[:-1]
-        for role in spellings["role"].unique().sort()
-        for rows in [spellings["role"] == role]
+        role: np.bincount(levels.codes, units * (roles == role).to_numpy(), levels.size)[:-1]
+        for role in roles.unique().sort()
     }
-    evidence = (own for role, own in by_source.items() if role != "population")
-    largest = max(evidence, key=np.sum, default=units[:0])
-    count = np.count_nonzero(largest)
-    if not is_stratum and count >= _LEAST_IDS and count > 0.9 * largest.sum():
-        raise InputError(
-            f"{name!r} has {count:,} labels for {largest.sum():,.0f} units, like an id. "
-            "Remove it, or group its labels in [derive]."
-        )
-    held = [own > 0 for own in by_source.values() if own.any()]
-    if not is_stratum and len(held) > 1 and not np.all(held, axis=0).any():
-        notes.append(
+    totals = np.bincount(levels.codes, units, levels.size)[:-1]
+    kept = np.sort(np.argsort(-totals, kind="stable")[:MOST_LEVELS])
+    labels, keys = levels.labels.gather(kept), levels.keys.gather(kept)
+    if not is_stratum:
+        _refuse_ids(name, [own for role, own in by_source.items() if role != "population"])
+        notes += _label_notes(name, labels, keys, [own > 0 for own in by_source.values()])
+    return LabelCoding(name, tuple(labels), tuple(keys), keep_case, is_stratum)
+
+
+def _refuse_ids(name: str, evidence: Sequence[NDArray[Any]]) -> None:
+    """The larger source decides: in a small trial, most postcodes occur once."""
+    units = max(evidence, key=np.sum, default=np.empty(0))
+    if (labels := np.count_nonzero(units)) >= _LEAST_IDS and labels > 0.9 * units.sum():
+        raise InputError(f"{name!r} has {labels:,} labels for {units.sum():,.0f} units, {_AN_ID}")
+
+
+def _label_notes(
+    name: str, labels: pl.Series, keys: pl.Series, held: Sequence[Flags]
+) -> Iterator[str]:
+    if not np.all([own for own in held if own.any()], axis=0).any():
+        yield (
             f"No label of the covariate {name!r} is in every source. If they only spell them "
             "differently, recode one in its `derive`."
         )
-    totals = np.bincount(levels.codes, units, levels.size)[:-1]
-    kept = np.sort(np.argsort(-totals, kind="stable")[:MOST_LEVELS])
-    labels, keys = (tuple(each.gather(kept)) for each in (levels.labels, levels.keys))
-    return LabelCoding(name, labels, keys, keep_case, is_stratum)
+    if len(alike := labels.filter(look_alike(keys))):
+        shown = listed(alike.head(9), 8)
+        yield f"In the covariate {name!r}, labels that look alike are separate levels: {shown}."

@@ -40,7 +40,7 @@ class RowPart:
         return sum(rows for _, rows in self.tables)
 
     def batches(self, threshold: int = ALL_KEYS) -> Iterator[Rows]:
-        """The rows whose key is at most `threshold`: one batch at least, and only it is empty."""
+        """The rows whose key is at most `threshold`: if there are none, one empty batch."""
         directory = Directory(self.ids)
         waiting: list[Rows] = []
         is_first = True
@@ -48,8 +48,9 @@ class RowPart:
             table = self.shelf.get(ticket)
             if threshold < ALL_KEYS:
                 table = table.filter(table["key"].to_numpy() <= np.uint64(threshold))
-            for start in range(0, len(table) or 1, BATCH_ROWS):
-                waiting.append(self._rows(table.slice(start, BATCH_ROWS), directory))
+            rows = self._rows(table, directory)
+            for start in range(0, len(rows) or 1, BATCH_ROWS):
+                waiting.append(rows.take(slice(start, start + BATCH_ROWS)))
                 if sum(map(len, waiting)) >= BATCH_ROWS // 2:
                     yield waiting[0] if len(waiting) == 1 else Rows.joined(waiting)
                     waiting, is_first = [], False

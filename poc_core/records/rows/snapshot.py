@@ -31,7 +31,7 @@ class Contents:
     """Where the rows are, and how to code them."""
 
     coding: Coding
-    variables: dict[Role, dict[str, Variable]]
+    variables: dict[Role, list[tuple[str, Variable]]]
     tables: dict[Role, list[tuple[Ticket, int]]]
 
 
@@ -45,14 +45,16 @@ class Snapshot:
     @classmethod
     def of(cls, contents: Contents, shelf: Shelf, study: Study, ids: Ints) -> "Snapshot":
         parts = {}
-        for role, variables in contents.variables.items():
+        for role in filter(contents.variables.__contains__, study.sources):
+            variables = dict(contents.variables[role])
             recipe = recipe_for(study, role, list(variables))
             parts[role] = [
                 RowPart(recipe, variables, contents.coding, ids, shelf, tables)
                 for tables in _grouped(contents.tables[role])
             ]
-        layouts = [(own[0].recipe.keys, own[0].recipe.quantities) for own in parts.values()]
-        return cls(parts, digest(contents, layouts) if shelf.lake else "", contents)
+        every = [part for role in sorted(parts) for part in parts[role]]
+        read = [(p.recipe.role, p.recipe.quantities, p.variables, p.tables) for p in every]
+        return cls(parts, digest(contents.coding, read) if shelf.lake else "", contents)
 
     @property
     def coding(self) -> Coding:

@@ -15,6 +15,7 @@ from poc_core.model import SIGNS, Floats, Role, Variable
 from poc_core.plans.backdoor import identify_plan
 from poc_core.plans.mediation import identify_mediation
 from poc_core.study.domain import Domain
+from poc_core.study.labels import key_of
 from poc_core.study.outcome import utilities
 from poc_core.study.plans.graph import StudyGraph
 from poc_core.study.plans.questions import Covariate, Formula, Intervention, PlanQuestion
@@ -70,6 +71,12 @@ def compile_plans(study: Study) -> PlanSet:
     if graph and study.treatment:
         with problems.at("strata"):
             graph.refuse_affected_strata([study.treatment.column])
+        with problems.at("covariates"):
+            arms = filter(
+                None, [study.treatment.column, study.trial.assigned if study.trial else None]
+            )
+            nodes = [graph.names[key] for key in map(key_of, arms) if key in graph.names]
+            graph.refuse_affected(study.covariates, nodes, "covariate", "covariates")
     problems.raise_any()
     assert graph is not None
     outcome = study.outcome.column

@@ -68,9 +68,14 @@ class StudyGraph:
 
     def refuse_affected_strata(self, actions: Iterable[str]) -> None:
         """Such a stratum holds different units under different treatments."""
+        self.refuse_affected(self.study.strata, actions, "stratum column", "strata")
+
+    def refuse_affected(
+        self, columns: Iterable[str], actions: Iterable[str], noun: str, listed_in: str
+    ) -> None:
         made_from = [
             (column, self.names[key])
-            for column in self.study.strata
+            for column in columns
             for key in origins(self.study, column)
             if key in self.names
         ]
@@ -81,8 +86,8 @@ class StudyGraph:
                     path = " -> ".join(nx.shortest_path(self.causal.dag, action, node))
                     link = "" if node == column else f" comes from {node!r}, which"
                     raise InputError(
-                        f"the stratum column {column!r}{link} is set or affected by the action "
-                        f"{action!r} ({path}). Take it out of `strata`."
+                        f"the {noun} {column!r}{link} is set or affected by the action "
+                        f"{action!r} ({path}). Take it out of `{listed_in}`."
                     )
 
     def describe(self) -> dict[str, Any]:
