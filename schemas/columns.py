@@ -47,10 +47,15 @@ STRATUM_ID = ColumnSpec("stratum_id", pl.Int64, "A hash of the labels, the same 
 RUN_ID = _text("run_id", "The run that wrote the row.")
 
 SOURCE = _text("source", "Which source was counted.", values=("trial", "registry"))
+ARM = _text(
+    "arm", "With `assigned` only: the arm; null if blank, and in the registry.", nullable=True
+)
 TREATMENT = _text("treatment", "The treatment; null if blank.", nullable=True)
 OUTCOME = _text("outcome", "The outcome; null if blank.", nullable=True)
 N = _count("n", "Records in the cell.")
-PROBABILITY = _share("probability", "P(y_x | c) in the trial, P(x, y | c) in the registry.")
+PROBABILITY = _share(
+    "probability", "P(y_x | c) in the trial; P(x, y | c) in the registry, or an arm that assigns."
+)
 
 TIME = ColumnSpec("time", pl.Float64, "Of the event or the censoring; infinite for neither.", True)
 CLUSTER = ColumnSpec("cluster", pl.Int32, "The bucket that the clusters are hashed into.", True)
@@ -95,3 +100,13 @@ RANK = _count("rank", "The order in which strata are filled; null unless chosen.
 UNITS_SELECTED = _count("units_selected", "Units that get the action, within the limits.")
 ASSIGNED = _text("action", "The action to take; null to leave the unit alone.", nullable=True)
 REASON = _text("reason", "Why the unit gets an action, or none.", values=REASONS)
+
+FIT = (
+    _text(
+        "model", "What is predicted. Of several levels, each is among those before it and itself."
+    ),
+    _count("records", "How many equal records its sample amounts to."),
+    _text("loss", "How the fit is measured; less is better.", values=("log", "squared", "Poisson")),
+    ColumnSpec("held_out", pl.Float64, "The mean loss on records that the model did not see."),
+    ColumnSpec("constant", pl.Float64, "The loss of one number for each arm and source."),
+)

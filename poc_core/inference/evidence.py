@@ -10,6 +10,7 @@ from poc_core.bounds.query import Setting
 from poc_core.counts.cells import UNITS, Counts
 from poc_core.counts.folds import FOLDS
 from poc_core.counts.layout import BLANK
+from poc_core.counts.placement import Axes
 from poc_core.counts.tables import TOLERANCE, Groups, Tables, flat
 from poc_core.inference import repair, shrinkage
 from poc_core.inference.variance import Influence, Linearized
@@ -23,7 +24,7 @@ class Findings:
     status: Statuses
     p_conflict: Floats
     fault: Ints
-    """One of the `m * n` cells, then "unconfounded", then each linked set of assumptions; or -1."""
+    """One of `Setting.checks`, then "unconfounded", then each linked set of assumptions; or -1."""
     mended: Ints
     repairs: Floats
     """(rows, columns, mended) the shares of the strata that were repaired."""
@@ -39,8 +40,7 @@ class Samples:
     """A block's counts, placed in tables in each of the ways that are needed."""
 
     counts: Counts
-    pair: tuple[str, str]
-    """The treatment and the outcome."""
+    pair: Axes
     drop: bool
     levels: Ints
     """(strata columns, strata) codes of the strata's labels."""
@@ -85,7 +85,7 @@ class Evidence:
     samples: Samples
     setting: Setting
     findings: Findings
-    _views: dict[Groups, Floats] = field(default_factory=dict, init=False, repr=False)
+    _views: dict[Groups, tuple[Floats, Ints]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def entries(self) -> Linearized:
@@ -106,7 +106,7 @@ class Evidence:
             shares[..., findings.mended] = findings.repairs
             # Any consistent table will do for a stratum whose answer is withheld.
             even = np.ones((*tables.layout.shape, 1))
-            even[BLANK] = even[:, BLANK] = 0
+            even[tables.layout.untold] = even[:, BLANK] = 0
             shares[..., conflicts] = tables.layout.shares(even)
         shares = repair.placeable(shares, tables.layout)
         return tables if shares is tables.observed else tables.with_shares(shares)
@@ -213,15 +213,18 @@ class Evidence:
         sizes += ~sizes.any(axis=0)
         return shares, (shares * sizes).sum(axis=2) / sizes.sum(axis=0)
 
-    def judges(self, polytope: Polytope) -> Floats:
-        """(strata, folds, cells) the same, in a polytope's view."""
+    def judges(self, polytope: Polytope) -> tuple[Floats, Ints]:
+        """The same in a polytope's view, as (strata, cells, folds); and the cells that are kept,
+        since those that are empty everywhere are left out."""
         groups = polytope.space.groups
         if groups not in self._views:
             if len(self._views) > 8:
                 self._views.clear()
             shares = self._judges.reshape(*self._judges.shape[:2], -1)
             narrow = flat(self.repeated.with_shares(shares).narrowed(groups).shares)
-            self._views[groups] = narrow.reshape(len(narrow), FOLDS, -1).T.copy()
+            live = np.flatnonzero(narrow.any(axis=1))
+            kept = narrow[live].reshape(len(live), FOLDS, -1)
+            self._views[groups] = kept.transpose(2, 0, 1).copy(), live
         return self._views[groups]
 
     def influence(self, groups: Groups, forms: Floats, *, in_sums: bool = False) -> Influence:

@@ -1,6 +1,6 @@
 """A finished run's counts, so that new questions need no records."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,9 @@ from poc_core.records import Tally
 from poc_core.results.formats import stored_study
 from poc_core.results.run import FinishedRun
 from poc_core.schemas.columns import CLUSTER, TIME, WEIGHT_SUMS
+from poc_core.schemas.tables import arm_name
+from poc_core.stages.blocks import waves_of
+from poc_core.stages.covariates import Covariates
 from poc_core.study.spec import Study
 
 
@@ -37,11 +40,10 @@ def tally_of(result: FinishedRun, study: Study) -> Tally:
         result.manifest["strata"][: 0 if has_design else None]
     )
     cells = rows.join(places, on="stratum_id", maintain_order="left").collect()
-    pair = [*map(study.variable, study.pair)]
-    sources = {
-        role: _cells(cells.filter(source=role), [] if role == "population" else pair)
-        for role in study.sources
-    }
+    names = "treatment", "outcome", arm_name(result.manifest["strata"])
+    axes = [*zip(names, map(study.variable, study.axes), strict=False)]
+    read = {"trial": axes, "registry": axes[:2], "population": []}
+    sources = {role: _cells(cells.filter(source=role), dict(read[role])) for role in study.sources}
     if study.population and not has_design:
         units = found["units"].to_numpy()
         sources["population"] = Cells(np.flatnonzero(units), units[units > 0], {}, {})
@@ -50,12 +52,29 @@ def tally_of(result: FinishedRun, study: Study) -> Tally:
     return Tally(counts, labels, result.manifest["inputs"], result.manifest["sources"], [])
 
 
-def _cells(rows: pl.DataFrame, variables: Sequence[Variable]) -> Cells:
+def covariates_of(result: FinishedRun, study: Study, tally: Tally) -> Covariates | None:
+    """The run's models, with its rows from the lake."""
+    if not study.covariates or result.covariates:
+        return result.covariates  # type: ignore[no-any-return]
+    assert result.folder
+    assert result.manifest["models"]
+    path = result.folder / result.manifest["models"]
+    lake = path.resolve().parents[2] / "lake"
+    found = Covariates.restored(path, lake, study, tally, waves_of(study, tally.labels))
+    if result.scan("models").head(1).collect().height and not found.models.known:
+        raise InputError(
+            "This run's models came from an estimator of your own, so they were not stored. "
+            "Put the query to the result that `poc.run` returns, or add it to the study."
+        )
+    return found
+
+
+def _cells(rows: pl.DataFrame, variables: Mapping[str, Variable]) -> Cells:
     def given(name: str) -> Any:
         return rows[name].to_numpy() if name in rows and rows[name].count() else None
 
     codes, values = {}, None
-    for column, variable in zip(("treatment", "outcome"), variables, strict=False):
+    for column, variable in variables.items():
         if variable.range:
             values = rows[column].cast(pl.Float64).to_numpy()
         else:
@@ -65,7 +84,7 @@ def _cells(rows: pl.DataFrame, variables: Sequence[Variable]) -> Cells:
     return Cells(
         rows["place"].cast(pl.Int64).to_numpy(),
         rows["n"].to_numpy(),
-        {variable.name: variable for variable in variables},
+        {variable.name: variable for variable in variables.values()},
         codes,
         values,
         given(TIME.name),

@@ -109,6 +109,8 @@ def test_cleaning_applies(tmp_path):
         ([*map(str, range(20))], ["none"] * 30, "1.csv, row 2: in column 'v', 'none' is not a"),
         (["2026-01-31"] * 40, ["soon"], "1.csv, row 2: in column 'v', 'soon' is not a date"),
         (["2026-01-31"] * 3, ["46053"], "'46053' is not a date"),
+        (["1", "2", "3", "4"], ["#REF!"], "'#REF!' is not a number"),
+        ([*map(str, range(30))], [f"({v})" for v in range(9)], "'(0)' is not a number"),
         (["1"] * 40, ["inf"], "'inf' is not a number"),
     ],
 )
@@ -116,7 +118,7 @@ def test_stray_values_are_refused(tmp_path, usual, strays, expected):
     message = refusal(files(tmp_path, usual, strays), **ONE)
     assert expected in message
     assert "`na`" in message
-    assert read(tmp_path, source={"na": {"v": strays[-1:]}})[1][-1] is None
+    assert read(tmp_path, source={"na": {"v": strays[-9:]}})[1][-1] is None
 
 
 def test_a_date_with_two_readings_is_refused_and_is_no_label():
@@ -133,6 +135,7 @@ def test_sources_must_agree(tmp_path):
     (note,) = count(frame_of([None]), registry=other, **ONE).notes
     assert "trial: every record is blank" in note
     assert "look alike" in count(frame_of(["01", "1"]), **ONE).notes[0]
+    assert "REPLACE" in count(frame_of([f"${v}" for v in range(20)]), **ONE).notes[0]
     lacking = {"path": save(tmp_path, "w\n1\n")}
     assert "there is no column 'v'" in refusal(frame_of([1]), population=lacking, **ONE)
 
@@ -141,6 +144,11 @@ def test_only_the_commonest_labels_get_levels(monkeypatch):
     monkeypatch.setattr(census, "MOST_LEVELS", 2)
     expected = ["z", "z", "(other)", "b", "(other)"]
     assert read(frame_of(["z", "z", "d", "b", "c"])) == ("label", expected)
+
+
+def test_thousands_of_labels_among_which_some_are_numbers():
+    labels = [f"c{code}" if code % 9 else f"0{code}" for code in range(3000)] * 2
+    assert read(frame_of(labels)) == ("label", labels)
 
 
 def test_an_id_is_refused(monkeypatch):

@@ -21,7 +21,8 @@ MOST_LEVELS = 4096
 MOST_SPELLINGS = 1_000_000
 """Of one label covariate, in one source."""
 
-_STRAY_SHARE, _STRAY_WORDS = 0.05, 5
+_STRAY_SHARE = 0.05
+_AMOUNT = r"^\p{Sc} ?-?\d|\d ?[\p{Sc}%]$"
 _LEAST_IDS = 50
 _AN_ID = "like an id. Remove it, or group its labels in [derive]."
 
@@ -47,11 +48,12 @@ def kind_of(name: str, pieces: Pieces) -> tuple[Kind, str | None]:
         return "label", None
     if not (strays := sum(units.values()) - units[kind]):
         return kind, None
-    is_measure = _distinct(every, kind) >= MANY and _distinct(every, "label") <= _STRAY_WORDS
-    if strays > _STRAY_SHARE * sum(units.values()) and units["label"] and not is_measure:
+    values, words = (min(_distinct(every, each), MANY) for each in (kind, "label"))
+    is_measure = values > 3 * words or (values == MANY and units[kind] > strays)
+    if strays > _STRAY_SHARE * sum(units.values()) and words and not is_measure:
         return "label", None
     return kind, (
-        f"{name!r} holds {kind}s and a few other values, so its kind is ambiguous. Name what means "
+        f"{name!r} holds {kind}s and some other values, so its kind is ambiguous. Name what means "
         f"a blank in `na`. If all are labels, say so in [derive]: {name} = \"'#' || {name}\"."
     )
 
@@ -135,6 +137,11 @@ def _label_notes(
         yield (
             f"No label of the covariate {name!r} is in every source. If they only spell them "
             "differently, recode one in its `derive`."
+        )
+    if len(keys) >= MANY and keys.str.contains(_AMOUNT).all():
+        yield (
+            f"The covariate {name!r} is read as labels, such as {labels[0]!r}. To have numbers, "
+            "take the sign off with REPLACE in [derive]."
         )
     if len(alike := labels.filter(look_alike(keys))):
         shown = listed(alike.head(9), 8)
