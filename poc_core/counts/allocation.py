@@ -54,7 +54,9 @@ class Allocation:
             np.arange(len(trial.n)),
         )
         has_arm = given < sizes.shape[1]
-        factor = np.where(has_arm, quotient(sizes.sum(axis=1), sizes[every, given * has_arm]), 1)
+        factors = quotient(sizes.sum(axis=1, keepdims=True), sizes)
+        # A record of no arm could be of the rarest.
+        factor = np.where(has_arm, factors[every, given * has_arm], factors.max(axis=1, initial=1))
         weights = np.array([units, units * factor, trial.sums(SQUARES) * factor**2])
         cell, lacked = np.nonzero((sizes == 0) & has_arm[:, None])
         absent = trial.take(cell)

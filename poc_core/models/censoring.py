@@ -18,16 +18,21 @@ class Baseline:
     """(rows, times + 1) the cumulative hazard of censoring before each time, and after the last."""
 
     @classmethod
-    def of(cls, row: Ints, time: Floats, is_censored: Flags, weights: Floats, rows: int) -> Self:
+    def of(
+        cls, row: Ints, time: Floats, is_censored: Flags, weights: Floats, rows: int, rate: Floats
+    ) -> Self:
+        """Given each unit's `rate`, as in Breslow's estimate."""
         times = np.unique(time[is_censored])
         times = times[:: -(-len(times) // _MOST_TIMES)]
         width = len(times) + 1
         step = row * width + _steps(times, time, is_censored)
-        left, lost = (
-            sums(step, weights * w, rows * width).reshape(rows, width) for w in (1, is_censored)
+        left, lost, rates = (
+            sums(step, weights * each, rows * width).reshape(rows, width)
+            for each in (1, is_censored, rate)
         )
-        at_risk = left[:, ::-1].cumsum(axis=1)[:, ::-1]
-        return cls(times, -np.log(np.maximum(1 - quotient(lost, at_risk), 1e-6)).cumsum(axis=1))
+        at_risk, exposed = (each[:, ::-1].cumsum(axis=1)[:, ::-1] for each in (left, rates))
+        jumps = -np.log(np.maximum(1 - quotient(lost, at_risk), 1e-6))
+        return cls(times, (jumps * quotient(at_risk, exposed)).cumsum(axis=1))
 
     def exposure(self, row: Ints, time: Floats, is_censored: Flags | bool = False) -> Floats:
         """The hazard that each unit ran. An event comes before any censoring at its time."""

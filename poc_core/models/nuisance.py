@@ -104,15 +104,12 @@ class Nuisance:
     def fitted(cls, sampling: Sampling, samples: Mapping[Role, Folded], fit: Fit) -> Self:
         self, records = cls(sampling), _Records(sampling, samples)
         self.present, arm = np.unique(records.row, return_inverse=True)
-        tasks = self._of_sources(samples) | self._of_rows(records) | self._of_losses(records, arm)
-        weights = records.weights
-        if self.baseline:  # those who stay in view must stand for those who do not
-            self.models |= fit({"hazard": tasks.pop("hazard")})
-            rate = self.models["hazard"].predict(records.features, records.fold)
-            followed = self.baseline.followed(
-                records.row, records.cells.time, rate[arm, np.arange(len(arm))]
-            )
-            weights = weights / np.maximum(followed, _LEAST_FOLLOWED)
+        tasks, weights = self._of_sources(samples) | self._of_rows(records), records.weights
+        if records.is_dropped.any():
+            given = slice(None), ~records.is_dropped
+            tasks["kept"] = records.task(*given, "chance", arm, len(self.present))
+        if records.is_censored.any():  # those who stay in view must stand for those who do not
+            weights = weights / np.maximum(self._followed(records, arm, fit), _LEAST_FOLLOWED)
         self.models |= fit(tasks | self._of_outcomes(records, arm, weights))
         return self
 
@@ -143,21 +140,23 @@ class Nuisance:
         self.rows = _Chain.of("row", sample[is_joint], taken[is_joint], shape)
         return records.chain(self.rows, is_joint, taken, sample, records.weights)
 
-    def _of_losses(self, records: "_Records", arm: Ints) -> dict[str, Task]:
-        tasks, time, arms = {}, records.cells.time, len(self.present)
-        if records.is_dropped.any():
-            tasks["kept"] = records.task(slice(None), ~records.is_dropped, "chance", arm, arms)
-        if time is not None and records.is_censored.any():
-            is_timed = ~np.isnan(time)
-            row, weights = records.row[is_timed], records.weights[is_timed]
-            rows, is_censored = self.sampling.layout.shape[0], records.is_censored[is_timed]
-            self.baseline = Baseline.of(row, time[is_timed], is_censored, weights, rows)
-            exposure = self.baseline.exposure(records.row, time, records.is_censored)
-            at_risk = is_timed & (exposure > 0)
-            tasks["hazard"] = records.task(
-                at_risk, records.is_censored, "rate", arm, arms, exposure=exposure
-            )
-        return tasks
+    def _followed(self, records: "_Records", arm: Ints, fit: Fit) -> Floats:
+        """Each record's chance of being followed as long as it was. The baseline and the rates
+        rest on one another, so they are found in turn."""
+        time, row, rate = records.cells.time, records.row, np.ones(len(arm))
+        assert time is not None
+        weights, rows = records.weights * ~np.isnan(time), self.sampling.layout.shape[0]
+        for turn in range(3):
+            self.baseline = Baseline.of(row, time, records.is_censored, weights, rows, rate)
+            if turn < 2:
+                exposure = self.baseline.exposure(row, time, records.is_censored)
+                given = exposure > 0, records.is_censored
+                task = records.task(*given, "rate", arm, len(self.present), exposure=exposure)
+                self.models |= fit({"hazard": task})
+                rate = self.models["hazard"].predict(records.features, records.fold)
+                rate = rate[arm, np.arange(len(arm))]
+        assert self.baseline
+        return self.baseline.followed(row, time, rate)
 
     def _of_outcomes(self, records: "_Records", arm: Ints, weights: Floats) -> dict[str, Task]:
         is_seen, shape = (

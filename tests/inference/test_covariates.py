@@ -201,7 +201,7 @@ def test_unchanged_files_fit_nothing_and_a_stored_run_answers_again(tmp_path, mo
 
 
 def test_a_selection_is_made_on_the_narrower_rows():
-    actions = {"treat": f"10 * {PNS} - 1"}
+    actions = {"treat": f"10 * {PNS} - 0.8"}
     study = BINARY | {"strata": ["s"], "selection": {"rule": "confident", "actions": actions}}
     case = covariates.Case(covariates.linear)
     trial = case.draw("trial", 20_000, np.random.default_rng(0)).with_columns(s=pl.col("z9") > 0)
@@ -210,7 +210,7 @@ def test_a_selection_is_made_on_the_narrower_rows():
         for names in ([], case.names[:5])
     )
     assert plain["units"] == 0 < ours["units"]
-    assert ours["ci_lower"] < ours["units"] * (10 * case.truth()[0] - 1) < ours["ci_upper"]
+    assert ours["ci_lower"] < ours["units"] * (10 * case.truth()[0] - 0.8) < ours["ci_upper"]
 
 
 @pytest.mark.parametrize("name", ["PNS, linear", "PNS, nonlinear"])
