@@ -31,6 +31,10 @@ def noise(z: np.ndarray) -> np.ndarray:
     return np.array([[0.4], [0.5]]) + 0 * z[0]
 
 
+def null(z: np.ndarray) -> np.ndarray:
+    return expit([z[0], z[0]])
+
+
 def takers(z: np.ndarray) -> np.ndarray:
     return expit(0.7 * z[0] - 0.4 * z[2] + 0.5 * (np.abs(z[1]) - 0.8))
 
@@ -98,6 +102,7 @@ ADJUSTED = {"query": EFFECT, "trial": False, "registry": True, "keys": {"assume"
 CASES = {
     "PNS, linear": Case(linear),
     "PNS, nonlinear": Case(nonlinear),
+    "PNS, no effect": Case(null),
     "PNS, 50 covariates of noise": Case(noise, covariates=50),
     "an effect, 50 covariates of noise": Case(noise, EFFECT, 50),
     "an effect, linear": Case(linear, EFFECT),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import count, product
 
 import numpy as np
 
@@ -12,13 +13,15 @@ from poc_core.counts.tables import Tables
 from poc_core.inference.answer import Scale
 from poc_core.inference.assumptions import Assumed, violations
 from poc_core.inference.intervals import of_sums
+from poc_core.inference.margins import BETWEEN, SIMPLE
 from poc_core.inference.moments import CrossFit, Moments
 from poc_core.inference.scores import Ledger, Scorer, cross_fit
 from poc_core.inference.weighting import Weighed, Weighting
-from poc_core.model import Flags, Floats, Range, Role, Statuses, quotient, spans, sums
+from poc_core.model import SIGNS, Flags, Floats, Range, Role, Statuses, quotient, spans, sums
 from poc_core.models.nuisance import Predicted
 from poc_core.models.placed import Sampling
 from poc_core.models.rows import Folded
+from poc_core.tuning import DISAGREEMENT
 
 _MOST_CELLS = 2**19
 """Of the units' tables, in one batch."""
@@ -123,16 +126,17 @@ class Adjustment:
             has_both = {"trial", "registry"} <= roles and not layout.k
             if has_both and not each.pooled:
                 groups = tuple((arm,) for arm in range(layout.m))
-                scorer.add_forms(0, _inconsistency(each.tables), every, each.tables, groups)
+                scorer.add_forms((0, 0), _inconsistency(each.tables), every, each.tables, groups)
             elif has_both and each.role != "population":
-                scorer.add_scores((first, 0), _confounding(scorer))
+                for at, scores in enumerate(_confounding(scorer)):
+                    scorer.add_scores(((first, at), 0), scores)
             tested = dict(enumerate(assumed.linked, first + 1))
             if assumed.instrument and not each.pooled:
                 tested[0] = assumed.instrument
             for code, polytope in tested.items():
                 view = polytope.view(each.tables)
                 scorer.add_forms(
-                    code, violations(polytope, view)[1], every, view, polytope.space.groups
+                    (code, 0), violations(polytope, view)[1], every, view, polytope.space.groups
                 )
         return ledger
 
@@ -145,32 +149,38 @@ def _inconsistency(tables: Tables) -> Floats:
     return fill_worst(np.concatenate([-is_over, is_over], axis=1)[:, None], layout.m)
 
 
-def _confounding(scorer: Scorer) -> Floats:
-    """The trial's residuals less the registry's, along the difference that the models predict.
+def _confounding(scorer: Scorer) -> Iterator[Floats]:
+    """For each arm and outcome, either source's residuals less the other's.
 
-    Each is weighed by the other source's part, so both have the same mix of covariates.
+    Each is weighed by the other source's part, so that both have the same mix of covariates.
     """
     each = scorer.weighed
-    layout, entries, columns = each.sampling.layout, each.entries, each.predicted.columns
-    arm, sign = entries.row * (entries.row < layout.m), 1 if each.role == "trial" else -1
-    apart = sign * (columns[layout.arms] - columns[layout.takers])[arm, :BLANK, entries.unit]
-    # The form is the trial's, or minus that, and a blank is as little in favour as it can be.
-    centre = (apart * each.columns[arm, :BLANK, entries.unit]).sum(axis=1)
-    form = np.column_stack([apart, apart.min(axis=1)])
-    values = form[np.arange(len(arm)), entries.column] + entries.u * (form[:, 1] - form[:, 0])
-    other = (1 - each.part(each.role))[arm, entries.unit] * (entries.row < layout.m)
-    return sums(
-        entries.unit, (values - centre) * other * each.weights[1] * scorer.factor, len(each.stratum)
-    )
+    layout, entries = each.sampling.layout, each.entries
+    for arm, column in product(range(layout.m), range(layout.n == 2, layout.n)):
+        at = np.flatnonzero(entries.row == arm)
+        unit, is_blank = entries.unit[at], entries.column[at] == layout.n
+        weights = (each.weights[1] * scorer.factor)[at] * (1 - each.part(each.role)[arm, unit])
+        residuals = (entries.column[at] == column) + entries.u[at] - each.columns[arm, column, unit]
+        for sign in SIGNS if each.role == "trial" else SIGNS[::-1]:
+            # A blank goes where it favours agreement.
+            scores = sign * weights * (residuals + is_blank * (sign < 0))
+            yield sums(unit, scores, len(each.stratum))
 
 
-def faults_of(ledger: Ledger, codes: Iterable[int], strata: int) -> dict[int, Moments]:
-    """For each test that was scored, the violation in each stratum."""
-    return {
-        code: cross_fit(ledger, code, 1, strata, is_mean=False).moments
-        for code in codes
-        if ((code, 0), "folds") in ledger.totals
-    }
+def faults_of(ledger: Ledger, codes: Iterable[int], strata: int) -> dict[int, list[Moments]]:
+    """For each fault that was tested for, the violations that would show it in each stratum."""
+    found: dict[int, list[Moments]] = {}
+    for code in codes:
+        for at in count():
+            if (((code, at), 0), "folds") not in ledger.totals:
+                break
+            moments = cross_fit(ledger, (code, at), 1, strata, is_mean=False).moments
+            # Where an assumption only just holds, noise alone picks the forms, and the folds share it.
+            is_picked = ((code, at), 0, "width") in ledger.totals
+            found.setdefault(code, []).append(
+                moments.plus(BETWEEN, is_picked * moments.rows[SIMPLE] / DISAGREEMENT)
+            )
+    return found
 
 
 @dataclass(frozen=True)

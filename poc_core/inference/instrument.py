@@ -46,6 +46,7 @@ class Violation:
     """That distance, cross-fitted and summed over strata."""
 
     moments: Moments
+    multiplicity: int = 1
 
     def __add__(self, other: "Violation") -> "Violation":
         return Violation(self.moments + other.moments)
@@ -55,7 +56,7 @@ class Violation:
         from scipy.special import ndtr
 
         z = _errors(lambda z: self.moments.limit(z) > 1e-9, self.moments.value.shape[1])
-        return np.where(z > 0, ndtr(-z), 1)
+        return np.where(z > 0, np.minimum(self.multiplicity * ndtr(-z), 1), 1)
 
     def test(self) -> tuple[float, int]:
         """The p-value of a sum, and the code of the only fault that there is."""

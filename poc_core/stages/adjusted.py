@@ -101,17 +101,21 @@ class Adjusted:
             or (self.design.study.trial and self.design.study.registry)
         ):
             faults = adjusted.faults_of(self._over_sample(self.adjustment.test), codes, strata)
-        for code, violation in reversed(faults.items()):
-            p = Violation(violation).p_values
+        for code, violations in reversed(faults.items()):
+            p = np.min([Violation(each, len(violations)).p_values for each in violations], axis=0)
             found.status[p < TEST_LEVEL] = Status.refuted if code else Status.conflict
             found.fault[p < TEST_LEVEL] = code
             found.p_conflict[:] = found.p_conflict if code else p
         stands = (found.status == Status.ok).astype(np.float64)
-        summed = {code: (each * stands).total() for code, each in faults.items()}
-        conflict, confounding = (
-            Violation(summed.pop(code)) if code in summed else None for code in (0, first)
-        )
-        self.pooled = Pooled(conflict, confounding, list(summed.values()))
+        summed = {
+            code: min(
+                (Violation((each * stands).total(), len(violations)) for each in violations),
+                key=Violation.test,
+            )
+            for code, violations in faults.items()
+        }
+        conflict, confounding = (summed.pop(code, None) for code in (0, first))
+        self.pooled = Pooled(conflict, confounding, [each.moments for each in summed.values()])
         if (is_refuted := found.status == Status.refuted).any():
             parts = [(flags & ~is_refuted, each) for flags, each in self.adjustment.parts]
             parts.append((is_refuted, assumed.nothing))
