@@ -67,6 +67,10 @@ DESIGNS = {
     "counted": {"source": {"count": "n", "weight": "w", "where": "days > 2"}},
     "weighted": {"source": {"weight": "w", "propensity": "p", "cluster": "home"}},
     "blocks": {"source": {"randomized_by": "home"}, "columns": ["arm", "result", "home"]},
+    "assigned": {
+        "source": {"assigned": "offer", "arms": [0, 1], "derive": {"offer": "home % 2"}},
+        "columns": ["arm", "result", "offer"],
+    },
     "censored": {"outcome": STUDY["outcome"] | HORIZON, "source": {"cluster": "home"}},
     "numeric": {"outcome": {"column": "days", "range": [0, 10]}},
 }
