@@ -40,7 +40,13 @@ class Survey:
     """Advice on the trial's other columns that predict the arm."""
 
 
-def survey(sources: Sources, treatment: str, outcome: str, strata: Sequence[str]) -> Survey:
+def survey(
+    sources: Sources,
+    treatment: str,
+    outcome: str,
+    strata: Sequence[str],
+    covariates: Sequence[str] = (),
+) -> Survey:
     needed = [treatment, outcome]
     measure = _as_measure(sources, needed, strata)
     tally = measure[0] if measure else _tally(sources, needed, strata)
@@ -52,8 +58,11 @@ def survey(sources: Sources, treatment: str, outcome: str, strata: Sequence[str]
                 "A treatment or an outcome needs at least two levels."
             )
     counted = {role: _with_count(role, source, needed) for role, source in sources.items()}
+    study = _study(counted, strata, covariates=covariates)
+    if covariates:
+        count_records(study, dict.fromkeys(counted, ()), runner=Threads(), keep_rows=False)
     seen = found[treatment], measure[1] if measure else found[outcome]
-    return Survey(*seen, counted, clues(_declaring(_study(counted, strata), *seen)))
+    return Survey(*seen, counted, clues(_declaring(study, *seen)))
 
 
 def _declaring(study: Study, treatment: Variable, outcome: Variable) -> Study:
@@ -106,7 +115,13 @@ def _tally(
     return count_records(study, dict.fromkeys(sources, columns), runner=Threads())
 
 
-def _study(sources: Sources, strata: Sequence[str], measure: str = _UNDECLARED) -> Study:
+def _study(
+    sources: Sources,
+    strata: Sequence[str],
+    measure: str = _UNDECLARED,
+    covariates: Sequence[str] = (),
+) -> Study:
     outcome = {"column": measure, "range": [-MOST_UNITS, MOST_UNITS]}
     tables = {str(role): source for role, source in sources.items()}
-    return load_study({"strata": list(strata), "outcome": outcome, **tables})
+    columns = {"strata": list(strata), "covariates": list(covariates)}
+    return load_study({**columns, "outcome": outcome, **tables})

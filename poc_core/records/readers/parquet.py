@@ -32,7 +32,8 @@ def open_table(request: Request) -> SourceTable:
                 page_checksum_verification=True,
             )
             if groups:
-                yield from parquet.iter_batches(BATCH_ROWS, groups, [*columns], use_threads=False)
+                rows = BATCH_ROWS // max(1, len(columns) // 4)  # so that wide batches are no larger
+                yield from parquet.iter_batches(rows, groups, [*columns], use_threads=False)
 
     def rows_before() -> int:
         return sum(metadata.row_group(group).num_rows for group in range(groups.start))
