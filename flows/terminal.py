@@ -10,9 +10,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from poc_core.errors import printable
+from poc_core.errors import listed, printable
 from poc_core.results.formats import stored_study
-from poc_core.results.gathering import blanks_fate, censored_fate, described, lacking_an_arm
+from poc_core.results.gathering import (
+    blanks_fate,
+    censored_fate,
+    described,
+    lacking_an_arm,
+    own_mix,
+    without_covariates,
+)
 from poc_core.results.manifest import Gain
 from poc_core.results.run import FinishedRun
 from poc_core.schemas.columns import ANSWER
@@ -43,6 +50,7 @@ def show_answers(result: FinishedRun) -> None:
     """The population first, then the groups and the strata where they are few."""
     manifest, rollups = result.manifest, result.scan("rollups")
     _answers(result, "Whole population", rollups.filter(pl.col("by") == ""), [])
+    _show_without_covariates(result)
     _show_trial_alone(result)
     if manifest["study"]["rollups"]:
         _answers(result, "Groups", rollups.filter(pl.col("by") != ""), manifest["strata"])
@@ -106,8 +114,13 @@ def show_check(result: FinishedRun) -> None:
         _say(f"\n{name}: {question['text']}")
         for key in ("order", "sets", "formula"):
             _say(f"  {key}: {_listing(question[key])}")
-    _show_quality(result)
-    if not manifest["conflict"]:
+    _show_quality(result, is_tested=not manifest["study"]["covariates"])
+    if manifest["study"]["covariates"]:
+        _say(
+            "No problems found so far. Only `poc run` screens the covariates and fits the models, "
+            "so conflict, assumptions and overlap are not yet tested."
+        )
+    elif not manifest["conflict"]:
         _say("No problems found.")
 
 
@@ -119,6 +132,16 @@ def show_simulation(summary: pl.DataFrame, title: str, figure: Path) -> None:
 
 def _show_design(result: FinishedRun) -> None:
     _say(f"Design: {'; '.join(described(result.manifest).values())}.")
+    if names := result.manifest["study"].get("covariates"):
+        target = result.manifest["quality"]["weighted_by"]
+        _say(f"Covariates: {listed(names)}. The answers are for the {target}'s units.")
+
+
+def _show_without_covariates(result: FinishedRun) -> None:
+    if "without_covariates" in result.tables:
+        plain = result.scan("without_covariates").filter(by="")
+        _answers(result, "Without the covariates", plain, [])
+        _say(f"{without_covariates(stored_study(result.manifest))}\n")
 
 
 def _show_trial_alone(result: FinishedRun) -> None:
@@ -128,12 +151,14 @@ def _show_trial_alone(result: FinishedRun) -> None:
         for table in ("trial_alone", "rollups")
     )
     alone = alone.join(both.head(MOST_ROWS), on="query", suffix="_both", maintain_order="left")
-    if distance := result.manifest["quality"]["trial_mix_distance"]:
+    if mix := own_mix(result.manifest):
         if "trial_alone" in result.tables:
-            _answers(result, "The trial alone, for its own mix of strata", alone, [])
+            distance = _percent(result.manifest["quality"]["trial_mix_distance"]).lower()
+            _answers(result, f"The trial alone, for its own mix of {mix}", alone, [])
             _say(
-                f"The registry's mix of strata, which weighs the whole population, differs by "
-                f"{_percent(distance).lower()}. That too can move the answers; a [population] "
+                f"The registry's mix of {mix}, which weighs the whole population, "
+                f"{f'differs by {distance}' if mix == 'strata' else 'may differ'}. "
+                "That too can move the answers; a [population] "
                 "weighs both alike.\n"
             )
         return
@@ -180,10 +205,10 @@ def _show_unshared_strata(result: FinishedRun) -> None:
         )
 
 
-def _show_quality(result: FinishedRun) -> None:
+def _show_quality(result: FinishedRun, *, is_tested: bool = True) -> None:
     manifest = result.manifest
     tally = ", ".join(f"{n:,} {status}" for status, n in manifest["quality"]["statuses"].items())
-    _say(f"Strata: {tally}")
+    _say(f"Strata: {tally}" if is_tested else f"Strata: {len(result.strata):,}")
     for role, source in manifest["sources"].items():
         blank = {k: n for k, n in source["blank"].items() if k not in manifest["study"]["strata"]}
         if text := _blanks(blank):

@@ -46,7 +46,9 @@ class Condition:
         if self.relation == "is" or trait.steps is None:
             return np.asarray(trait.codes == self.code)
         is_above = trait.codes > self.code
-        return np.asarray((is_above == (self.relation == "above")) & (trait.codes < len(trait.steps)))
+        return np.asarray(
+            (is_above == (self.relation == "above")) & (trait.codes < len(trait.steps))
+        )
 
 
 @dataclass(frozen=True)

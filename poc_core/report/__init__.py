@@ -1,8 +1,8 @@
 """The report: one HTML file for each run, and the figures that Python users ask for.
 
 `run` and `questions` read a result; `*_words` and `answers` make its sentences; `subgroups` picks
-the strata that `forest` plots; `selection`, `plans`, `quality`, `agreement` and `provenance` are
-the other sections; `charts` draws, and `page` fills the templates.
+the strata that `forest` plots; `selection`, `plans`, `covariates`, `quality`, `agreement` and
+`provenance` are the other sections; `charts` draws, and `page` fills the templates.
 """
 
 from collections.abc import Mapping

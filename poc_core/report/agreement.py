@@ -25,6 +25,8 @@ def agreement(run: Run) -> Agreement | None:
     """The cells that come closest to conflict, in the strata that agree least."""
     if run.study.assigned:  # no arm shows P(y_x)
         return None
+    if run.study.covariates:  # another mix of them would look like a conflict
+        return None
     tested = run.strata.drop_nulls("p_conflict")
     order = [pl.col("status") == "ok", "p_conflict", -pl.col("units"), "stratum_id"]
     if not len(tested) or not len(cells := _cells(run, tested.bottom_k(MOST_CELLS, by=order))):

@@ -14,6 +14,7 @@ from poc_core.report.marks import BLUE, GREY, INK, Segment, across, strokes, upr
 from poc_core.report.run import WHOLE_POPULATION, Ends, Run
 from poc_core.report.subgroups import Subgroups
 from poc_core.report.topic import Topic
+from poc_core.results.gathering import own_mix
 
 ANSWER, ALONE = "Answer", "Trial alone"
 
@@ -103,8 +104,9 @@ def _compared(run: Run, everyone: Line, written: Format) -> str | None:
     if not (everyone.ends and everyone.alone):
         return None
     before, after = (_span(ends, written) for ends in (everyone.alone, everyone.ends))
-    if run.manifest["quality"]["trial_mix_distance"]:
-        return f"The trial alone, for its own mix of subgroups, gives {before}{written.unit}."
+    if mix := own_mix(run.manifest):
+        mix = mix.replace("strata", "subgroups")
+        return f"The trial alone, for its own mix of {mix}, gives {before}{written.unit}."
     if before == after:
         return "For the whole population, the trial alone gives the same answer."
     return f"The trial alone gives {before}{written.unit}; with the registry, {after}."

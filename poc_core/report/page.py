@@ -8,6 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from poc_core.report import provenance
 from poc_core.report.agreement import agreement
 from poc_core.report.answers import assumed, other_answers, statements
+from poc_core.report.covariates import CovariatesSection
 from poc_core.report.forest import families, forests
 from poc_core.report.formats import NUMBER, SHARE, counted, label, series
 from poc_core.report.plans import PlansSection
@@ -17,7 +18,7 @@ from poc_core.report.run import Run
 from poc_core.report.selection import SelectionSection
 from poc_core.report.subgroups import Subgroups
 from poc_core.report.topic import Topic
-from poc_core.results.gathering import described, lacking_an_arm
+from poc_core.results.gathering import described, lacking_an_arm, own_mix
 from poc_core.results.run import FinishedRun
 
 
@@ -39,6 +40,8 @@ def write_report(result: FinishedRun, path: Path) -> None:
         families=families(run, topics),
         subgroups=subgroups,
         subgroup_table=subgroups.table(run, topics) if subgroups and run.study.strata else [],
+        covariates=CovariatesSection(run, topics) if "balance" in result.tables else None,
+        own_mix=own_mix(run.manifest),
         quality=QualitySection(run),
         agreement=agreement(run),
         provenance=provenance,

@@ -35,6 +35,7 @@ def settings(run: Run) -> dict[str, str]:
         "Outcome": _variable(run, study.outcome.column),
         "Utilities": ", ".join(f"{k} = {v:g}" for k, v in (study.outcome.utility or {}).items()),
         "Subgroups by": ", ".join(study.strata),
+        "Covariates": ", ".join(study.covariates),
         "Confidence": run.level or "none: the tables are taken as exact",
         "Method": study.method if study.treatment else "",
         "Blanks": "widen the ranges" if study.missing == "bound" else "those records are dropped",

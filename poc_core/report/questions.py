@@ -54,12 +54,18 @@ def featured(run: Run) -> list[Topic]:
 
 def assumptions(run: Run) -> list[Markup]:
     """What the study assumes of its queries and actions."""
-    return [_assumption(_words(run), text) for text in run.study.assume]
+    return [_assumption(run, text) for text in run.study.assume]
 
 
-def _assumption(words: Words, text: str) -> Markup:
+def _assumption(run: Run, text: str) -> Markup:
     if is_unconfounded(text):
-        return Markup("within a subgroup, the registry is as good as a randomized trial")
+        among = "within a subgroup"
+        if run.study.covariates:
+            among = (
+                f"among units with the same {'subgroup and ' * bool(run.study.strata)}covariates"
+            )
+        return Markup("{}, the registry is as good as a randomized trial").format(among)
+    words = _words(run)
     event = parse_assumptions(text, words.vocabulary)[0].event
     if event == Event() or event.is_impossible:
         return Markup("<code>{}</code>").format(text)

@@ -49,6 +49,7 @@ def _from_format_1(manifest: Json) -> Json:
         "identification": plans,
         "design": design,
         "models": None,
+        "overlap": [],
     }
 
 

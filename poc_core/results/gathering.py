@@ -9,6 +9,7 @@ from poc_core.counts.cells import BUCKETS, Cells
 from poc_core.errors import listed
 from poc_core.model import Codes, Role
 from poc_core.results.manifest import Allocation, Clusters, FollowUp, Gathering, Manifest
+from poc_core.study.design import is_unconfounded
 from poc_core.study.spec import Study
 
 _BEYOND_COUNTING = 5000
@@ -121,3 +122,30 @@ def censored_fate(manifest: Manifest) -> str:
     follow_up = manifest["design"]["follow_up"]
     is_estimated = follow_up and follow_up["censoring"] == "independent"
     return "taken to fare like those followed for longer" if is_estimated else blanks_fate(manifest)
+
+
+def own_mix(manifest: Manifest) -> str | None:
+    """What the trial alone has its own mix of, if it is not for the same units as the answer."""
+    if manifest["study"].get("covariates") and "population" not in manifest["sources"]:
+        return "covariates"
+    return "strata" if manifest["quality"]["trial_mix_distance"] else None
+
+
+def without_covariates(study: Study) -> str:
+    """How to read the answers that ignore the covariates."""
+    if study.registry and any(map(is_unconfounded, study.assume)):
+        return (
+            "Without the covariates, the answer is not adjusted for them. It shows how much they "
+            "confound, and is not one to act on."
+        )
+    if len(study.sources) > 1:
+        return (
+            "Without the covariates, the sources are taken to have the same mix of them. If they do "
+            "not, that answer is wrong or in conflict, and the one with them still holds."
+        )
+    if study.missing == "drop" or study.outcome.censoring == "independent":
+        return (
+            "Without the covariates, outcomes are taken to be lost at random whatever the "
+            "covariates. If they are not, that answer is wrong."
+        )
+    return "Both answers hold. Covariates narrow an answer as far as they predict the outcome."

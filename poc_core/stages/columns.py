@@ -28,7 +28,9 @@ class Column:
 
     @property
     def is_blank(self) -> Flags:
-        return np.asarray(self.values == len(self.levels) - 2 if self.levels else np.isnan(self.values))
+        return np.asarray(
+            self.values == len(self.levels) - 2 if self.levels else np.isnan(self.values)
+        )
 
     @cached_property
     def codes(self) -> Ints:

@@ -40,7 +40,9 @@ def diagnose(adjusted: Adjusted) -> tuple[pl.DataFrame, list[Overlap], list[str]
     covariates = sorted((c for c in columns if c.name in order), key=lambda c: order.index(c.name))
     rows = [row for column in covariates for row in _balance(column, weights, samples)]
     balance = pl.DataFrame(rows, {column.name: column.dtype for column in BALANCE}, orient="row")
-    overlap = [_overlap(name, columns, weights, weights.is_left_out[at]) for at, name in samples.items()]
+    overlap = [
+        _overlap(name, columns, weights, weights.is_left_out[at]) for at, name in samples.items()
+    ]
     target = adjusted.adjustment.weighting.nuisance.sampling.target
     return balance.fill_nan(None), overlap, list(_notes(overlap, target))
 

@@ -93,7 +93,10 @@ class _Source:
             values = column.values[is_drawn]
             codes = values if column.kind == "label" else bands(values, _BANDS, cells.n)
             if (p := len(free) * p_unrelated(*draws.merged(codes))) < TEST_LEVEL:
-                yield column.name, contradiction(recipe, f"{column.name!r} predicts", p, [column.name])
+                yield (
+                    column.name,
+                    contradiction(recipe, f"{column.name!r} predicts", p, [column.name]),
+                )
 
     def telling(self) -> Iterator[str]:
         """A baseline measurement may rightly predict this well, so it is only named."""

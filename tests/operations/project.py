@@ -80,6 +80,16 @@ class Project:
         text = STUDY.format(registry=registry, report=json.dumps(report), exports="\n".join(tables))
         self.study.write_text(text)
 
+    def add_covariates(self):
+        """To the study and to the files that there are."""
+        rng, trial = np.random.default_rng(0), self.folder / "trial.csv"
+        for path in (trial, *sorted(self.folder.glob("registry/*"))):
+            frame = pl.read_csv(path) if path == trial else pl.read_parquet(path)
+            score = rng.normal(size=len(frame)) + (frame["result"] == "cured").to_numpy() / 4
+            frame = frame.with_columns(score=score, ward=rng.choice(["a", "b", ""], len(frame)))
+            frame.write_csv(path) if path == trial else frame.write_parquet(path)
+        self.study.write_text('covariates = ["score", "ward"]' + self.study.read_text())
+
     def start(self, command, *options, env=None):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         arguments = [POC, command, "study.toml", *options]

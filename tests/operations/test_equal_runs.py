@@ -8,6 +8,8 @@ from services.s3 import SECRET
 import poc_core as poc
 from operations.project import assert_same_tables
 from poc_core.records.counting import scanning
+from poc_core.records.rows import snapshot
+from poc_core.stages import covariates
 
 
 def read_files(result):
@@ -61,3 +63,23 @@ def test_object_storage_gives_what_files_give(project, bucket):
 
     project.write_study()
     assert_same_tables(from_bucket, poc.run(project.study))
+
+
+def test_covariates_give_equal_tables_under_prefect_and_dask(
+    project, dask_cluster, in_prefect, monkeypatch
+):
+    from poc_core.flows import run_study
+
+    monkeypatch.setattr(covariates, "FITTED_ROWS", 1500)
+    monkeypatch.setattr(snapshot, "PART_ROWS", 2000)
+    project.add_day()
+    project.add_day()
+    project.add_covariates()
+    direct = poc.run(project.study, out=project.folder / "direct")
+    assert {"models", "balance", "without_covariates"} <= set(direct.tables)
+    assert direct.models["records"].max() < 4000  # of 8,000, so the rest are streamed
+    assert len(direct.covariates.records.parts["registry"]) > 1
+    for dask in (None, dask_cluster.scheduler_address):
+        result = run_study(project.study, refresh=True, dask=dask)
+        assert_same_tables(result, direct)
+        assert result.manifest["overlap"] == direct.manifest["overlap"]

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from deltalake import DeltaTable
 
+import poc_core as poc
 from operations.made import publish, study_with
 from poc_core.errors import InputError, PocError
 from poc_core.exports import export_run, xlsx
@@ -112,3 +113,17 @@ def test_delta_lists_a_run_only_when_it_is_whole(tmp_path):
     assert history["sex", "site", "age band"].rows() == [("F", "a", None), ("M", None, "65+")]
     fields = DeltaTable(tmp_path / "shared/cancer_bounds").schema().fields
     assert all(field.metadata["comment"] for field in fields)
+
+
+def test_the_tables_of_covariates_arrive(project):
+    project.write_study(
+        csv=CSV, delta=DELTA | {"path": "lakehouse"}, xlsx=XLSX | {"path": "b.xlsx"}
+    )
+    project.add_covariates()
+    result = poc.run(project.study)
+    book = openpyxl.load_workbook(project.folder / "b.xlsx")
+    for table in ("models", "balance", "without_covariates"):
+        rows = len(result.scan(table).collect())
+        assert len(pl.read_csv(project.folder / "shared" / f"nightly_{table}.csv")) == rows > 0
+        delta = DeltaTable(project.folder / "lakehouse" / f"nightly_{table}")
+        assert delta.to_pyarrow_table().num_rows == book[table].max_row - 1 == rows

@@ -8,7 +8,9 @@ from datetime import datetime
 import duckdb
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
+import poc_core as poc
 from operations.made import publish, study_with
 from poc_core.errors import InputError, PocError, ServiceError
 from poc_core.exports import check_exports, export_run
@@ -175,3 +177,14 @@ def test_mistakes_are_all_known_before_the_run(tmp_path):
     expected = ["is not set", "nnn_", "ééé", "'xmin'", "writes a file", "not an address"]
     for problem, text in zip(caught.value.problems, expected, strict=True):
         assert text in problem
+
+
+def test_the_tables_of_covariates_arrive(database, project):
+    project.write_study(copy=database.export)
+    project.add_covariates()
+    result = poc.run(project.study)
+    for table in ("models", "balance", "without_covariates"):
+        expected = result.scan(table).collect()
+        found = database.read(f"SELECT * FROM causal.nightly_{table}_latest").drop("run_id")
+        assert len(expected)
+        assert_frame_equal(found, expected, check_row_order=False)

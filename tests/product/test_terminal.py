@@ -70,3 +70,13 @@ def test_strata_that_lack_an_arm(shown, tmp_path, declared, cost):
     for text in shown(keys, trial), text_of(page_of(analyzed(study(**keys), trial), tmp_path)):
         assert f"That widens {cost}" in text
         assert ("may close" in text) == (not declared)
+
+
+def test_covariates_are_stated_and_check_claims_no_test_of_them(poc_command):
+    poc_command("init", "--example", "heart")
+    checked = poc_command("check", "study.toml").out
+    assert "conflict, assumptions and overlap are not yet tested" in checked
+    assert "2 ok" not in checked
+    shown = poc_command("run", "study.toml", "--direct").out
+    for words in ("Covariates: 'age'", "Without the covariates\n", "its own mix of covariates"):
+        assert words in shown
