@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -108,6 +109,7 @@ def against_prediction(folder: Path, records: int) -> None:
 
 
 def main(scale: float = 1) -> None:
+    warnings.filterwarnings("ignore", module="sklearn|doubleml")
     for world in (linear, nonlinear):
         against_dualbounds(Case(world), max(round(10_000 * scale), 500))
     against_doubleml(max(round(100_000 * scale), 2000))

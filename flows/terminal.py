@@ -153,7 +153,7 @@ def _show_trial_alone(result: FinishedRun) -> None:
     alone = alone.join(both.head(MOST_ROWS), on="query", suffix="_both", maintain_order="left")
     if mix := own_mix(result.manifest):
         if "trial_alone" in result.tables:
-            distance = _percent(result.manifest["quality"]["trial_mix_distance"]).lower()
+            distance = _percent(result.manifest["quality"]["trial_mix_distance"] or 0).lower()
             _answers(result, f"The trial alone, for its own mix of {mix}", alone, [])
             _say(
                 f"The registry's mix of {mix}, which weighs the whole population, "

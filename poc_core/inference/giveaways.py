@@ -7,7 +7,9 @@ from typing import Self
 import numpy as np
 
 from poc_core.inference.association import combined
-from poc_core.model import Floats, Ints, quotient, sums
+from poc_core.model import Codes, Floats, Ints, quotient, sums
+
+Values = Floats | Ints | Codes
 
 _LEAST_NEIGHBOURS = 40
 _WHOLE = 2**24
@@ -43,7 +45,7 @@ class Target:
     is_number: bool
 
     @classmethod
-    def of(cls, values: Floats | Ints, records: Floats, *, is_number: bool) -> Self | None:
+    def of(cls, values: Values, records: Floats, *, is_number: bool) -> Self | None:
         """None if it varies too little to tell."""
         codes = np.unique(values, return_inverse=True)[1]
         sizes = sums(codes, records, 1)

@@ -61,9 +61,8 @@ def _assumption(run: Run, text: str) -> Markup:
     if is_unconfounded(text):
         among = "within a subgroup"
         if run.study.covariates:
-            among = (
-                f"among units with the same {'subgroup and ' * bool(run.study.strata)}covariates"
-            )
+            also = "subgroup and " * bool(run.study.strata)
+            among = f"among units with the same {also}covariates"
         return Markup("{}, the registry is as good as a randomized trial").format(among)
     words = _words(run)
     event = parse_assumptions(text, words.vocabulary)[0].event

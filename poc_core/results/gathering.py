@@ -140,8 +140,8 @@ def without_covariates(study: Study) -> str:
         )
     if len(study.sources) > 1:
         return (
-            "Without the covariates, the sources are taken to have the same mix of them. If they do "
-            "not, that answer is wrong or in conflict, and the one with them still holds."
+            "Without the covariates, the sources are taken to have the same mix of them. If they "
+            "do not, that answer is wrong or in conflict; the one with them does not need this."
         )
     if study.missing == "drop" or study.outcome.censoring == "independent":
         return (

@@ -1,6 +1,6 @@
 """How well each weighted sample stands for the target: its balance, and whom it leaves out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -73,7 +73,8 @@ class _Weights:
                 sums(index, weights, before.size).reshape(before.shape)
                 for weights in (entries.cells.sums(UNITS) * scale, each.presence * scorer.factor)
             )
-        return cls(each.batch.rows.cells.n * 1.0, scorer.units, before, after, ~each.overlap[0])
+        records = each.batch.rows.cells.n.astype(np.float64)
+        return cls(records, scorer.units, before, after, ~each.overlap[0])
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -102,8 +103,11 @@ def _balance(
     column: Column, weights: _Weights, samples: dict[int, str]
 ) -> Iterator[tuple[str, str | None, str, float, float]]:
     codes, levels = _levels(column, weights.records)
-    terms = [([None], partial(Spread.of_number, column.values))] * (column.kind != "label")
-    terms += [(levels, partial(Spread.of_levels, codes, len(levels) + 1))] * bool(levels)  # type: ignore[list-item]
+    terms: list[tuple[Sequence[str | None], Callable[[Floats], Spread]]] = []
+    if column.kind != "label":
+        terms.append(([None], partial(Spread.of_number, column.values)))
+    if levels:
+        terms.append((levels, partial(Spread.of_levels, codes, len(levels))))
     for names, spread in terms:
         target, found = spread(weights.target), []
         for at in samples:
@@ -138,8 +142,8 @@ def _overlap(sample: str, columns: list[Column], weights: _Weights, is_left_out:
             for column in columns
             for values in [column.values[is_target]]
         ]
-        given = (each[is_target] for each in (is_left_out, weights.target, weights.records))
-        if found := profile(traits, *given):
+        given = (each[is_target] for each in (weights.target, weights.records))
+        if found := profile(traits, is_left_out[is_target], *given):
             clauses = (_clause(c, columns[c.trait], traits[c.trait]) for c in found.conditions)
             who = f" {found.joined_by} ".join(clauses)
     return Overlap(sample=sample, share=share, who=who)

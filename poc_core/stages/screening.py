@@ -10,8 +10,8 @@ import polars as pl
 from poc_core.counts.cells import UNITS, Cells
 from poc_core.errors import InputError
 from poc_core.inference.association import bands, p_unrelated
-from poc_core.inference.giveaways import Target, is_serial
-from poc_core.model import Flags, Floats, Ints, Role
+from poc_core.inference.giveaways import Target, Values, is_serial
+from poc_core.model import Flags, Floats, Role
 from poc_core.models.rows import Rows
 from poc_core.records.allocation.declared import contradiction
 from poc_core.records.allocation.draws import allows_for, arm_draws, has_arm, strata_codes
@@ -67,7 +67,9 @@ class _Source:
 
     def ids(self) -> Iterator[tuple[str, str]]:
         for column in self.columns:
-            if column.kind == "number" and is_serial(column.values, self.cells.n * 1.0):
+            if column.kind == "number" and is_serial(
+                column.values, self.cells.n.astype(np.float64)
+            ):
                 yield column.name, (
                     f"{column.name!r} holds whole numbers that next to never repeat, like an id or "
                     "a row number. Remove it. If it is a rank, make it a fraction in [derive]."
@@ -135,7 +137,7 @@ class _Source:
     def _records(self) -> Floats:
         """With clusters one row of each, since its units may share a covariate and an outcome."""
         if (cluster := self.cells.cluster) is None:
-            return self.cells.n * 1.0
+            return self.cells.n.astype(np.float64)
         order, records = np.random.default_rng(0).permutation(len(cluster)), np.zeros(len(cluster))
         records[order[np.unique(cluster[order], return_index=True)[1]]] = 1
         return records
@@ -145,7 +147,7 @@ class _Source:
         values = cells.codes[name] if cells.values is None else cells.values
         return self._left(values, among & ~cells.is_blank([name]), is_number=self._kind == "number")
 
-    def _left(self, values: Floats | Ints, among: Flags, *, is_number: bool) -> dict[str, float]:
+    def _left(self, values: Values, among: Flags, *, is_number: bool) -> dict[str, float]:
         """For each covariate, the share of the values' variance that it leaves."""
         among = among & (self._records > 0)
         if not (target := Target.of(values[among], self._records[among], is_number=is_number)):

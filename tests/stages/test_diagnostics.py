@@ -165,7 +165,7 @@ def test_whole_numbers_and_shared_outcomes_are_no_alarm():
 
 
 def test_a_covariate_that_predicts_the_arm_is_refused_unless_the_design_allows_it():
-    frame = records().with_columns(x=1 * (LUCK < 0.3 + 0.4 * (pl.col("site") == "a")))
+    frame = records().with_columns(x=1 * (0.3 + 0.4 * (pl.col("site") == "a") > LUCK))
     with pytest.raises(poc.InputError, match=r"""'site' predicts the arm .* = \["site"\]"""):
         analyze(["z", "site"], trial=frame)
     chance = 0.3 + 0.4 * (pl.col("site") == "a")
