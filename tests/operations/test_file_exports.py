@@ -126,4 +126,4 @@ def test_the_tables_of_covariates_arrive(project):
         rows = len(result.scan(table).collect())
         assert len(pl.read_csv(project.folder / "shared" / f"nightly_{table}.csv")) == rows > 0
         delta = DeltaTable(project.folder / "lakehouse" / f"nightly_{table}")
-        assert delta.to_pyarrow_table().num_rows == book[table].max_row - 1 == rows
+        assert delta.count() == book[table].max_row - 1 == rows

@@ -185,6 +185,6 @@ def test_the_tables_of_covariates_arrive(database, project):
     result = poc.run(project.study)
     for table in ("models", "balance", "without_covariates"):
         expected = result.scan(table).collect()
-        found = database.read(f"SELECT * FROM causal.nightly_{table}_latest").drop("run_id")
+        found = database.read(f"SELECT * FROM causal.nightly_{table}_latest")
         assert len(expected)
-        assert_frame_equal(found, expected, check_row_order=False)
+        assert_frame_equal(found.select(expected.columns), expected, check_row_order=False)

@@ -1,6 +1,5 @@
 """What a run with covariates refuses, names and shows. All records are simulated."""
 
-from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ import poc_core as poc
 from benchmarks.precision import BINARY, EFFECT
 from poc_core.inference.association import Draws, p_unrelated
 from poc_core.inference.profile import Trait, profile
+from poc_core.models.learner import Default
 from poc_core.report import write_report
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
@@ -35,6 +35,30 @@ def records(size=3000, seed=0, *, sway=0.0, shift=0.0):
 def analyze(covariates, keys=None, **frames):
     study = BINARY | {"covariates": covariates, "queries": {"effect": EFFECT}}
     return poc.analyze(study | (keys or {}), **frames)
+
+
+class Tabulated:
+    """The mean for each value of the last feature, so that what overlaps is known exactly."""
+
+    def __init__(self, task):
+        self.task = task
+
+    @staticmethod
+    def _last(features):
+        return np.hstack([features.numbers, features.labels])[:, -1]
+
+    def predict(self, features, fold):
+        task = self.task
+        arms = np.zeros(len(task.fold)) if task.arm is None else task.arm
+        values, at = np.unique(self._last(features), return_inverse=True)
+        is_like = values[:, None] == self._last(task.features)
+        weights = np.array([is_like * task.weights * (arms == a) for a in range(task.arms)])
+        return ((weights @ task.target + 1e-6) / (weights.sum(axis=2) + 2e-6))[:, at]
+
+
+@pytest.fixture
+def tabulated(monkeypatch):
+    monkeypatch.setattr(Default, "fit", lambda self, task: Tabulated(task))
 
 
 def notes(result):
@@ -71,37 +95,35 @@ def test_every_sample_is_weighted_to_the_population():
     assert result.balance["after"].abs().max() < 0.1
 
 
-def test_a_note_says_whom_a_sample_leaves_out():
+def test_a_note_says_whom_a_sample_leaves_out(tabulated):
     registry = records(seed=1)
     result = analyze(
         ["z", "site"], trial=records().filter(pl.col("site") != "c"), registry=registry
     )
     share = (registry["site"] == "c").mean()
     for each in result.manifest["overlap"]:
-        assert (each["share"], each["who"]) == (pytest.approx(share, abs=0.01), "site = 'c'")
+        assert (each["share"], each["who"]) == (pytest.approx(share, abs=1e-6), "site = 'c'")
     assert "of the registry, there are next to no similar units" in notes(result)
     assert "[trial, x = 0]" in notes(result)
     assert not notes(analyze(["z", "site"], trial=records(), registry=registry))
 
 
-@pytest.mark.parametrize(("unit", "first"), [(1, 0), (1000, 1_000_000), (None, None)])
-def test_a_threshold_is_given_in_the_covariates_own_terms(unit, first):
-    age = (pl.col("luck") * 50 + 30).floor()
-    frame = records(sway=0.2).with_columns(x=pl.col("x") * (age <= 60))
-    if unit:
-        frame, parse = (
-            frame.with_columns(age=age * unit + first),
-            lambda text: text.replace(",", ""),
-        )
-        expected, tolerance = 60 * unit + first, 6 * unit
-    else:
-        frame = frame.with_columns(age=(age * 100).cast(pl.Int32).cast(pl.Date))
-        expected, tolerance = date(1970, 1, 1).toordinal() + 6000, 600
-        parse = lambda text: date.fromisoformat(text).toordinal()  # noqa: E731
-    who = analyze(["z", "age"], UNCONFOUNDED, registry=frame).manifest["overlap"][1]["who"]
-    words, _, value = who.rpartition(" ")
-    assert words == ("age above about" if unit else "age after about")
-    assert float(parse(value)) == pytest.approx(expected, abs=tolerance)
+AGE = (pl.col("luck") * 50 + 30).floor()
+
+
+@pytest.mark.parametrize(
+    ("age", "who"),
+    [
+        (AGE, "age above about 61"),
+        (1_000_000 - AGE * 1000, "age at most about 938,000"),
+        ((AGE * 100).cast(pl.Int32).cast(pl.Date), "age after about 1986-09-14"),
+    ],
+)
+def test_a_threshold_is_given_in_the_covariates_own_terms(tabulated, age, who):
+    frame = records().with_columns(x=pl.col("x") * (AGE <= 61), age=age)
+    untreated, treated = analyze(["z", "age"], UNCONFOUNDED, registry=frame).manifest["overlap"]
+    assert (untreated["share"], treated["who"]) == (0, who)
+    assert treated["share"] == pytest.approx(frame.select((AGE > 61).mean()).item(), abs=1e-6)
 
 
 def test_a_profile_takes_two_conditions_and_says_nothing_of_a_few():
