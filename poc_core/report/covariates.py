@@ -53,8 +53,8 @@ class CovariatesSection:
                 "Loss": loss,
                 "Held out": written.cell(held_out),
                 "A constant's": written.cell(constant),
-                "Less by": Format(100, "%").cell(
-                    round(1 - held_out / constant, 2) if constant > 1e-9 else None
+                "Less by": SHARE.cell(
+                    round(1 - held_out / constant, 3) if constant > 1e-9 else None
                 ),
             }
             for model, records, loss, held_out, constant in self._rows("models")

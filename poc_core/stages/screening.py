@@ -66,10 +66,9 @@ class _Source:
         return self.rows.cells
 
     def ids(self) -> Iterator[tuple[str, str]]:
+        records = self.cells.n.astype(np.float64)
         for column in self.columns:
-            if column.kind == "number" and is_serial(
-                column.values, self.cells.n.astype(np.float64)
-            ):
+            if column.kind == "number" and is_serial(column.values, records):
                 yield column.name, (
                     f"{column.name!r} holds whole numbers that next to never repeat, like an id or "
                     "a row number. Remove it. If it is a rank, make it a fraction in [derive]."

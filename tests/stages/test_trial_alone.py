@@ -6,7 +6,7 @@ from polars.testing import assert_frame_equal
 from report.studies import PNS, analyzed, counts, study, table
 
 import poc_core as poc
-from poc_core.stages import trial_alone
+from poc_core.stages import comparisons
 
 # In the trial, PNS is 0.6 to 0.8 at site a and 0 to 0.5 at b. The sites are 1 to 10 there, and
 # 9 to 1 in the registry.
@@ -49,7 +49,7 @@ def test_it_is_the_study_without_its_registry(keys, kept):
 
 
 def test_a_large_run_has_the_roll_ups_only(monkeypatch):
-    monkeypatch.setattr(trial_alone, "MOST_STRATA", 1)
+    monkeypatch.setattr(comparisons, "MOST_STRATA", 1)
     assert {"trial_alone", "trial_alone_bounds"} & set(analyzed(study()).tables) == {"trial_alone"}
 
 
