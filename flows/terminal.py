@@ -117,10 +117,10 @@ def show_check(result: FinishedRun) -> None:
     _show_quality(result, is_tested=not manifest["study"]["covariates"])
     if manifest["study"]["covariates"]:
         _say(
-            "No problems found so far. Only `poc run` screens the covariates and fits the models, "
-            "so conflict, assumptions and overlap are not yet tested."
+            "Only `poc run` screens the covariates and fits the models, so conflict, assumptions "
+            "and overlap are not yet tested."
         )
-    elif not manifest["conflict"]:
+    if not manifest["conflict"]:
         _say("No problems found.")
 
 

@@ -26,6 +26,9 @@ MOST_LEVELS = 20
 LEAST_NOTED = 0.001
 """A smaller share without overlap is in the manifest, and gets no note."""
 
+UNBALANCED, _STANDARD_ERRORS = 0.25, 4
+"""A difference that remains gets a note if it exceeds the first by this many of the second."""
+
 _LONGEST_LABEL = 60
 
 
@@ -44,7 +47,9 @@ def diagnose(adjusted: Adjusted) -> tuple[pl.DataFrame, list[Overlap], list[str]
         _overlap(name, columns, weights, weights.is_left_out[at]) for at, name in samples.items()
     ]
     target = adjusted.adjustment.weighting.nuisance.sampling.target
-    return balance.fill_nan(None), overlap, list(_notes(overlap, target))
+    balance, clusters = balance.fill_nan(None), _clusters(batches)
+    sizes = {name: min(weights.size(at), clusters) for at, name in samples.items()}
+    return balance, overlap, [*_notes(overlap, target), *_unbalanced(balance, sizes, target)]
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,17 @@ class _Weights:
     def joined(cls, parts: Sequence[Self]) -> Self:
         arrays = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*(np.concatenate(each, axis=-1) for each in arrays))
+
+    def size(self, sample: int) -> float:
+        """How many equal records a weighted sample amounts to (Kish)."""
+        weights = self.after[sample]
+        return float(weights.sum() ** 2 / ((weights**2 / self.records).sum() or 1))
+
+
+def _clusters(batches: Sequence[Weighed]) -> float:
+    """Infinite if there are none."""
+    found = [c for each in batches if (c := each.batch.rows.cells.cluster) is not None]
+    return len(np.unique(np.concatenate(found))) if found else np.inf
 
 
 def _samples(adjusted: Adjusted) -> dict[int, str]:
@@ -174,4 +190,17 @@ def _notes(overlap: Sequence[Overlap], target: str) -> Iterator[str]:
             f"{'s' * (len(samples) > 1)} {' and '.join(f'[{name}]' for name in samples)}. "
             + (f"What sets them apart most: {who}. " if who else "")
             + "Nothing is extrapolated to them, so the bounds widen."
+        )
+
+
+def _unbalanced(balance: pl.DataFrame, sizes: dict[str, float], target: str) -> Iterator[str]:
+    """This needs no model, so it shows a lack of overlap that the models have missed."""
+    limits = {name: UNBALANCED + _STANDARD_ERRORS / max(n, 1) ** 0.5 for name, n in sizes.items()}
+    gap, limit = pl.col("after").abs(), pl.col("sample").replace_strict(limits, default=np.inf)
+    if len(beyond := balance.filter(gap > limit).sort(-gap, maintain_order=True)):
+        name, _, sample, _, after = beyond.row(0)
+        yield (
+            f"Even weighted, the sample [{sample}] differs from the {target} in {name!r}, by "
+            f"{abs(after):.1f} standard deviations. There the answers rest on a model of the "
+            "outcome, and may be wrong. The table `balance` has every difference."
         )

@@ -108,6 +108,11 @@ def test_a_note_says_whom_a_sample_leaves_out(tabulated):
     assert not notes(analyze(["z", "site"], trial=records(), registry=registry))
 
 
+def test_a_difference_that_the_models_miss_gets_a_note(tabulated):
+    result = analyze(["z", "site"], trial=records(shift=-1), registry=records(seed=1))
+    assert "differs from the registry in 'z', by 1.0 standard deviations" in notes(result)
+
+
 AGE = (pl.col("luck") * 50 + 30).floor()
 
 
