@@ -9,6 +9,7 @@ from poc_core.counts.cells import BUCKETS, Cells
 from poc_core.errors import listed
 from poc_core.model import Codes, Role
 from poc_core.results.manifest import Allocation, Clusters, FollowUp, Gathering, Manifest
+from poc_core.study.design import is_unconfounded
 from poc_core.study.spec import Study
 
 _BEYOND_COUNTING = 5000
@@ -102,14 +103,15 @@ def _follow_up_clause(manifest: Manifest) -> str:
 def lacking_an_arm(study: Study) -> str:
     """What such strata cost, and the way out if there may be one."""
     allocation = _allocation(study)
-    if not (allocation and study.strata and (study.queries or study.selection)):
-        return "That widens the bounds."
-    if allocation["given"] == "strata":
+    can_close = study.strata and study.confidence and not any(map(is_unconfounded, study.assume))
+    if can_close and study.chances_known:
+        return "That widens their own bounds; a query's roll-ups only if they lack every arm."
+    if can_close and allocation and allocation["given"] == "strata":
         return (
             "That widens the roll-ups. If every unit had the same chance of each arm, "
             "`randomized_by = []` in [trial] may close the gap."
         )
-    return f"That widens {'their own bounds' if study.chances_known else 'the roll-ups'}."
+    return "That widens the roll-ups." if study.strata else "That widens the bounds."
 
 
 def blanks_fate(manifest: Manifest) -> str:

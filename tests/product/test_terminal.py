@@ -13,7 +13,7 @@ CURED = {"q": "P(Y[drug] = cured)"}
 @pytest.fixture
 def shown(capsys):
     def show(keys, *frames, **more):
-        show_answers(analyzed(study(confidence=False, **keys), *frames, **more))
+        show_answers(analyzed(study(**{"confidence": False} | keys), *frames, **more))
         return " ".join(capsys.readouterr().out.replace("─", "").split())
 
     return show
@@ -57,16 +57,21 @@ def test_the_default_design_is_stated(shown, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("declared", "cost"),
+    ("by", "confidence", "cost"),
     [
-        ({}, "the roll-ups. If every unit had the same chance of each arm, `randomized_by = []`"),
-        ({"randomized_by": []}, "their own bounds."),
-        ({"randomized_by": ["Site"]}, "the roll-ups."),
+        (None, 0.95, "the roll-ups. If every unit had the same chance of each arm, `randomized_by"),
+        ([], 0.95, "their own bounds;"),
+        (["Site"], 0.95, "the roll-ups."),
+        (None, False, "the roll-ups."),
+        ([], False, "the roll-ups."),
     ],
 )
-def test_strata_that_lack_an_arm(shown, tmp_path, declared, cost):
-    keys = {"registry": None, "trial": {"count": "n", **declared}}
+def test_strata_that_lack_an_arm(shown, tmp_path, by, confidence, cost):
+    keys = {"registry": None, "trial": {"count": "n", "randomized_by": by}}
+    keys |= {"confidence": confidence, "queries": {"q": "P(Y[placebo] = cured)"}}
     trial = table(a=EVEN, b=[1, 1, 0, 0, 0, 0])
-    for text in shown(keys, trial), text_of(page_of(analyzed(study(**keys), trial), tmp_path)):
+    result = analyzed(study(**keys), trial)
+    assert (result.rollups["upper"] > result.rollups["lower"]).item() == ("the roll-ups" in cost)
+    for text in shown(keys, trial), text_of(page_of(result, tmp_path)):
         assert f"That widens {cost}" in text
-        assert ("may close" in text) == (not declared)
+        assert ("may close" in text) == ("If" in cost)
