@@ -19,6 +19,10 @@ ASKED = {
     "graph": {"dag": "dag { x -> y }"},
     "effects": {"te": "TE(1, 0)"},
 }
+AMONG_COMPLIERS = {
+    "assume": ["X[0] = 0"],
+    "queries": {"effect": "CACE(1, 0)", "pns": "P(Y[1] = 1, Y[0] = 0 | X[1] = 1)"},
+}
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Design:
     """Randomized whole, of unequal sizes."""
     weights: bool = False
     censoring: bool = False
+    assigned: bool = False
+    """Whether three in ten who are assigned the treatment refuse it. Then CACE is asked."""
 
     def draw(self, replicates: int, random: np.random.Generator) -> pl.DataFrame:
         shape = replicates, self.records
@@ -54,7 +60,9 @@ class Design:
         heavy = self.weights * (random.random(shape) < 0.2)
         # The heavy units are a fifth of the sample and half of the population.
         rate = 0.25 + 0.2 * (s % 2) + 0.15 * wave + luck + 0.1 * heavy
-        rate = rate + x * EFFECT * (2 * heavy if self.weights else 1)
+        refuses = self.assigned * (random.random(shape) < 0.3)
+        taken = x * (1 - refuses)
+        rate = rate - 0.1 * refuses + taken * EFFECT * (2 * heavy if self.weights else 1)
         y, time = 1 * (random.random(shape) < rate), random.random(shape)
         time = np.where(y, time, 2 * HORIZON)
         if self.censoring:
@@ -70,6 +78,7 @@ class Design:
             "cluster": cluster,
             "p": np.where(x, chance, 1 - chance),
             "w": 1 + 3.0 * heavy,
+            "taken": taken,
         }
         return pl.DataFrame({name: values.ravel() for name, values in columns.items()})
 
@@ -85,11 +94,14 @@ class Design:
             outcome |= {"time": "time", "horizon": HORIZON, "event_free": 0}
             outcome["censoring"] = "independent"
         keys = {"treatment": {"column": "x", "levels": [0, 1]}, "outcome": outcome, "trial": trial}
-        return {"strata": ["group", "s"], "rollups": [["group"]], **keys, **ASKED}
+        if self.assigned:
+            keys["treatment"]["column"], trial["assigned"] = "taken", "x"
+        asked = AMONG_COMPLIERS if self.assigned else ASKED
+        return {"strata": ["group", "s"], "rollups": [["group"]], **keys, **asked}
 
     def standard_width(self, records: pl.DataFrame) -> float:
         """Of weighted least squares with cluster-robust errors, or under censoring Greenwood's."""
-        if self.censoring and (self.clusters or self.weights or self.waves):
+        if self.assigned or (self.censoring and (self.clusters or self.weights or self.waves)):
             return np.nan
         if self.censoring:
             return 2 * 1.96 * _greenwood(records).sqrt().mean()
@@ -124,6 +136,10 @@ DESIGNS = {
     "censoring, 4 strata": Design(strata=4, censoring=True),
     "one coin, 200 unequal strata of 10": Design(strata=200, one_coin=True),
     "one coin, 40 clusters, 50 strata": Design(strata=50, one_coin=True, clusters=40),
+    "noncompliance, one coin, clusters, weights": Design(
+        4000, 10, one_coin=True, clusters=40, weights=True, assigned=True
+    ),
+    "noncompliance, waves, censoring": Design(4000, 4, waves=True, censoring=True, assigned=True),
     "all together": Design(4000, 4, waves=True, clusters=100, weights=True, censoring=True),
 }
 
@@ -139,7 +155,7 @@ def simulate(design: Design, replicates: int) -> dict[str, float]:
         "bias": effect["lower"].mean() - EFFECT,
         "coverage": effect.select(covers.mean()).item(),
         "width": width / design.standard_width(records),
-        "as an effect": te.select(covers.mean()).item(),
+        "as an effect": te.select(covers.mean()).item() if len(te) else np.nan,
         "pns": (pns["ci_lower"] <= EFFECT).mean(),
     }
 
@@ -161,10 +177,8 @@ def main() -> None:
     print("| design | bias | coverage | width | as an effect | PNS's lower limit holds |")
     for name, design in DESIGNS.items():
         figures = simulate(design, replicates=1000).values()
-        print(
-            "| {} | {:+.4f} | {:.1%} | {:.2f} | {:.1%} | {:.1%} |".format(name, *figures),
-            flush=True,
-        )
+        row = "| {} | {:+.4f} | {:.1%} | {:.2f} | {:.1%} | {:.1%} |".format(name, *figures)
+        print(row.replace("nan%", "").replace("nan", ""), flush=True)
     print(f"2,000 strata over none, with randomized_by = []: {many_strata(20):.2f}")
 
 

@@ -44,8 +44,8 @@ def parts(cells: Cells, sample: Ints, seeds: Hashes, is_dealt: Flags | bool = Tr
     spread = np.sqrt(
         quotient(np.maximum(squares / mass**2 - 1 / cells.n, 0), (cells.n - 1).astype(np.float64))
     )
-    luck = _normals(sample, mix(seeds)) * np.sqrt(own)
-    found += spread[:, None] * (luck - found * luck.sum(axis=1, keepdims=True))
+    noise = _normals(sample, mix(seeds)) * np.sqrt(own)
+    found += spread[:, None] * (noise - found * noise.sum(axis=1, keepdims=True))
     found = np.maximum(found, 1e-6 * (own > 0))
     return quotient(found, found.sum(axis=1, keepdims=True))
 

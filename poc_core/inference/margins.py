@@ -220,11 +220,11 @@ def fold_moments(
             for sample in range(len(ends)):
                 first = second = 0.0
                 for at in range(start, np.uint64(ends[sample])):
-                    cell = np.uint64(live[at])
-                    value += forms[form, cell] * judges[s, at, fold]
-                    apart = forms[form, cell] - mean[cell]
-                    first += shares[s, cell] * apart
-                    second += shares[s, cell] * apart * apart
+                    kept = np.uint64(live[at])
+                    value += forms[form, kept] * judges[s, at, fold]
+                    apart = forms[form, kept] - mean[kept]
+                    first += shares[s, kept] * apart
+                    second += shares[s, kept] * apart * apart
                 start = np.uint64(ends[sample])
                 if sizes[s, sample] > 1.5 and not (agree or extremes.shape[1]):
                     # A lone record judges all the folds alike, so it adds none.

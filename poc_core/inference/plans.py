@@ -103,8 +103,8 @@ class PlanEnd:
         if any(len(term.tree.route) > 1 for term in self.terms):  # a sum over histories
             z *= ALLOWANCE
         margin = self._form.margin(z)
-        if rival := self._rival:
-            margin = np.maximum(margin, self._threatens * rival.margin(z))
+        if contender := self._contender:
+            margin = np.maximum(margin, self._threatens * contender.margin(z))
         return self.value - margin
 
     def summand(self, *, exact: bool) -> CrossFit:
@@ -152,7 +152,7 @@ class PlanEnd:
         )
 
     @cached_property
-    def _rival(self) -> "_Sampled | None":
+    def _contender(self) -> "_Sampled | None":
         """If the end is a minimum over rules: the rules that could be lowest, for all we know.
 
         The true minimizer may look harmless and be measured less well than the apparent one.
@@ -176,14 +176,14 @@ class PlanEnd:
 
     @property
     def _threatens(self) -> Flags:
-        assert self._rival
-        theirs, ours = (each.value - each.margin(self._z) for each in (self._rival, self._form))
+        assert self._contender
+        theirs, ours = (each.value - each.margin(self._z) for each in (self._contender, self._form))
         return theirs < ours
 
     def _widened(self, moments: Moments) -> Moments:
-        if self._rival is None:
+        if self._contender is None:
             return moments
-        excess = np.maximum(self._rival.moments.variance - self._form.moments.variance, 0)
+        excess = np.maximum(self._contender.moments.variance - self._form.moments.variance, 0)
         excess *= self._threatens
         return moments.plus(SIMPLE, excess / moments.design_effect).plus(VARIANCE, excess)
 

@@ -18,7 +18,7 @@ from poc_core.model import Estimate, Floats, Ints, Status, Statuses, quotient, s
 
 
 @dataclass(frozen=True)
-class Units:
+class StratumWeights:
     """What weighs a block's strata."""
 
     total: Floats
@@ -28,7 +28,7 @@ class Units:
     """(strata, buckets) each cluster's units, as a sparse matrix."""
 
     @classmethod
-    def of(cls, cells: Cells, strata: int) -> "Units":
+    def of(cls, cells: Cells, strata: int) -> "StratumWeights":
         units = cells.sums(UNITS)
         squares = cells.sums(SQUARES) * (units / cells.sums(MASS)) ** 2
         totals = sums(cells.stratum, units, strata), sums(cells.stratum, squares, strata)
@@ -80,7 +80,7 @@ def _placed(part: Floats, places: Ints, groups: int) -> Floats:
     return whole
 
 
-def summed(answer: Answer, units: Units, group: Ints, groups: int) -> Sums:
+def summed(answer: Answer, units: StratumWeights, group: Ints, groups: int) -> Sums:
     """Add up one block of strata, each of which is in one of `groups`."""
     estimate, scale = answer.estimate, answer.scale
     in_conflict = estimate.status == Status.conflict

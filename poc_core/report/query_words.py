@@ -25,7 +25,7 @@ _RELATIONS = {
 }
 
 
-class World(NamedTuple):
+class Regime(NamedTuple):
     """Where an outcome is had: under a treatment, as things are, or in an arm that assigns."""
 
     at: int
@@ -112,7 +112,7 @@ class Words:
         return (
             Markup("by choice")
             if arm == FACTUAL
-            else Markup("if assigned {}").format(self._name(World(arm, True)))
+            else Markup("if assigned {}").format(self._name(Regime(arm, True)))
         )
 
     def _share(self, query: Query) -> Wording | None:
@@ -161,16 +161,16 @@ class Words:
             terms[MOST_TERMS:] = [Markup("and further terms, as in the formula")]
         return Wording(Markup("the average score per unit"), CHANGE, terms=terms)
 
-    def _means(self, query: Query) -> tuple[dict[World, float], dict[Event, float]]:
+    def _means(self, query: Query) -> tuple[dict[Regime, float], dict[Event, float]]:
         """The weight of each `E(Y[x])` that the query's terms spell out, and the other terms."""
-        means, rest = dict[World, float](), dict(query.weights)
+        means, rest = dict[Regime, float](), dict(query.weights)
         utilities, is_numeric = self.vocabulary.utilities, bool(self.vocabulary.outcome.range)
         worth = {i: float(u) for i, u in enumerate([] if utilities is None else utilities) if u}
         if len(worth) < 2 and not is_numeric:  # then a mean is plainer as a share
             return means, rest
-        named = {World(arm) for event in rest for arm in event.treatments}
-        named |= {World(arm, True) for event in rest for arm in event.arms}
-        for arm in (*sorted(named), World(FACTUAL)):
+        named = {Regime(arm) for event in rest for arm in event.treatments}
+        named |= {Regime(arm, True) for event in rest for arm in event.arms}
+        for arm in (*sorted(named), Regime(FACTUAL)):
             events = {arm.having(frozenset([i])): utility for i, utility in worth.items()}
             first, *others = (rest.get(event, 0) / utility for event, utility in events.items())
             if first and (is_numeric or all(math.isclose(first, other) for other in others)):
@@ -178,7 +178,7 @@ class Words:
                 rest = {event: weight for event, weight in rest.items() if event not in events}
         return means, rest
 
-    def _mean(self, world: World) -> Markup:
+    def _mean(self, world: Regime) -> Markup:
         what = "utility" if self.has_utility else label(self.vocabulary.outcome.name)
         return Markup("the average {} {}").format(
             what, (self._if if world.is_arm else self._under)(world.at)
@@ -187,9 +187,9 @@ class Words:
     def _under(self, arm: int) -> Markup:
         if arm == FACTUAL:
             return Markup("under the treatment received")
-        return Markup("under {}").format(self._name(World(arm)))
+        return Markup("under {}").format(self._name(Regime(arm)))
 
-    def _name(self, world: World) -> Markup:
+    def _name(self, world: Regime) -> Markup:
         variable = self.vocabulary.arms if world.is_arm else self.vocabulary.treatment
         assert variable
         return self._levels(variable, frozenset([world.at]))
@@ -217,8 +217,8 @@ def _order(what: str, variable: Variable) -> Markup:
     return Markup("{}, from low to high: {}.").format(what, Markup(", ").join(map(label, shown)))
 
 
-def _only_target(event: Event) -> tuple[World, Levels] | None:
+def _only_target(event: Event) -> tuple[Regime, Levels] | None:
     """If it speaks of one outcome, under a treatment or in an arm, and of nothing else."""
-    named = [(World(at), levels) for at, levels in event.targets]
-    named += [(World(at, True), shown.seen) for at, shown in event.assigned if shown.seen]
+    named = [(Regime(at), levels) for at, levels in event.targets]
+    named += [(Regime(at, True), shown.seen) for at, shown in event.assigned if shown.seen]
     return next((each for each in named if each[0].having(each[1]) == event), None)

@@ -11,7 +11,7 @@ from poc_core.tuning import FEW_STRATA
 
 
 @dataclass(frozen=True)
-class Policy:
+class Criteria:
     """How actions are scored, what they cost, and the limits."""
 
     rule: str
@@ -35,7 +35,7 @@ class Policy:
 
 
 @dataclass(frozen=True)
-class Choice:
+class Allotment:
     """Each array is over strata."""
 
     action: Ints
@@ -56,24 +56,26 @@ def verdicts(gains: Estimate) -> dict[str, Flags]:
     }
 
 
-def choose(policy: Policy, scores: Floats, units: Ints, ids: Ints) -> Choice:
+def choose(criteria: Criteria, scores: Floats, units: Ints, ids: Ints) -> Allotment:
     """`scores` is (actions, strata), with NaN where an action is not to be taken."""
-    action, score, priority = policy.best(scores)
+    action, score, priority = criteria.best(scores)
     pays = np.flatnonzero(score > 0)
     order = pays[np.lexsort((ids[pays], -score[pays], -priority[pays]))]
     rank, selected = np.zeros((2, len(units)), dtype=np.int64)
     rank[order] = 1 + np.arange(len(order))
-    selected[order] = _fill(policy, action[order], units[order])
-    return Choice(np.where(score > 0, action, -1), rank, selected)
+    selected[order] = _fill(criteria, action[order], units[order])
+    return Allotment(np.where(score > 0, action, -1), rank, selected)
 
 
-def fold_choice(policy: Policy, scores: Floats, units: Ints, ids: Ints, made: Choice) -> Choice:
+def fold_choice(
+    criteria: Criteria, scores: Floats, units: Ints, ids: Ints, made: Allotment
+) -> Allotment:
     """The selection from a fold's scores, at about the size of the one that was `made`.
 
     A fold's noisier scores pass a threshold more or less often than the whole's. Among few strata
     the size that was made tells of their luck, so there the fold keeps more to its own.
     """
-    own, (action, score, priority) = choose(policy, scores, units, ids), policy.best(scores)
+    own, (action, score, priority) = choose(criteria, scores, units, ids), criteria.best(scores)
     strata = np.count_nonzero(made.selected)
     size = own.selected.sum() + (made.selected.sum() - own.selected.sum()) * strata / (
         strata + FEW_STRATA
@@ -82,13 +84,13 @@ def fold_choice(policy: Policy, scores: Floats, units: Ints, ids: Ints, made: Ch
     wanted = (units * np.isfinite(score))[order]
     selected = np.zeros_like(units)
     selected[order] = np.clip(round(size) - (wanted.cumsum() - wanted), 0, wanted)
-    return Choice(action, own.rank, selected)
+    return Allotment(action, own.rank, selected)
 
 
-def spent(policy: Policy, action: Ints, units: Ints) -> Fraction:
+def spent(criteria: Criteria, action: Ints, units: Ints) -> Fraction:
     """Money is added as the decimals that users wrote, so that 0.3 buys three at 0.1."""
-    totals = np.bincount(action, units, len(policy.costs))
-    prices = map(_exact, policy.costs)
+    totals = np.bincount(action, units, len(criteria.costs))
+    prices = map(_exact, criteria.costs)
     return sum(
         (price * int(total) for price, total in zip(prices, totals, strict=True)), Fraction()
     )
@@ -98,31 +100,31 @@ def _exact(amount: float) -> Fraction:
     return Fraction(repr(float(amount)))
 
 
-def _fill(policy: Policy, action: Ints, units: Ints) -> Ints:
+def _fill(criteria: Criteria, action: Ints, units: Ints) -> Ints:
     """Fill the strata in order. What one cannot use up goes to later ones with cheaper actions."""
     filled, waiting = np.zeros_like(units), np.arange(len(units))
-    room = int(units.sum()) if policy.max_units is None else policy.max_units
-    money = spent(policy, action, units) if policy.budget is None else _exact(policy.budget)
+    room = int(units.sum()) if criteria.max_units is None else criteria.max_units
+    money = spent(criteria, action, units) if criteria.budget is None else _exact(criteria.budget)
     while len(waiting) and room:
-        whole = _whole_strata(policy, action[waiting], units[waiting], room, money)
+        whole = _whole_strata(criteria, action[waiting], units[waiting], room, money)
         done, last, waiting = waiting[:whole], waiting[whole : whole + 1], waiting[whole + 1 :]
         filled[done] = units[done]
         room, money = (
             room - int(units[done].sum()),
-            money - spent(policy, action[done], units[done]),
+            money - spent(criteria, action[done], units[done]),
         )
         for stratum in last:
-            price = _exact(policy.costs[action[stratum]])
+            price = _exact(criteria.costs[action[stratum]])
             filled[stratum] = part = min(room, money // price) if price else room
             room, money = room - part, money - part * price
-        affordable = np.array([_exact(cost) <= money for cost in policy.costs])
+        affordable = np.array([_exact(cost) <= money for cost in criteria.costs])
         waiting = waiting[affordable[action[waiting]]]
     return filled
 
 
-def _whole_strata(policy: Policy, action: Ints, units: Ints, room: int, money: Fraction) -> int:
+def _whole_strata(criteria: Criteria, action: Ints, units: Ints, room: int, money: Fraction) -> int:
     """How many strata, from the first, fit whole."""
     fit = int(np.searchsorted(units.cumsum(), room, side="right"))
     return bisect_right(
-        range(1, fit + 1), money, key=lambda k: spent(policy, action[:k], units[:k])
+        range(1, fit + 1), money, key=lambda k: spent(criteria, action[:k], units[:k])
     )

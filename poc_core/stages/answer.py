@@ -10,11 +10,11 @@ from poc_core.counts.folds import FOLDS
 from poc_core.inference.answer import Answer, answer, estimate, refuted
 from poc_core.inference.evidence import Evidence, Findings
 from poc_core.inference.queries import AskedQuery
-from poc_core.inference.rollup import Sums, Units, summed
+from poc_core.inference.rollup import StratumWeights, Sums, summed
 from poc_core.model import Estimate, Flags, Floats, Ints, Status
 from poc_core.results.store import Part, Store
 from poc_core.schemas.columns import QUERY
-from poc_core.selection.choice import Policy
+from poc_core.selection.choice import Criteria
 from poc_core.stages.blocks import Block, weighing_source
 from poc_core.stages.check import evidence_of
 from poc_core.stages.frames import answer_frame
@@ -52,16 +52,18 @@ class Answered:
     actions: list[Appraisal]
 
 
-def policy_of(design: Design) -> Policy:
+def criteria_of(design: Design) -> Criteria:
     limits = design.study.selection
     assert limits
-    return Policy(limits.rule, tuple(design.costs), limits.budget, limits.max_units)
+    return Criteria(limits.rule, tuple(design.costs), limits.budget, limits.max_units)
 
 
 def answer_block(design: Design, store: Store, job: Job) -> Answered:
     block, units = (
         job.block,
-        Units.of(job.block.counts.sources[weighing_source(design.study)], len(job.block.counts)),
+        StratumWeights.of(
+            job.block.counts.sources[weighing_source(design.study)], len(job.block.counts)
+        ),
     )
     groupings = [np.unique(groups, return_inverse=True) for groups in job.groups]
     frames: dict[str, pl.DataFrame] = {}
@@ -148,10 +150,10 @@ class _Asker:
         return answer(asked, alpha, row_limits=self.row_limits)
 
     def fold_scores(self, action: BoundedQuery) -> Floats:
-        policy, alpha = policy_of(self.design), self.design.alpha
+        criteria, alpha = criteria_of(self.design), self.design.alpha
         scores = np.empty((FOLDS if alpha else 0, len(self.parts[0][0])))
-        level = alpha if policy.rule == "confident" else None
+        level = alpha if criteria.rule == "confident" else None
         for flags, evidence in self.parts if alpha else ():
             asked = AskedQuery(action.under(evidence.setting), evidence, bool(level), True)
-            scores[:, flags] = policy.score(estimate(asked, level)).reshape(FOLDS, -1)
+            scores[:, flags] = criteria.score(estimate(asked, level)).reshape(FOLDS, -1)
         return scores

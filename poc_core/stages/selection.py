@@ -13,8 +13,8 @@ from poc_core.model import Estimate, Flags, Floats, Ints, Status
 from poc_core.results.manifest import Gain, SelectionSummary
 from poc_core.results.store import Part, Store
 from poc_core.schemas.columns import ACTION, REASONS
-from poc_core.selection.choice import Choice, Policy, choose, fold_choice, spent, verdicts
-from poc_core.stages.answer import Appraisal, policy_of
+from poc_core.selection.choice import Allotment, Criteria, choose, fold_choice, spent, verdicts
+from poc_core.stages.answer import Appraisal, criteria_of
 from poc_core.stages.blocks import cuts
 from poc_core.stages.frames import answer_frame, named
 from poc_core.study.design import Design
@@ -22,7 +22,7 @@ from poc_core.study.design import Design
 
 @dataclass(frozen=True)
 class Selected:
-    choice: Choice
+    choice: Allotment
     reasons: Ints
     """For each stratum, why those of its units that get no action get none."""
     summary: SelectionSummary
@@ -39,16 +39,16 @@ def select(
     everyone: Sequence[Sums],
 ) -> Selected:
     """`appraisals` are by block and action, and `everyone` each action's sums over all strata."""
-    policy = policy_of(design)
+    criteria = criteria_of(design)
     gains = _joined([[each.answer.estimate for each in block] for block in appraisals])
-    scores = np.where(is_unseen, np.nan, policy.score(gains))
-    choice = choose(policy, scores, units, labels[:, 0].to_numpy())
+    scores = np.where(is_unseen, np.nan, criteria.score(gains))
+    choice = choose(criteria, scores, units, labels[:, 0].to_numpy())
     ends = _total(design, choice, appraisals, scores, units, labels[:, 0].to_numpy())
-    cost = spent(policy, np.maximum(choice.action, 0), choice.selected)
+    cost = spent(criteria, np.maximum(choice.action, 0), choice.selected)
     summary = SelectionSummary(
-        rule=policy.rule,
+        rule=criteria.rule,
         total=_gain(int(choice.selected.sum()), float(cost), ends),
-        best_single_action=_best_single(design, policy, everyone, int(units.sum())),
+        best_single_action=_best_single(design, criteria, everyone, int(units.sum())),
     )
     cases = {
         "no_evidence": is_unseen,
@@ -68,15 +68,15 @@ def select(
 
 def _total(
     design: Design,
-    choice: Choice,
+    choice: Allotment,
     appraisals: Sequence[Sequence[Appraisal]],
     scores: Floats,
     units: Ints,
     ids: Ints,
 ) -> list[float]:
-    actions, policy = list(zip(*appraisals, strict=True)), policy_of(design)
+    actions, criteria = list(zip(*appraisals, strict=True)), criteria_of(design)
 
-    def given(each: Choice) -> Floats:
+    def given(each: Allotment) -> Floats:
         return np.asarray((np.arange(len(actions))[:, None] == each.action) * each.selected * 1.0)
 
     def fit(parts: Sequence[CrossFit]) -> CrossFit:
@@ -86,7 +86,7 @@ def _total(
     choices = [choice]
     if design.alpha and choice.selected.any():
         folds = np.stack([np.hstack([block.scores for block in each]) for each in actions], axis=1)
-        choices = [fold_choice(policy, fold + 0 * scores, units, ids, choice) for fold in folds]
+        choices = [fold_choice(criteria, fold + 0 * scores, units, ids, choice) for fold in folds]
     gains = [
         [fit([block.answer.summands[end] for block in each]) for each in actions] for end in (0, 1)
     ]
@@ -107,7 +107,12 @@ def _joined(blocks: Sequence[Sequence[Estimate]]) -> Estimate:
 
 
 def _rows(
-    design: Design, labels: pl.DataFrame, units: Ints, gains: Estimate, choice: Choice, cut: slice
+    design: Design,
+    labels: pl.DataFrame,
+    units: Ints,
+    gains: Estimate,
+    choice: Allotment,
+    cut: slice,
 ) -> pl.DataFrame:
     names, actions = [action.name for action in design.actions], np.arange(len(design.actions))
     estimates = [gains.take((action, cut)) for action in actions]
@@ -130,12 +135,12 @@ def _gain(units: int, cost: float, ends: Sequence[float]) -> Gain:
     )
 
 
-def _best_single(design: Design, policy: Policy, everyone: Sequence[Sums], units: int) -> Gain:
+def _best_single(design: Design, criteria: Criteria, everyone: Sequence[Sums], units: int) -> Gain:
     """The intervals hold for all the actions at once, and so for the one that looks best."""
     alpha = design.alpha and design.alpha / len(everyone)
     gains = _joined([[rolled_up(sums, alpha, sampled=False) for sums in everyone]])
-    best = int(policy.best(policy.score(gains))[0][0])
+    best = int(criteria.best(criteria.score(gains))[0][0])
     ends = np.array([gains.lower, gains.upper, gains.ci_lower, gains.ci_upper])[:, best, 0]
     ends = np.where(np.isnan(ends), everyone[best].scale.range * 2, ends)
-    gain = _gain(units, units * policy.costs[best], (ends * units).tolist())
+    gain = _gain(units, units * criteria.costs[best], (ends * units).tolist())
     return {"action": design.actions[best].name, **gain}

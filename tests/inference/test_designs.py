@@ -22,7 +22,9 @@ def analyze(keys, **frames):
 def test_each_design_covers_at_about_the_standard_width(name):
     design = designs.DESIGNS[name]
     found = designs.simulate(replace(design, records=2000), replicates=100)
-    assert min(found["coverage"], found["as an effect"], found["pns"]) >= 0.9  # of 100 replicates
+    assert (
+        np.nanmin([found["coverage"], found["as an effect"], found["pns"]]) >= 0.9
+    )  # of 100 replicates
     assert abs(found["bias"]) < 0.015
     assert not found["width"] > 1.2
 

@@ -7,7 +7,7 @@ from reference import analyze, frame, study, table
 
 import poc_core as poc
 from benchmarks import selection_study
-from poc_core.selection.choice import Policy, choose
+from poc_core.selection.choice import Criteria, choose
 from poc_core.simulate.world import random_world
 
 CHURN = "BENEFIT(x1, x2, y1, complier = 100, always_taker = -60, never_taker = 0, defier = -140)"
@@ -54,17 +54,17 @@ def test_exact_totals_are_sums():
     assert summary["best_single_action"]["lower"] == pytest.approx(760 - 3600)
 
 
-def one_by_one(policy, scores, units, ids):
+def one_by_one(criteria, scores, units, ids):
     """Give each unit its stratum's action, in order, while it fits."""
     action, score = scores.argmax(axis=0), scores.max(axis=0)
-    cost = [Fraction(str(policy.costs[a])) for a in action]
+    cost = [Fraction(str(criteria.costs[a])) for a in action]
     per_cost = [s / c if c else np.inf for s, c in zip(score, cost, strict=True)]
-    priority = score if policy.budget is None else per_cost
-    money = np.inf if policy.budget is None else Fraction(str(policy.budget))
+    priority = score if criteria.budget is None else per_cost
+    money = np.inf if criteria.budget is None else Fraction(str(criteria.budget))
     selected = [0] * len(units)
     for s in sorted(np.flatnonzero(score > 0), key=lambda s: (-priority[s], -score[s], ids[s])):
         for _ in range(units[s]):
-            if cost[s] <= money and sum(selected) != policy.max_units:
+            if cost[s] <= money and sum(selected) != criteria.max_units:
                 selected[s], money = selected[s] + 1, money - cost[s]
     return selected
 
@@ -74,7 +74,7 @@ def test_limits_fill_as_if_unit_by_unit():
     for _ in range(300):
         costs = tuple(random.choice([0, 0.1, 0.3, 1, 7], 3).tolist())
         budget, most = random.choice([None, 0, 0.3, 9.9, 40]), random.choice([None, 0, 5, 30])
-        case = Policy("confident", costs, budget, most), random.integers(-3, 5, (3, 12)) * 1.0
+        case = Criteria("confident", costs, budget, most), random.integers(-3, 5, (3, 12)) * 1.0
         case += random.integers(0, 9, 12), random.permutation(12)
         assert choose(*case).selected.tolist() == one_by_one(*case)
 

@@ -50,7 +50,7 @@ class _Column:
     recipe: Recipe
     draws: Draws
     text: pl.Series
-    rivals: int
+    multiplicity: int
     """How many columns are tried."""
 
     def clue(self) -> Iterator[tuple[float, str]]:
@@ -71,7 +71,7 @@ class _Column:
             yield p, self._by_order(p, is_id=dates is None and _is_id(order))
 
     def _p(self, codes: Ints) -> float:
-        return 3 * self.rivals * p_unrelated(self.draws, codes)
+        return 3 * self.multiplicity * p_unrelated(self.draws, codes)
 
     def _mostly(self, typed: pl.Series) -> pl.Series | None:
         filled = self.text.filter(~is_blank(self.text))
