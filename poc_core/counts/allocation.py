@@ -19,6 +19,8 @@ class Waves:
     """The variables among those."""
     of_stratum: Hashes
     """(strata,) a hash of the strata columns among those."""
+    is_weighed: bool
+    """Whether the records' weights hold their chances already."""
 
     def keys(self, cells: Cells) -> Hashes:
         keys = self.of_stratum[cells.stratum]
@@ -57,7 +59,9 @@ class Allocation:
         factors = quotient(sizes.sum(axis=1, keepdims=True), sizes)
         # A record of no arm could be of the rarest.
         factor = np.where(has_arm, factors[every, given * has_arm], factors.max(axis=1, initial=1))
-        weights = np.array([units, units * factor, trial.sums(SQUARES) * factor**2])
+        if self.waves.is_weighed:
+            factor[:] = 1
+        weights = np.array([units, trial.sums(MASS) * factor, trial.sums(SQUARES) * factor**2])
         cell, lacked = np.nonzero((sizes == 0) & has_arm[:, None])
         absent = trial.take(cell)
         codes = {

@@ -175,7 +175,7 @@ def faults_of(ledger: Ledger, codes: Iterable[int], strata: int) -> dict[int, li
             if (((code, at), 0), "folds") not in ledger.totals:
                 break
             moments = cross_fit(ledger, (code, at), 1, strata, is_mean=False).moments
-            # Where an assumption only just holds, noise alone picks the forms, and the folds share it.
+            # Where an assumption only just holds, the same noise picks every fold's forms.
             is_picked = ((code, at), 0, "width") in ledger.totals
             found.setdefault(code, []).append(
                 moments.plus(BETWEEN, is_picked * moments.rows[SIMPLE] / DISAGREEMENT)

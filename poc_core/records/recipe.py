@@ -7,12 +7,13 @@ from typing import Literal
 
 from poc_core.errors import Problems, listed
 from poc_core.model import Role, Variable
+from poc_core.postgres import quoted
 from poc_core.records.cleaning.spelling import Shown
 from poc_core.records.expressions.expression import Expression, compile_sql
 from poc_core.schemas.records import Model, Quantity, records_model
 from poc_core.study.labels import key_of, keys_of, spell
 from poc_core.study.plans.dagitty import read_diagram
-from poc_core.study.spec import Source, Study, Trial
+from poc_core.study.spec import CERTAIN_ARM, Source, Study, Trial
 
 Kind = Literal["number", "date", "label"]
 KINDS: tuple[Kind, ...] = ("number", "date", "label")
@@ -124,6 +125,8 @@ def recipe_for(study: Study, role: Role, columns: Sequence[str]) -> Recipe:
     source, problems = study.sources[role], Problems()
     own = tuple(_formulas(study, f"{role}.derive", source.derive, problems))
     shared = tuple(_formulas(study, "derive", study.derive, problems))
+    if CERTAIN_ARM in columns:
+        shared += (_certain_arm(study),)
     where, cased = None, keys_of(study.keep_case)
     if source.where is not None:
         with problems.at(place := f"{role}.where"):
@@ -156,7 +159,7 @@ def recipe_for(study: Study, role: Role, columns: Sequence[str]) -> Recipe:
         tuple(formula for formula in shared if key_of(formula.name) not in overridden),
         where,
         nodes,
-        _blocks(source, variables, nodes),
+        _blocks(study.wave_columns if role == "trial" else (), variables, nodes),
         _horizon(study, variables),
         _cluster(study, source),
         _arm(study, source, columns),
@@ -171,8 +174,16 @@ def _arm(study: Study, source: Source, columns: Sequence[str]) -> str | None:
     return next((name for name in columns if key_of(name) == arm), None)
 
 
-def _blocks(source: Source, variables: Sequence[Variable], nodes: Sequence[str]) -> tuple[str, ...]:
-    named = source.randomized_by or () if isinstance(source, Trial) else ()
+def _certain_arm(study: Study) -> Formula:
+    assert study.trial
+    chance, arm = (quoted(str(name)) for name in (study.trial.propensity, study.axes[::2][-1]))
+    text = f"CASE WHEN {chance} = 1 THEN {arm} END"
+    return Formula(CERTAIN_ARM, "trial.propensity", compile_sql(text, {}, "any", ()))
+
+
+def _blocks(
+    named: Sequence[str], variables: Sequence[Variable], nodes: Sequence[str]
+) -> tuple[str, ...]:
     keys = set(keys_of(named)).difference(keys_of(nodes))
     return tuple(v.name for v in variables if key_of(v.name) in keys and not v.keys)
 

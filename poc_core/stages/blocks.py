@@ -10,12 +10,14 @@ import polars as pl
 from poc_core.counts.allocation import Allocation, Waves
 from poc_core.counts.cells import Counts
 from poc_core.counts.extremes import with_extremes
+from poc_core.errors import InputError
 from poc_core.hashing import mix
 from poc_core.inference.assumptions import Assumed
 from poc_core.inference.evidence import Samples
 from poc_core.model import Flags, Floats, Ints, Role
+from poc_core.schemas.records import MOST_UNITS
 from poc_core.study.design import Design
-from poc_core.study.labels import key_of, keys_of
+from poc_core.study.labels import keys_of
 from poc_core.study.spec import Study
 
 EVIDENCE: tuple[Role, Role] = ("trial", "registry")
@@ -57,25 +59,23 @@ def prepared(study: Study, counts: Counts, labels: pl.DataFrame) -> Counts:
     """With a numeric outcome's extremes, and the trial weighed by its allocation."""
     if study.outcome.range:
         counts = with_extremes(counts, study.outcome.range)
-    by = study.trial.randomized_by if study.trial else None
-    if by is None or counts.is_allocated or set(keys_of(by)) == set(keys_of(study.strata)):
-        return counts
     waves = waves_of(study, labels)
-    assert waves
+    if not waves or counts.is_allocated or not (waves.by or study.chances_known):
+        return counts
     trial = Allocation.of(counts.sources["trial"], waves).applied(counts.sources["trial"])
     return replace(counts, sources={**counts.sources, "trial": trial}, is_allocated=True)
 
 
 def waves_of(study: Study, labels: pl.DataFrame) -> Waves | None:
-    """None where the trial's chances are given, and need no counting."""
-    if not (study.trial and study.treatment) or study.trial.propensity:
+    if not (study.trial and study.treatment):
         return None
-    by = study.strata if study.trial.randomized_by is None else study.trial.randomized_by
+    by, is_weighed = study.trial.randomized_by, bool(study.trial.propensity)
+    if by is None:
+        by = [] if is_weighed else study.strata
     of_stratum = np.zeros(len(labels), dtype=np.uint64)
     for codes in levels_of(labels)[np.isin(keys_of(study.strata), keys_of(by))]:
         of_stratum = mix(of_stratum + codes.astype(np.uint64))
-    variables = tuple(name for name in by if key_of(name) not in keys_of(study.strata))
-    return Waves(study.axes[::2][-1], variables, of_stratum)
+    return Waves(study.axes[::2][-1], tuple(study.wave_columns), of_stratum, is_weighed)
 
 
 def has_blank(study: Study, labels: pl.DataFrame, columns: Sequence[str]) -> Flags:
@@ -92,7 +92,14 @@ def weighing_source(study: Study) -> Role:
 
 
 def units_of(study: Study, counts: Counts) -> Floats:
-    return counts.units(weighing_source(study))
+    role = weighing_source(study)
+    units = counts.units(role)
+    if units.sum() > MOST_UNITS:
+        raise InputError(
+            f"{role}: the weights add up to more than the limit of {MOST_UNITS:.0e} units. "
+            "Divide them all by one number, in `derive`."
+        )
+    return units
 
 
 def cuts(design: Design, strata: int, least: int = 8192) -> Iterator[slice]:

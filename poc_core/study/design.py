@@ -9,7 +9,6 @@ from poc_core.bounds.query import Assumption, Event, Query, Setting
 from poc_core.errors import InputError, Problems
 from poc_core.inference.assumptions import Assumed
 from poc_core.model import Role
-from poc_core.study.labels import key_of, keys_of
 from poc_core.study.queries.meaning import Vocabulary
 from poc_core.study.queries.parse import MOST_QUERIES, NamedQuery, parse_assumptions, parse_queries
 from poc_core.study.spec import Study
@@ -54,9 +53,8 @@ def columns_to_count(study: Study, plans: "PlanSet | None") -> dict[Role, list[s
         columns["trial"] = [*study.axes]
     if plans and plans.questions and plans.source in columns:
         columns[plans.source] = list(dict.fromkeys([*columns[plans.source], *plans.columns]))
-    if study.trial and study.trial.randomized_by:
-        blocks = (c for c in study.trial.randomized_by if key_of(c) not in keys_of(study.strata))
-        columns["trial"] = list(dict.fromkeys([*columns["trial"], *blocks]))
+    if study.wave_columns:
+        columns["trial"] = list(dict.fromkeys([*columns["trial"], *study.wave_columns]))
     return columns
 
 

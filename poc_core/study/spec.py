@@ -152,6 +152,10 @@ class Export(Section):
         return self
 
 
+CERTAIN_ARM = "arm of propensity 1"
+"""A derived column: the arm of a unit that could have got no other. It is blank for the rest."""
+
+
 class Study(Section):
     name: str = Field(default="study", pattern=r"^[^./\\\x00][^/\\\x00]*$", max_length=200)
     strata: Names = []
@@ -193,6 +197,14 @@ class Study(Section):
     def alpha(self) -> float | None:
         """The intervals' error rate. None for exact tables."""
         return 1 - self.confidence if self.confidence else None
+
+    @property
+    def wave_columns(self) -> list[str]:
+        """Those outside the strata that say which arms a trial's unit could have got."""
+        if self.trial and self.trial.propensity and self.treatment:
+            return [CERTAIN_ARM]
+        named = self.trial.randomized_by or () if self.trial else ()
+        return [column for column in named if key_of(column) not in keys_of(self.strata)]
 
     @property
     def chances_known(self) -> bool:

@@ -127,3 +127,25 @@ def test_the_total_gain_allows_for_clusters():
     total, mean = result.manifest["selection"]["total"], result.rollups.row(1, named=True)
     ratio = (total["ci_upper"] - total["ci_lower"]) / (mean["ci_upper"] - mean["ci_lower"]) / 4000
     assert 1 <= ratio < 1.15
+
+
+@pytest.mark.parametrize("strata", [[], ["wave"]])
+@pytest.mark.parametrize("form", ["frame", "csv"])
+def test_units_that_could_get_one_arm_only_are_bounded_in_the_other(strata, form, tmp_path):
+    drawn = [(1, 0, 0, 0.5, 80), (1, 0, 1, 0.5, 20), (1, 1, 0, 0.5, 50), (1, 1, 1, 0.5, 50)]
+    rows = [*drawn, (2, 1, 1, 1.0, 150), (2, 0, 0, 1.0, 50)]
+    trial = pl.DataFrame(rows, schema=["wave", "x", "y", "p", "n"], orient="row")
+    trial.write_csv(path := tmp_path / "trial.csv")
+    source, frames = ({"path": str(path)}, {}) if form == "csv" else ({}, {"trial": trial})
+    keys = {"trial": {"count": "n", "propensity": "p", **source}, "strata": strata}
+    row = analyze(keys, **frames).rollups.row(0, named=True)
+    # Of 400 units, 250 succeed if treated, with 50 unseen; and 40 if not, with 150 unseen.
+    truth = (250 - 190) / 400, (300 - 40) / 400
+    assert (row["lower"], row["upper"]) == pytest.approx(truth, abs=0.005 if strata else 1e-9)
+    assert row["ci_lower"] < row["lower"] < row["upper"] < row["ci_upper"]
+
+
+def test_weights_past_the_limit_are_refused():
+    trial = pl.DataFrame({"x": [0, 1], "y": [0, 1], "w": 1e99})
+    with pytest.raises(poc.InputError, match="weights add up to more than"):
+        analyze({"trial": {"weight": "w"}}, trial=trial)

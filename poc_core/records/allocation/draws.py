@@ -10,6 +10,7 @@ from poc_core.inference.association import Draws, combined
 from poc_core.model import Codes, Flags, Ints
 from poc_core.records.recipe import Recipe
 from poc_core.study.labels import key_of, keys_of
+from poc_core.study.spec import CERTAIN_ARM
 
 
 def codes_of(labels: pl.Series) -> Ints:
@@ -33,7 +34,9 @@ def allows_for(recipe: Recipe, column: str) -> bool:
 
 
 def has_arm(recipe: Recipe, cells: Cells) -> Flags:
-    return ~cells.is_blank([str(recipe.arm)])
+    """Which cells have an arm that chance gave them."""
+    is_certain = ~cells.is_blank([CERTAIN_ARM]) if CERTAIN_ARM in cells.codes else False
+    return ~(cells.is_blank([str(recipe.arm)]) | is_certain)
 
 
 def arm_draws(recipe: Recipe, cells: Cells, strata: Mapping[str, Ints]) -> Draws:
