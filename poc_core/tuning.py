@@ -38,6 +38,10 @@ their share of the target. One record could otherwise move an answer by three st
 MOST_TRIMMED = 0.1
 """The most that this threshold can be, in samples so small that the weights are mostly noise."""
 
+MISSED = 25
+"""A sample lacks a label, or the values past its own, if it would have had this many such records
+with the target's mix. A mere shift of one standard deviation seldom misses as many."""
+
 LEAST_SEEN = 0.01
 """An outcome with less chance than this of escaping censoring and dropping is a blank."""
 

@@ -23,6 +23,7 @@ from poc_core.models.features import Features
 from poc_core.models.learner import Fitted, Kind, Task
 from poc_core.models.placed import Placed, Sampling, frequencies, is_placed, place
 from poc_core.models.rows import Folded
+from poc_core.models.support import Support
 
 Fit = Callable[[Mapping[str, Task]], Mapping[str, Fitted]]
 
@@ -97,6 +98,8 @@ class Nuisance:
     present: Ints = field(init=False)
     """The table's rows that have records, which are the arms of the models of outcomes."""
     baseline: Baseline | None = None
+    supports: dict[Role | int, Support] = field(default_factory=dict)
+    """Of each source but the target, and of each of the registry's rows of takers."""
     rows: _Chain = field(init=False)
     columns: _Chain = field(init=False)
 
@@ -105,6 +108,7 @@ class Nuisance:
         self, records = cls(sampling), _Records(sampling, samples)
         self.present, arm = np.unique(records.row, return_inverse=True)
         tasks, weights = self._of_sources(samples) | self._of_rows(records), records.weights
+        self._find_supports(samples, records)
         if records.is_dropped.any():
             given = slice(None), ~records.is_dropped
             tasks["kept"] = records.task(*given, "chance", arm, len(self.present))
@@ -132,6 +136,17 @@ class Nuisance:
                 features, chance = sample.rows.features, has_row.astype(np.float64)
                 tasks[f"placed[{role}]"] = Task(features, chance, weights, sample.fold, "chance")
         return tasks
+
+    def _find_supports(self, samples: Mapping[Role, Folded], records: "_Records") -> None:
+        sampling, target = self.sampling, samples[self.sampling.target].rows
+        given = target.features, frequencies(target.cells)
+        for role in self.odds.keys() - {sampling.target}:
+            rows = samples[role].rows
+            self.supports[role] = Support.of(rows.features, frequencies(rows.cells).sum(), *given)
+        for row in np.intersect1d(np.r_[sampling.layout.takers], self.present):
+            is_in = records.row == row
+            size = records.weights[is_in].sum()
+            self.supports[int(row)] = Support.of(records.features.take(is_in), size, *given)
 
     def _of_rows(self, records: "_Records") -> dict[str, Task]:
         layout = self.sampling.layout
@@ -185,9 +200,14 @@ class Nuisance:
             presence[role] = (
                 chance / (1 - chance) / odds if role != self.sampling.target else np.ones(units)
             )
+            if role in self.supports:
+                presence[role] *= self.supports[role].covers(features)
             usable[role] = presence[role] * model(f"placed[{role}]")[0]
         rows, kept, hazard = np.ones((3, layout.shape[0], units))
         rows[layout.m :] = self.rows.predict(model, units).reshape(-1, units)
+        for row in self.supports.keys() & set(range(len(rows))):
+            rows[row] *= np.maximum(self.supports[row].covers(features), 1e-9)
+        rows[layout.registry] /= rows[layout.registry].sum(axis=0)
         kept[self.present], hazard[self.present] = model("kept"), model("hazard")
         shares = self.columns.predict(model, units)
         if "mean" in self.models:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.dummy import DummyRegressor
 
 import poc_core as poc
 from benchmarks import covariates, designs
@@ -136,6 +137,34 @@ def test_nothing_is_extrapolated_to_units_that_the_trial_lacks():
     assert row["unknown_share"] == pytest.approx(0.31, abs=0.05)
     assert row["upper"] - row["lower"] == pytest.approx(2 * row["unknown_share"], abs=0.01)
     assert row["lower"] < case.truth()[0] < row["upper"]
+
+
+@pytest.mark.parametrize("kind", ["label", "rare labels", "number", "blank"])
+@pytest.mark.parametrize("lacking", ["trial", "takers"])
+def test_what_a_sample_lacks_outright_is_bounded_whatever_the_learner(kind, lacking):
+    random, size = np.random.default_rng(0), 3000
+    is_other, noise = np.arange(size) % 3 == 0, random.random(size)
+    z = {
+        "label": np.where(is_other, "c", np.where(noise < 0.5, "a", "b")),
+        "rare labels": np.char.add(
+            np.where(is_other, "c", "a"), (noise * 300).astype(int).astype(str)
+        ),
+        "number": noise + is_other,
+        "blank": np.where(is_other, np.nan, noise),
+    }[kind]
+    x, y = random.integers(2, size=(2, size))
+    everyone = pl.DataFrame({"z": z, "x": x, "y": y})
+    study = BINARY | {"covariates": ["z"], "queries": {"q": "E(Y[1])"}}
+    if lacking == "trial":
+        frames = {"trial": everyone.filter(~is_other), "population": everyone}
+    else:
+        frames, study["assume"] = (
+            {"registry": everyone.with_columns(x=x * ~is_other)},
+            "unconfounded",
+        )
+    row = poc.analyze(study, **frames, learner=DummyRegressor()).rollups.row(0, named=True)
+    assert row["unknown_share"] == pytest.approx(1 / 3, abs=0.02)
+    assert (row["lower"], row["upper"]) == pytest.approx((1 / 3, 2 / 3), abs=0.04)
 
 
 @pytest.mark.parametrize(

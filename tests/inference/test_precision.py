@@ -27,6 +27,6 @@ def test_a_numeric_interval_follows_the_values_whatever_the_range():
     assert 1 <= wide <= 1.4
 
 
-@pytest.mark.parametrize(("name", "share"), zip(precision.ALARMS, (1, 0, 1, 0), strict=True))
+@pytest.mark.parametrize(("name", "share"), [*zip(precision.ALARMS, (1, 0, 1, 0), strict=True)])
 def test_assumptions_are_tested_over_all_strata(name, share):
     assert precision.alarms(name, replicates=4) == share

@@ -127,3 +127,20 @@ def test_turnout_allows_for_households(cluster, expected):
     effect, error = with_error(poc.analyze(study).rollups.row(0, named=True))
     assert effect == pytest.approx(0.0813, abs=5e-5)
     assert error == pytest.approx(expected, rel=0.06)
+
+
+def test_the_smokers_who_quit_gained_what_the_textbook_finds():
+    """Hernán and Robins: 3.4 kg, from 2.4 to 4.5."""
+    path = DATA / "nhefs" / "nhefs.csv"
+    study = {
+        "covariates": pl.read_csv(path).columns[4:],
+        "assume": ["unconfounded"],
+        "missing": "drop",
+        "treatment": {"column": "qsmk", "levels": [0, 1]},
+        "outcome": {"column": "wt82_71", "range": [-50, 50]},
+        "registry": {"path": path},
+        "queries": {"gain": "E(Y[1]) - E(Y[0])"},
+    }
+    row = poc.analyze(study).rollups.row(0, named=True)
+    assert 3.1 < row["lower"] <= row["upper"] < 3.7
+    assert row["ci_upper"] - row["ci_lower"] < 2.5
