@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 from scipy.special import expit
+from sklearn.base import BaseEstimator, RegressorMixin
 
 import poc_core as poc
 from benchmarks.precision import BINARY, EFFECT, PNS
@@ -39,11 +40,8 @@ def takers(z: np.ndarray) -> np.ndarray:
     return expit(0.7 * z[0] - 0.4 * z[2] + 0.5 * (np.abs(z[1]) - 0.8))
 
 
-class Contrary:
+class Contrary(RegressorMixin, BaseEstimator):
     """A bad learner: it predicts from an irrelevant column, with great confidence."""
-
-    def get_params(self, deep: bool = True) -> dict:
-        return {}
 
     def fit(self, x: np.ndarray, y: np.ndarray, sample_weight: object = None) -> "Contrary":
         self.slope_ = 1 if y.mean() > 0.5 else -1

@@ -209,14 +209,11 @@ class AdjustedQuery:
     unknown_share: Floats
 
     @classmethod
-    def of(
-        cls, ledger: Ledger, at: int, scale: Scale, status: Statuses, *, is_weighed: bool
-    ) -> "AdjustedQuery":
-        """Weights from a model, `is_weighed`, need the allowance that a choice of forms has."""
+    def of(cls, ledger: Ledger, at: int, scale: Scale, status: Statuses) -> "AdjustedQuery":
         ends, knots = [], 3 if scale.is_ratio else 1
         for end, span in enumerate(spans(scale.range)):
             fit = cross_fit(ledger, (at, end), knots, len(status))
-            is_chosen = is_weighed or bool(ledger.totals[at, end, "chosen"])
+            is_chosen = bool(ledger.totals[at, end, "chosen"])
             ends.append(AdjustedEnd(replace(fit, is_chosen=is_chosen), span))
         units = ledger.totals["units", "folds"].reshape(-1, len(status)).sum(axis=0)
         unknown = quotient(ledger.totals[at, "unknown"], units).clip(0, 1).round(9)

@@ -138,12 +138,12 @@ class Nuisance:
         return tasks
 
     def _find_supports(self, samples: Mapping[Role, Folded], records: "_Records") -> None:
-        sampling, target = self.sampling, samples[self.sampling.target].rows
+        layout, target = self.sampling.layout, samples[self.sampling.target].rows
         given = target.features, frequencies(target.cells)
-        for role in self.odds.keys() - {sampling.target}:
+        for role in self.odds.keys() - {self.sampling.target}:
             rows = samples[role].rows
             self.supports[role] = Support.of(rows.features, frequencies(rows.cells).sum(), *given)
-        for row in np.intersect1d(np.r_[sampling.layout.takers], self.present):
+        for row in np.intersect1d(np.arange(layout.shape[0])[layout.takers], self.present):
             is_in = records.row == row
             size = records.weights[is_in].sum()
             self.supports[int(row)] = Support.of(records.features.take(is_in), size, *given)

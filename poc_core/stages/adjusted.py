@@ -172,13 +172,10 @@ class Adjusted:
         has_units = self.counts.units(weighing_source(self.design.study)) > 0
         status = np.maximum(self.findings.status, ~has_units * np.uint8(Status.undefined))
         seen = seen_share(adjustment.extremes[:, None]) if len(adjustment.extremes) else None
-        is_weighed = self.design.study.registry is not None or any(
-            not name.startswith(("column", "mean", "row")) for name in self.models
-        )
         found = {}
         for at, query in enumerate(queries):
             scale = Scale(query.range, query.allowed, query.query.condition is not None, seen)
-            asked = AdjustedQuery.of(ledger, at, scale, status, is_weighed=is_weighed)
+            asked = AdjustedQuery.of(ledger, at, scale, status)
             found[query.name] = answer(asked, self.design.alpha)
         return found
 
