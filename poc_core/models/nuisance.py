@@ -205,8 +205,9 @@ class Nuisance:
             usable[role] = presence[role] * model(f"placed[{role}]")[0]
         rows, kept, hazard = np.ones((3, layout.shape[0], units))
         rows[layout.m :] = self.rows.predict(model, units).reshape(-1, units)
-        for row in self.supports.keys() & set(range(len(rows))):
-            rows[row] *= np.maximum(self.supports[row].covers(features), 1e-9)
+        for row, support in self.supports.items():
+            if isinstance(row, int):
+                rows[row] *= np.maximum(support.covers(features), 1e-9)
         rows[layout.registry] /= rows[layout.registry].sum(axis=0)
         kept[self.present], hazard[self.present] = model("kept"), model("hazard")
         shares = self.columns.predict(model, units)
