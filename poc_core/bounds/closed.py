@@ -113,7 +113,7 @@ class ClosedForm:
         return linear.at_knots(numerators, self.denominator, self.span, self.m)
 
     def bound(self, tables: Tables) -> Bound:
-        value, best = linear.winners(linear.scores(self.forms, tables.shares, self.span))
+        value, best = linear.best_of(self.forms, tables, self.span)
         multiplicity: Floats | float = self.multiplicity
         if not tables.sizes[REGISTRY].all():
             multiplicity = np.where(tables.sizes[REGISTRY], multiplicity, self.without_registry)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from poc_core.counts.layout import Layout
-from poc_core.counts.tables import flat
+from poc_core.counts.tables import Tables, flat
 from poc_core.jit import kernel
 from poc_core.model import Floats, Ints, Range
 
@@ -114,6 +114,13 @@ def scores(forms: Floats, shares: Floats, span: Range) -> Floats:
     return values if forms.shape[1] == 1 else crossing(values[::2], values[1::2], span)
 
 
+def best_of(forms: Floats, tables: Tables, span: Range) -> tuple[Floats, Ints]:
+    """Each stratum's best score, and the first form that has it."""
+    if forms.shape[1] > 1:
+        return winners(scores(forms, tables.shares, span))
+    return _best_of(forms[:, 0] * tables.is_live, flat(tables.shares))
+
+
 def own_values(forms: Floats, shares: Floats) -> Floats:
     """(knots, strata) the values of (strata, knots, cells), a form for each stratum."""
     return np.asarray(np.einsum("skc,sc->ks", forms, flat(shares).T.copy()))
@@ -134,21 +141,45 @@ def _any(values: Floats) -> bool:
 
 
 @kernel
+def _add_row(weights: Floats, cells: Floats, start: int, total: Floats) -> None:
+    """Unlike BLAS it skips zeros, and rounds every stratum in the same way."""
+    for cell, weight in enumerate(weights):
+        if weight != 0:
+            part = cells[cell, start : start + _TILE]
+            for s in range(len(part)):
+                total[s] += weight * part[s]
+
+
+@kernel
 def apply(matrix: Floats, cells: Floats) -> Floats:
-    """`matrix @ cells`. Unlike BLAS it skips zeros, and rounds every stratum in the same way."""
-    strata = cells.shape[1]
-    product = np.zeros((len(matrix), strata))
-    is_live = np.array([_any(row) for row in cells])
-    for start in range(0, strata, _TILE):
+    """`matrix @ cells`"""
+    product = np.zeros((len(matrix), cells.shape[1]))
+    matrix = matrix * np.array([_any(row) for row in cells])
+    for start in range(0, cells.shape[1], _TILE):
         for row in range(len(matrix)):
-            total = product[row, start : start + _TILE]
-            for cell in range(len(cells)):
-                weight = matrix[row, cell]
-                if weight != 0 and is_live[cell]:
-                    part = cells[cell, start : start + _TILE]
-                    for s in range(len(total)):
-                        total[s] += weight * part[s]
+            _add_row(matrix[row], cells, start, product[row, start : start + _TILE])
     return product
+
+
+@kernel
+def _overtake(best: Floats, rows: Ints, values: Floats, row: int) -> None:
+    for s in range(len(best)):
+        wins = values[s] > best[s]
+        rows[s] = row if wins else rows[s]
+        best[s] = values[s] if wins else best[s]
+
+
+@kernel
+def _best_of(matrix: Floats, cells: Floats) -> tuple[Floats, Ints]:
+    """`winners(matrix @ cells)`, without the trip to memory."""
+    best, rows = np.full(cells.shape[1], -np.inf), np.zeros(cells.shape[1], dtype=np.int64)
+    total = np.empty(_TILE)
+    for start in range(0, len(best), _TILE):
+        for row in range(len(matrix)):
+            total[:] = 0
+            _add_row(matrix[row], cells, start, total)
+            _overtake(best[start : start + _TILE], rows[start : start + _TILE], total, row)
+    return best, rows
 
 
 @kernel
@@ -157,8 +188,5 @@ def winners(values: Floats) -> tuple[Floats, Ints]:
     best = values[0].copy()
     rows = np.zeros(len(best), dtype=np.int64)
     for row in range(1, len(values)):
-        for s in range(len(best)):
-            wins = values[row, s] > best[s]
-            rows[s] = row if wins else rows[s]
-            best[s] = values[row, s] if wins else best[s]
+        _overtake(best, rows, values[row], row)
     return best, rows

@@ -52,6 +52,11 @@ class Tables:
         return self.observed if self.fitted is None else self.fitted
 
     @cached_property
+    def is_live(self) -> Flags:
+        """(cells,) which have a share in any stratum."""
+        return np.asarray(flat(self.shares).any(axis=1))
+
+    @cached_property
     def unknown(self) -> Floats:
         """(samples, strata) the share that is blank or unseen."""
         return self.layout.blank(self.observed)

@@ -18,7 +18,7 @@ import numpy as np
 from poc_core.counts.folds import FOLDS
 from poc_core.counts.tables import ByStratum
 from poc_core.jit import inlined, kernel
-from poc_core.model import Floats, Ints
+from poc_core.model import Flags, Floats, Ints
 
 SIZE, MEAN, SPREAD, LEAST, GREATEST = range(5)
 """The columns of a summary."""
@@ -194,6 +194,17 @@ def raise_limits(
 
 
 @kernel
+def _reads(forms: Floats, edges: Ints) -> Flags:
+    """(forms, samples) whether a form has any coefficient there. Most have few."""
+    found, columns = np.zeros((len(forms), len(edges) - 1), np.bool_), forms.shape[1] // edges[-1]
+    for form in range(len(forms)):
+        for sample in range(len(edges) - 1):
+            for cell in range(edges[sample] * columns, edges[sample + 1] * columns):
+                found[form, sample] |= forms[form, cell] != 0
+    return found
+
+
+@kernel
 def fold_moments(
     forms: Floats, chosen: Ints, judges: Floats, live: Ints, data: ByStratum, tiny: float
 ) -> tuple[Floats, Floats, Floats]:
@@ -206,29 +217,42 @@ def fold_moments(
     found, disagreement, values = np.zeros((7, strata)), np.zeros(strata), np.zeros((FOLDS, strata))
     f, mean, summary = np.empty(cells), np.empty(cells), np.empty((sizes.shape[1], 5))
     ends = np.searchsorted(live, edges[1:] * (cells // edges[-1]))
+    reads, is_read = _reads(forms, edges), np.empty(len(ends), np.bool_)
     for s in range(strata):
-        mean[:], agree = 0, True
-        for fold in range(FOLDS):
-            form = np.uint64(chosen[s, fold])
-            agree &= form == np.uint64(chosen[s, 0])
+        agree, is_zero = True, True
+        for fold in range(1, FOLDS):
+            agree &= chosen[s, fold] == chosen[s, 0]
+        for sample in range(len(ends)):
+            is_read[sample] = False
+            for fold in range(1 if agree else FOLDS):
+                is_read[sample] |= reads[np.uint64(chosen[s, fold]), sample]
+            is_zero &= not is_read[sample]
+        if is_zero:
+            continue
+        mean[:] = 0
+        for fold in range(1 if agree else FOLDS):
+            form, part = np.uint64(chosen[s, fold]), 1.0 if agree else 1 / FOLDS
             for cell in range(np.uint64(cells)):
-                mean[cell] += forms[form, cell] * (1 / FOLDS)
+                mean[cell] += forms[form, cell] * part
         _summarize(mean, data, s, tiny, summary)
         _add_moments(summary, 0, len(summary), found, s)
         for fold in range(FOLDS):
-            form, value, start = np.uint64(chosen[s, fold]), 0.0, np.uint64(0)
+            form, value, stop = np.uint64(chosen[s, fold]), 0.0, np.uint64(0)
             for sample in range(len(ends)):
+                start, stop = stop, np.uint64(ends[sample])
+                if reads[form, sample]:
+                    for at in range(start, stop):
+                        value += forms[form, np.uint64(live[at])] * judges[s, at, fold]
+                # A lone record judges all the folds alike, so it adds no disagreement.
+                if agree or extremes.shape[1] or not is_read[sample] or sizes[s, sample] <= 1.5:
+                    continue
                 first = second = 0.0
-                for at in range(start, np.uint64(ends[sample])):
+                for at in range(start, stop):
                     kept = np.uint64(live[at])
-                    value += forms[form, kept] * judges[s, at, fold]
                     apart = forms[form, kept] - mean[kept]
                     first += shares[s, kept] * apart
                     second += shares[s, kept] * apart * apart
-                start = np.uint64(ends[sample])
-                if sizes[s, sample] > 1.5 and not (agree or extremes.shape[1]):
-                    # A lone record judges all the folds alike, so it adds none.
-                    disagreement[s] += max(second - first**2, 0.0) / (sizes[s, sample] - 1) / FOLDS
+                disagreement[s] += max(second - first**2, 0.0) / (sizes[s, sample] - 1) / FOLDS
             values[fold, s] = value
             if extremes.shape[1] and not agree:  # numbers vary less than the two ends would
                 for cell in range(cells):

@@ -53,7 +53,8 @@ class AskedPlan:
 
     @cached_property
     def ends(self) -> list["PlanEnd"]:
-        return [PlanEnd(self, self.terms), PlanEnd(self, [-term for term in self.terms])]
+        asked = replace(self)  # a cycle would keep the trees until it is collected
+        return [PlanEnd(asked, self.terms), PlanEnd(asked, [-term for term in self.terms])]
 
     @cached_property
     def folds(self) -> list[tuple[Sample, Sample]]:

@@ -55,15 +55,20 @@ class AskedQuery:
         share = self.query.unknown_share(self.evidence.recorded, has_registry=has_registry)
         return np.tile(share, FOLDS) if self.is_resampled else share
 
-    @cached_property
+    @property
     def ends(self) -> list["QueryEnd"]:
+        """Not cached, since that would make a cycle, and keep the arrays until it is collected."""
+        return [QueryEnd(self, at, value) for at, value in enumerate(self._values)]
+
+    @cached_property
+    def _values(self) -> list[Floats]:
         values = [bound.value for bound in self.bounds]
         if self.query.setting.unconfounded and not self.is_resampled:
             values = self._within_confounded(values)
         if self.query.paper:
             lower, upper, applies = self.query.printed(self.evidence.tables)
             values = [np.where(applies, lower, values[0]), np.where(applies, -upper, values[1])]
-        return [QueryEnd(self, at, value) for at, value in enumerate(values)]
+        return values
 
     def _within_confounded(self, values: list[Floats]) -> list[Floats]:
         """Pooling forgets the outcomes of blank treatments, which the plain bounds can use."""

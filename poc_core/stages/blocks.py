@@ -103,7 +103,7 @@ def units_of(study: Study, counts: Counts) -> Floats:
 
 
 def cuts(design: Design, strata: int, least: int = 8192) -> Iterator[slice]:
-    """Even blocks. Workers have no say in them, so that all runners give equal tables.
+    """Equal blocks, in pairs. Workers have no say in them, so that all runners give equal tables.
 
     A block has a fixed cost, so many strata make larger ones, as far as its memory allows.
     """
@@ -113,7 +113,8 @@ def cuts(design: Design, strata: int, least: int = 8192) -> Iterator[slice]:
     # Plans hold a tree of histories for each stratum, so their blocks stay small.
     wanted = least if design.plans else max(least, strata // 32)
     size = min(wanted, max(1, 2**21 // max(cells, len(design.names))))
-    edges = np.linspace(0, strata, -(-strata // size) + 1).astype(int)
+    blocks = -(-strata // size)
+    edges = np.linspace(0, strata, blocks + (blocks > 1) * (blocks % 2) + 1).astype(int)
     return starmap(slice, pairwise(edges.tolist()))
 
 
