@@ -1,7 +1,6 @@
 """From the sources' cells to tables: where each cell stands, and with what weight."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from poc_core.counts.layout import Layout
 from poc_core.counts.placement import Axes, layout_of, placed
 from poc_core.counts.redistribution import Redistribution
 from poc_core.counts.tables import Tables
+from poc_core.lazy import lazy
 from poc_core.model import Flags, Floats, Ints, quotient, sums
 
 
@@ -55,7 +55,7 @@ class Entries:
     def stratum(self) -> Ints:
         return self.cells.stratum
 
-    @cached_property
+    @lazy
     def sample(self) -> Ints:
         """Numbered over all strata, as in a flattened (samples, strata)."""
         return np.asarray(self.layout.sample[self.row] * len(self.ids) + self.stratum)
@@ -64,7 +64,7 @@ class Entries:
     def samples(self) -> int:
         return self.layout.samples * len(self.ids)
 
-    @cached_property
+    @lazy
     def is_trial(self) -> Flags:
         return np.asarray(self.row < self.layout.registry.start)
 
@@ -73,12 +73,12 @@ class Entries:
         """Whether each sample is one of equal, independent records."""
         return self.lost is None and self.cells.weights is None and self.cells.cluster is None
 
-    @cached_property
+    @lazy
     def weight(self) -> Floats:
         """With what the censored and the dropped have handed on."""
         return self.cells.sums(MASS) * self.lost.factor if self.lost else self.cells.sums(MASS)
 
-    @cached_property
+    @lazy
     def mass(self) -> Floats:
         """Each entry's share of its sample, times the sample's effective size (Kish)."""
         if self.lost is None and self.cells.weights is None:
@@ -89,7 +89,7 @@ class Entries:
         )
         return np.asarray(self.weight * scale[self.sample])
 
-    @cached_property
+    @lazy
     def tables(self) -> Tables:
         return self.tabulated(self.mass if self.mass.ndim > 1 else self.mass[:, None])
 

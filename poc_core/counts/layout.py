@@ -15,10 +15,10 @@ source and a blank are one thing to everything downstream.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from poc_core.lazy import lazy
 from poc_core.model import Floats, Ints
 
 BLANK = REGISTRY = -1
@@ -31,12 +31,12 @@ class Layout:
     n: int
     k: int = 0
 
-    @cached_property
+    @lazy
     def sample(self) -> Ints:
         """(rows,) the sample that each row is part of."""
         return np.repeat(np.arange(self.m + self.k + 1), [1] * self.m + [self.m + 1] * (self.k + 1))
 
-    @cached_property
+    @lazy
     def known(self) -> Ints:
         """The rows of a known treatment, `m` at a time."""
         return np.delete(np.arange(len(self.sample)), self.untold)
@@ -58,7 +58,7 @@ class Layout:
     def samples(self) -> int:
         return len(self.edges) - 1
 
-    @cached_property
+    @lazy
     def edges(self) -> Ints:
         """(samples + 1,) each sample's first row, and then the number of rows."""
         return np.flatnonzero(np.diff(self.sample, prepend=-1, append=-1))

@@ -10,13 +10,13 @@ Those who are lost after the last that is kept have nobody to hand on to, and st
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from poc_core.counts.cells import MASS, Cells
 from poc_core.jit import kernel
+from poc_core.lazy import lazy
 from poc_core.model import Flags, Floats, Ints
 
 
@@ -46,11 +46,11 @@ class Redistribution:
             return None
         return cls.of(2 * group + stays, np.nan_to_num(time, nan=-1), is_lost, cells.sums(MASS))
 
-    @cached_property
+    @lazy
     def _steps(self) -> tuple[Floats, Floats]:
         return _factors(self.mass, self.is_lost, self.is_last)
 
-    @cached_property
+    @lazy
     def factor(self) -> Floats:
         """(cells,) what each cell's weight is multiplied by: 0 if it is handed on."""
         return self._unsorted(self._steps[0] * ~self.is_lost)

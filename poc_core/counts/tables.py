@@ -1,12 +1,12 @@
 """The tables of many strata, side by side."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from poc_core.counts.layout import BLANK, REGISTRY, Layout
+from poc_core.lazy import lazy
 from poc_core.model import Flags, Floats, Ints
 
 Groups = tuple[tuple[int, ...], ...]
@@ -38,12 +38,12 @@ class Tables:
     def __len__(self) -> int:
         return int(self.counts.shape[-1])
 
-    @cached_property
+    @lazy
     def sizes(self) -> Floats:
         """(samples, strata) the number of equal, independent records that would say as much."""
         return self.layout.per_sample(self.counts.sum(axis=1))
 
-    @cached_property
+    @lazy
     def observed(self) -> Floats:
         return self.layout.shares(self.counts)
 
@@ -51,22 +51,22 @@ class Tables:
     def shares(self) -> Floats:
         return self.observed if self.fitted is None else self.fitted
 
-    @cached_property
+    @lazy
     def is_live(self) -> Flags:
         """(cells,) which have a share in any stratum."""
         return np.asarray(flat(self.shares).any(axis=1))
 
-    @cached_property
+    @lazy
     def unknown(self) -> Floats:
         """(samples, strata) the share that is blank or unseen."""
         return self.layout.blank(self.observed)
 
-    @cached_property
+    @lazy
     def open(self) -> Flags:
         """(samples, strata) where `shares` leave some units unplaced."""
         return self.layout.blank(self.shares) > TOLERANCE
 
-    @cached_property
+    @lazy
     def by_stratum(self) -> ByStratum:
         squares = extremes = np.empty((0, len(self)))
         if self.squares is not None and self.extremes is not None:
@@ -117,7 +117,7 @@ class Tables:
             self._views[groups] = Tables(layout, counts, fitted, squares, self.extremes)
         return self._views[groups]
 
-    @cached_property
+    @lazy
     def without_registry(self) -> "Tables":
         counts, fitted = self.counts.copy(), self.shares.copy()
         counts[self.layout.registry] = fitted[self.layout.registry] = 0

@@ -1,7 +1,6 @@
 """Whether the data bear out what the study assumes: in each stratum, and over all together."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
@@ -18,6 +17,7 @@ from poc_core.inference.evidence import Evidence, Samples
 from poc_core.inference.moments import Moments
 from poc_core.inference.queries import cross_fit
 from poc_core.inference.variance import Linearized
+from poc_core.lazy import lazy
 from poc_core.model import Flags, Floats, quotient
 from poc_core.tuning import TEST_LEVEL
 
@@ -46,13 +46,13 @@ class Assumed:
             sets[0].check_size()
         return cls(setting, sets)
 
-    @cached_property
+    @lazy
     def instrument(self) -> Polytope | None:
         """All that arms which only assign can show. Past the limit on types, no query needs it."""
         polytope = Polytope([], (), self.nothing.setting) if self.setting.k else None
         return polytope if polytope and polytope.space.size <= polytope.most_types else None
 
-    @cached_property
+    @lazy
     def confounded(self) -> "Assumed":
         """All but "unconfounded"."""
         return Assumed.of(replace(self.setting, unconfounded=False))

@@ -1,7 +1,6 @@
 """What queries are put to: a block's tables under some assumptions, whole and in folds."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from poc_core.counts.placement import Axes
 from poc_core.counts.tables import TOLERANCE, Groups, Tables, flat
 from poc_core.inference import repair, shrinkage
 from poc_core.inference.variance import Influence, Linearized
+from poc_core.lazy import lazy
 from poc_core.model import Flags, Floats, Ints, Role, Status, Statuses, quotient, sums
 
 
@@ -72,7 +72,7 @@ class Samples:
         """The trial, and the registry as if it were one."""
         return self.entries(of="trial"), self.entries(of="registry", pooled=True)
 
-    @cached_property
+    @lazy
     def least_effects(self) -> tuple[Floats, Flags]:
         """(m, n, strata) what either of those shows of `P(y_x)`, and where they cannot agree."""
         shown = (each.tables.observed[each.layout.arms, :BLANK] for each in self.as_trials)
@@ -96,7 +96,7 @@ class Evidence:
         """With their blanks, even where those are dropped."""
         return self.samples.entries(pooled=self.setting.unconfounded, whole=True).tables
 
-    @cached_property
+    @lazy
     def repaired(self) -> Tables:
         """The two sources apart, made consistent."""
         tables, findings = self.samples.entries().tables, self.findings
@@ -111,7 +111,7 @@ class Evidence:
         shares = repair.placeable(shares, tables.layout)
         return tables if shares is tables.observed else tables.with_shares(shares)
 
-    @cached_property
+    @lazy
     def tables(self) -> Tables:
         """What a stratum's own row comes from."""
         if not self.setting.unconfounded:
@@ -125,7 +125,7 @@ class Evidence:
         np.copyto(fitted[pooled.layout.arms], agreed, where=~differ)
         return pooled.with_shares(fitted)
 
-    @cached_property
+    @lazy
     def is_augmented(self) -> bool:
         """Whether sums take a stratum's arms as predicted, and add its records' weighted residuals.
 
@@ -133,7 +133,7 @@ class Evidence:
         """
         return self.samples.chances_known and not self.setting.unconfounded
 
-    @cached_property
+    @lazy
     def _is_fixed(self) -> Flags:
         """The entries that judge every fold. A blank may be an arm that was never given."""
         entries = self.entries
@@ -141,24 +141,24 @@ class Evidence:
             entries.is_trial & (entries.column == entries.layout.n) & self.is_augmented
         )
 
-    @cached_property
+    @lazy
     def _folds(self) -> tuple[Floats, Floats]:
         entries = self.entries
         sample = np.where(entries.is_trial & self.is_augmented, entries.stratum, entries.sample)
         return entries.folds(sample, (entries.mass > 0) & ~self._is_fixed)
 
-    @cached_property
+    @lazy
     def training(self) -> Tables:
         """For each fold in turn, all the strata without the records that judge it."""
         mass = self.entries.mass * ~self._is_fixed
         return self.entries.tabulated(mass[:, None] * (1 - self._folds[1]))
 
-    @cached_property
+    @lazy
     def repeated(self) -> Tables:
         """The tables once for each fold."""
         return self.entries.tables.take(np.tile(np.arange(len(self.entries.ids)), FOLDS))
 
-    @cached_property
+    @lazy
     def predicted(self) -> Tables:
         """The same, with the shares that each fold's training records predict."""
         whole = self.repeated
@@ -169,7 +169,7 @@ class Evidence:
         shares = shrinkage.predicted(self.training, whole, self.samples.levels)
         return self.repeated.with_shares(shares)
 
-    @cached_property
+    @lazy
     def resampled(self) -> Tables:
         """The training tables, scaled up to the size of the whole."""
         training, sample = self.training, self.training.layout.sample
@@ -177,7 +177,7 @@ class Evidence:
         squares = None if training.squares is None else training.squares * factor
         return replace(training, counts=training.counts * factor[:, None], squares=squares)
 
-    @cached_property
+    @lazy
     def _judges(self) -> Floats:
         """(rows, columns, folds, strata) the shares that judge each fold's forms.
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri_exp
@@ -15,6 +14,7 @@ from poc_core.inference.intervals import bonferroni, of_sums
 from poc_core.inference.margins import MEAN, SIMPLE, VALUE, VARIANCE
 from poc_core.inference.moments import CrossFit, Moments
 from poc_core.inference.variance import Influence
+from poc_core.lazy import lazy
 from poc_core.model import Flags, Floats, Ints, Statuses, quotient, sums
 from poc_core.plans.forms import Form, Level
 from poc_core.plans.histories import NOWHERE, Chance, Tree, grow, pick
@@ -51,12 +51,12 @@ class AskedPlan:
         shares = [term.settled.unknown for end in self.ends for term in end.terms]
         return np.asarray(np.mean(shares, axis=0))
 
-    @cached_property
+    @lazy
     def ends(self) -> list["PlanEnd"]:
         asked = replace(self)  # a cycle would keep the trees until it is collected
         return [PlanEnd(asked, self.terms), PlanEnd(asked, [-term for term in self.terms])]
 
-    @cached_property
+    @lazy
     def folds(self) -> list[tuple[Sample, Sample]]:
         """For each fold, the records that learn its rules and those that judge them."""
         sample = self.terms[0].tree.sample
@@ -84,7 +84,7 @@ class PlanEnd:
     asked: AskedPlan
     terms: Sequence[Term]
 
-    @cached_property
+    @lazy
     def _form(self) -> "_Sampled":
         """Under the rules that do best on all the records."""
         return self._under([term.settled for term in self.terms])
@@ -118,7 +118,7 @@ class PlanEnd:
     def _under(self, trees: Sequence[Tree]) -> "_Sampled":
         return _Sampled(form_of(self.terms, trees))
 
-    @cached_property
+    @lazy
     def _cross_fit(self) -> CrossFit:
         """Each fold's rules are learned on the other folds.
 
@@ -152,7 +152,7 @@ class PlanEnd:
             moments, between / np.maximum(moments.design_effect, 1e-9), judged[:, None]
         )
 
-    @cached_property
+    @lazy
     def _contender(self) -> "_Sampled | None":
         """If the end is a minimum over rules: the rules that could be lowest, for all we know.
 
@@ -195,14 +195,14 @@ class _Sampled:
     def __init__(self, form: Form) -> None:
         self.value, self.form = form.value, form
 
-    @cached_property
+    @lazy
     def influence(self) -> Influence:
         return _stacked([_influence(self.form.sample, level) for level in self.form.levels])
 
     def margin(self, z: Floats) -> Floats:
         return self.influence.margin(z)
 
-    @cached_property
+    @lazy
     def moments(self) -> Moments:
         return self.influence.moments.plus(VALUE, self.value)
 

@@ -1,7 +1,7 @@
 """A query as a `Question`: the forms of `bounds/`, on dense tables."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from poc_core.inference import intervals, margins
 from poc_core.inference.answer import Scale, seen_share
 from poc_core.inference.evidence import Evidence
 from poc_core.inference.moments import CrossFit, Moments
+from poc_core.lazy import lazy
 from poc_core.model import Floats, Ints, Range, Statuses, spans
 
 
@@ -27,16 +28,16 @@ class AskedQuery:
     is_resampled: bool = False
     """Whether it is put to each fold's training records, as if they were the whole."""
 
-    @cached_property
+    @lazy
     def view(self) -> Tables:
         evidence = self.evidence
         return self.query.view(evidence.resampled if self.is_resampled else evidence.tables)
 
-    @cached_property
+    @lazy
     def bounds(self) -> list[Bound]:
         return self.query.bounds(self.view, with_forms=self.with_forms)
 
-    @cached_property
+    @lazy
     def out_of_fold(self) -> list[Bound]:
         return self.query.bounds(self.query.view(self.evidence.predicted), with_forms=True)
 
@@ -60,7 +61,7 @@ class AskedQuery:
         """Not cached, since that would make a cycle, and keep the arrays until it is collected."""
         return [QueryEnd(self, at, value) for at, value in enumerate(self._values)]
 
-    @cached_property
+    @lazy
     def _values(self) -> list[Floats]:
         values = [bound.value for bound in self.bounds]
         if self.query.setting.unconfounded and not self.is_resampled:

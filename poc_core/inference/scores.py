@@ -10,7 +10,6 @@ which holds whatever the predictions if the weights are right, and the other way
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from poc_core.inference.margins import SIMPLE, VALUE, VARIANCE
 from poc_core.inference.moments import CrossFit, Moments
 from poc_core.inference.weighting import Weighed
 from poc_core.jit import kernel
+from poc_core.lazy import lazy
 from poc_core.model import Floats, Ints, quotient, sums
 
 
@@ -89,31 +89,31 @@ class Scorer:
     def _strata(self) -> int:
         return int(self.calibration.shape[1])
 
-    @cached_property
+    @lazy
     def sample(self) -> Ints:
         """(entries,) as in a flattened (samples, strata)."""
         weighed = self.weighed
         sample = weighed.sampling.layout.sample[weighed.entries.row]
         return np.asarray(sample * self._strata + weighed.stratum[weighed.entries.unit])
 
-    @cached_property
+    @lazy
     def factor(self) -> Floats:
         return np.asarray(self.calibration.ravel()[self.sample] * self.scale)
 
-    @cached_property
+    @lazy
     def units(self) -> Floats:
         is_target = self.weighed.role == self.weighed.sampling.target
         return np.asarray(self.weighed.units * is_target * self.scale)
 
-    @cached_property
+    @lazy
     def _has_outcomes(self) -> bool:
         return self.weighed.role != "population"
 
-    @cached_property
+    @lazy
     def _presence(self) -> Floats:
         return np.asarray(self.weighed.presence * self.factor)
 
-    @cached_property
+    @lazy
     def _by_unit(self) -> tuple[Floats, Floats]:
         return self.weighed.columns.transpose(2, 0, 1).copy(), self.weighed.predicted.rows.T.copy()
 

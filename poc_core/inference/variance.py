@@ -1,7 +1,6 @@
 """A form's variance as the records were gathered: the squared influence of independent units."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import product
 from statistics import NormalDist
 
@@ -13,6 +12,7 @@ from poc_core.inference import margins
 from poc_core.inference.clusters import ByCluster
 from poc_core.inference.margins import GREATEST, LEAST, MEAN, SIZE, VARIANCE
 from poc_core.inference.moments import Moments
+from poc_core.lazy import lazy
 from poc_core.model import Flags, Floats, Ints, quotient, sums
 from poc_core.tuning import TEST_LEVEL
 
@@ -37,12 +37,12 @@ class Influence:
     is_centred: Flags | bool = True
     """(samples,) whether slopes are taken from the sample's own mean, and so come out too small."""
 
-    @cached_property
+    @lazy
     def _grouped(self) -> tuple[Floats, Ints]:
         starts = np.append(0, np.bincount(self.owner, minlength=self.forms).cumsum())
         return self.summary[np.argsort(self.owner, kind="stable")], starts
 
-    @cached_property
+    @lazy
     def _width(self) -> Floats:
         return np.asarray(np.ptp(self.summary[:, [LEAST, GREATEST]], axis=1) * (self._size > 0))
 
@@ -50,12 +50,12 @@ class Influence:
     def _size(self) -> Floats:
         return self.summary[:, SIZE]
 
-    @cached_property
+    @lazy
     def _is_clustered(self) -> Flags:
         cluster = self.cells.cluster
         return np.zeros(len(self.cell), np.bool_) if cluster is None else cluster[self.cell] >= 0
 
-    @cached_property
+    @lazy
     def moments(self) -> Moments:
         """With 0 for their values."""
         rows = margins.moments(*self._grouped)
@@ -130,7 +130,7 @@ class Linearized(Entries):
         owner = np.tile(np.arange(strata), samples)
         return Influence(self.cells, summary, owner, strata, *terms, is_centred)
 
-    @cached_property
+    @lazy
     def _of_cells(self) -> dict[tuple[int, int], Influence]:
         """By a row's place in its sample and a column: on that cell's share, in every sample."""
         layout, found = self.layout, {}
@@ -142,13 +142,13 @@ class Linearized(Entries):
             found[place, column] = replace(each, owner=np.arange(self.samples), forms=self.samples)
         return found
 
-    @cached_property
+    @lazy
     def _places(self) -> Ints:
         return np.asarray(
             np.arange(len(self.layout.sample)) - self.layout.edges[self.layout.sample]
         )
 
-    @cached_property
+    @lazy
     def cell_effects(self) -> Floats:
         """(rows, outcomes, strata) the design effect of each cell's share in a test, from 1 up."""
         layout, z = self.layout, NormalDist().inv_cdf(1 - TEST_LEVEL)

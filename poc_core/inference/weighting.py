@@ -7,7 +7,6 @@ the sample as empty, so nothing is extrapolated.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -16,6 +15,7 @@ from poc_core.counts.cells import MASS, UNITS, Counts
 from poc_core.counts.entries import Entries
 from poc_core.counts.layout import BLANK, REGISTRY
 from poc_core.counts.tables import Tables
+from poc_core.lazy import lazy
 from poc_core.model import Flags, Floats, Ints, Role, quotient, sums
 from poc_core.models.nuisance import Nuisance, Predicted
 from poc_core.models.placed import Placed, Sampling, place
@@ -91,7 +91,7 @@ class Weighed:
     def stratum(self) -> Ints:
         return self.batch.rows.cells.stratum
 
-    @cached_property
+    @lazy
     def _seen(self) -> Floats:
         """(rows, units) the chance that an outcome would be seen, however late it came."""
         baseline, predicted = self.weighting.nuisance.baseline, self.predicted
@@ -122,7 +122,7 @@ class Weighed:
         rows = self.predicted.rows
         return np.asarray(rows[self.sampling.layout.takers] + rows[BLANK])
 
-    @cached_property
+    @lazy
     def _sides(self) -> dict[Role, Floats]:
         """(rows, units) for each source: the density of records whose outcome is seen."""
         layout, sides = self.sampling.layout, {}
@@ -133,7 +133,7 @@ class Weighed:
             sides[role] = self._density(role)[layout.sample] * seen
         return sides
 
-    @cached_property
+    @lazy
     def overlap(self) -> tuple[Flags, Flags]:
         """Whether each sample, (samples, units), has enough of a unit's like; and whether each
         row, (rows, units), has enough whose outcome is seen."""
@@ -159,7 +159,7 @@ class Weighed:
         arms = self.sampling.layout.arms
         return quotient(self._sides[role][arms], sum(self._sides.values(), np.zeros(1))[arms])
 
-    @cached_property
+    @lazy
     def columns(self) -> Floats:
         """(rows, columns, units) each column's share of its row."""
         layout, columns = self.sampling.layout, self.predicted.columns.copy()
@@ -174,7 +174,7 @@ class Weighed:
         columns[:, BLANK] += ~self.overlap[1]
         return columns
 
-    @cached_property
+    @lazy
     def tables(self) -> Tables:
         layout, censuses = (
             self.sampling.layout,
@@ -186,7 +186,7 @@ class Weighed:
         )
         return Tables(layout, self.columns * rows[:, None])
 
-    @cached_property
+    @lazy
     def recorded(self) -> Tables:
         """The same, with the outcomes that are dropped as blanks."""
         if "kept" not in self.weighting.nuisance.models:
@@ -198,18 +198,18 @@ class Weighed:
         counts[:, BLANK] += self.tables.counts.sum(axis=1) * (1 - kept)
         return Tables(layout, counts)
 
-    @cached_property
+    @lazy
     def units(self) -> Floats:
         """Each record's share of its source."""
         return np.asarray(
             self.batch.rows.cells.sums(UNITS) / self.weighting.census[self.role].units
         )
 
-    @cached_property
+    @lazy
     def entries(self) -> Placed:
         return place(self.sampling, self.role, self.batch.rows, pooled=self.pooled)
 
-    @cached_property
+    @lazy
     def weights(self) -> tuple[Floats, Floats]:
         """(entries,) for the residual of the row, and for that of the outcome within the row."""
         layout, entries, predicted = self.sampling.layout, self.entries, self.predicted

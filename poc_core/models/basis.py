@@ -1,13 +1,13 @@
 """What the covariates alone say about which terms to try. No target is read, so folds share it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from poc_core.jit import kernel
+from poc_core.lazy import lazy
 from poc_core.model import Floats, Ints
 from poc_core.models.features import Features
 from poc_core.models.terms import ONE, Factor, Singles, ramp
@@ -53,11 +53,11 @@ class Number:
         """The bin that has this share of the rows below it, but never the last."""
         return min(int(np.abs(self.shares.cumsum() - share).argmin()), len(self.lows) - 2)
 
-    @cached_property
+    @lazy
     def halves(self) -> Factor:
         return self.centred(self.step(self.bin_at(0.5)))
 
-    @cached_property
+    @lazy
     def stretches(self) -> list[Factor]:
         """Ramps from end to end. Their products with another number's make a surface."""
         knots = np.unique([self.lows[self.bin_at(share) + 1] for share in _SURFACE_KNOTS[1:]])

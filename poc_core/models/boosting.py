@@ -1,6 +1,5 @@
 """LightGBM, boosted from the linear model for as long as held-out rows gain by it."""
 
-from functools import cached_property
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from poc_core.errors import PocError
+from poc_core.lazy import lazy
 from poc_core.model import Flags, Floats
 from poc_core.models.basis import Basis
 from poc_core.models.forest import LEAVES, Forest
@@ -87,7 +87,7 @@ class Boosting:
         subset.set_weight(training.weights[places])
         return subset.set_init_score(score[places])
 
-    @cached_property
+    @lazy
     def _binned(self) -> "Dataset":
         task, terms = self.task, table([(factor,) for factor in self.basis.factors])
         values = evaluated(terms, task.features, np.arange(len(task.features)))

@@ -1,12 +1,12 @@
 """The rows that one model learns from, and their likelihood."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
+from poc_core.lazy import lazy
 from poc_core.model import Floats, Ints
 from poc_core.models.task import Kind, Task
 
@@ -65,11 +65,11 @@ class Training:
         unit = reach * np.sqrt(np.average(((target - origin) / reach) ** 2, weights=self.weights))
         return replace(self, target=(target - origin) / unit, origin=origin, unit=unit)
 
-    @cached_property
+    @lazy
     def records(self) -> float:
         return float(self.weights.sum())
 
-    @cached_property
+    @lazy
     def blocks(self) -> list[tuple[int, slice]]:
         """Runs of rows of one arm, short enough to stay in the processor's cache."""
         ends = np.searchsorted(self.arm, np.arange(self.arms + 1)).tolist()

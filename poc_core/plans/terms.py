@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
+from poc_core.lazy import lazy
 from poc_core.model import Floats
 from poc_core.plans.best import learn
 from poc_core.plans.forms import Form, lower_bound
@@ -35,11 +35,11 @@ class Term:
         tree = self.tree if sample is None else grow(self.tree.route, sample)
         return learn(tree, self.aim * (self.payoff.gain if gain is None else gain))
 
-    @cached_property
+    @lazy
     def settled(self) -> Tree:
         return grow(self.learned(), self.tree.sample) if self.optimism else self.tree
 
-    @cached_property
+    @lazy
     def recommended(self) -> Tree:
         """The tree under the rules whose worst case is best."""
         return (self if self.aim > 0 else -self).settled

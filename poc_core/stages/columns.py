@@ -1,12 +1,12 @@
 """A sample's features one by one, in the user's own terms."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from poc_core.lazy import lazy
 from poc_core.model import Flags, Ints
 from poc_core.models.features import Features
 from poc_core.records.recipe import Kind
@@ -32,7 +32,7 @@ class Column:
             self.values == len(self.levels) - 2 if self.levels else np.isnan(self.values)
         )
 
-    @cached_property
+    @lazy
     def codes(self) -> Ints:
         """A number's are in its order, with 0 for a blank."""
         if self.levels:

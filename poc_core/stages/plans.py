@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -12,6 +11,7 @@ from poc_core.counts.cells import MASS, Cells, Counts
 from poc_core.errors import Problems
 from poc_core.inference.answer import Answer, answer, estimate, joined, refuted
 from poc_core.inference.plans import AskedPlan
+from poc_core.lazy import lazy
 from poc_core.model import Estimate, Flags, Floats, Ints, Role, Variable
 from poc_core.plans.best import LearnedRule, decisions, learned_rules, log_rules
 from poc_core.plans.histories import Tree, grow
@@ -140,7 +140,7 @@ class Routed:
             extremes = np.repeat(np.array(span)[:, None], len(self.counts), axis=1)
         return Payoff(values, float(span[0]), float(span[1]), extremes)
 
-    @cached_property
+    @lazy
     def asked(self) -> AskedPlan:
         payoff, study = self._payoff(self.plans.utilities), self.study
         aim = -1 if study.outcome.better == "lower" else 1

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -11,6 +10,7 @@ from poc_core.counts.cells import UNITS, Cells
 from poc_core.errors import InputError
 from poc_core.inference.association import bands, p_unrelated
 from poc_core.inference.giveaways import Target, Values, is_serial
+from poc_core.lazy import lazy
 from poc_core.model import Flags, Floats, Role
 from poc_core.models.rows import Rows
 from poc_core.records.allocation.declared import contradiction
@@ -132,7 +132,7 @@ class _Source:
     def _kind(self) -> str:
         return "number" if self.study.outcome.range else "levels"
 
-    @cached_property
+    @lazy
     def _records(self) -> Floats:
         """With clusters one row of each, since its units may share a covariate and an outcome."""
         if (cluster := self.cells.cluster) is None:
