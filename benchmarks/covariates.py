@@ -130,7 +130,7 @@ def simulate(case: Case, records: int, replicates: int) -> dict[str, float]:
 def main() -> None:
     print("| case | records | coverage | bias of `lower` | narrowing | width over none's |")
     for name, case in CASES.items():
-        for records, replicates in ((500, 400), (5000, 200), (50_000, 50)):
+        for records, replicates in ((500, 200), (5000, 100), (50_000, 30)):
             figures = simulate(case, records, replicates).values()
             row = "| {} | {:,} | {:.1%} | {:+.4f} | {:.0%} | {:.2f} |".format(
                 name, records, *figures
