@@ -10,7 +10,7 @@ from poc_core.bounds.program import Program
 from poc_core.bounds.solver import Solution
 from poc_core.counts.layout import REGISTRY
 from poc_core.counts.tables import Tables
-from poc_core.model import Floats
+from poc_core.model import Floats, quotient
 
 
 class UnconfoundedProgram(Program):
@@ -68,6 +68,19 @@ class UnconfoundedProgram(Program):
         takers, size = tables.counts[tables.layout.takers].sum(axis=1), tables.sizes[REGISTRY]
         share = (takers + 2) / (size + 4)
         of_mix = np.sqrt(share * (1 - share) / (size + 4)).sum(axis=0) * (size > 0)
-        arms = tables.sizes[self.space.randomized]
-        of_arms = np.sqrt(((arms > 0) / (arms + 4)).sum(axis=0)) / 2
+        spread = np.full(tables.sizes.shape, 1 / 4)
+        spread[tables.layout.arms] = _most_spread(tables)
+        variances = (tables.sizes > 0) * spread / (tables.sizes + 4)
+        of_arms = np.sqrt(variances[self.space.randomized].sum(axis=0))
         return np.asarray((self.span[1] - self.span[0]) * of_mix * of_arms)
+
+
+def _most_spread(tables: Tables) -> Floats | float:
+    """(arms, strata) the variance of a record's outcome, from 0 to 1, on the high side."""
+    if tables.squares is None or tables.extremes is None:
+        return 1 / 4
+    arms, (least, most) = tables.layout.arms, tables.extremes
+    bottom, top, blank = tables.counts[arms].transpose(1, 0, 2)
+    squares = tables.squares[arms] - quotient((top - (bottom + top) * least) ** 2, bottom + top)
+    size = np.maximum(tables.sizes[arms], 1)
+    return np.asarray(np.clip((squares + blank + (most - least) ** 2) / size, 0, 1 / 4))

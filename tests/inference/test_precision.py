@@ -1,7 +1,10 @@
 """A small version of `benchmarks/precision.py`."""
 
+import numpy as np
+import polars as pl
 import pytest
 
+import poc_core as poc
 from benchmarks import precision
 
 
@@ -30,3 +33,23 @@ def test_a_numeric_interval_follows_the_values_whatever_the_range():
 @pytest.mark.parametrize(("name", "share"), [*zip(precision.ALARMS, (1, 0, 1, 0), strict=True)])
 def test_assumptions_are_tested_over_all_strata(name, share):
     assert precision.alarms(name, replicates=4) == share
+
+
+def test_a_numeric_effect_on_the_treated_follows_the_values_and_not_the_range():
+    random, groups, size = np.random.default_rng(0), 400, 300
+    x = 1 * (random.random(groups * size) < 0.25)
+    registry = pl.DataFrame(
+        {"s": np.arange(len(x)) % groups, "x": x, "y": random.normal(2 * x, 8).round(2)}
+    )
+    study = precision.BINARY | {"strata": ["s"], "assume": ["unconfounded"]}
+    study["queries"] = {"treated": "E(Y[1] | X = 1) - E(Y[0] | X = 1)"}
+    near, far = (
+        poc.analyze(study | {"outcome": {"column": "y", "range": [-top, top]}}, registry=registry)
+        .bounds.select("ci_lower", "ci_upper")
+        .to_numpy()
+        for top in (100, 10_000)
+    )
+    np.testing.assert_allclose(near, far, atol=0.05)
+    assert ((far[:, 0] < 2) & (far[:, 1] > 2)).mean() > 0.94
+    welch = 2 * precision.Z * 8 * (1 / 75 + 1 / 225) ** 0.5
+    assert np.diff(far).mean() < 4.5 * welch  # a row allows for every form that it could have
