@@ -47,6 +47,7 @@ def publish(out, strata=None, *, name="cancer", status="ok", tables=("bounds", "
             "unit_id": None,
             "quality": {"statuses": {"ok": len(bounds)}},
             "report": None,
+            "models": None,
             "tables": {table: [run.relative(run.staging / f"{table}.parquet")] for table in tables},
         }
         run.publish(manifest, latest=status == "ok")

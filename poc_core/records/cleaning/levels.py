@@ -47,10 +47,10 @@ def _quantities(keys: pl.Series) -> pl.Series:
 
 
 def declared_levels(variable: Variable, texts: pl.Series, *, keep_case: bool) -> Levels:
-    keys = pl.Series(variable.keys)
+    keys = pl.Series(variable.keys, dtype=pl.String)
     found = level_keys(texts, variable.keys, keep_case=keep_case)
     codes = pc.index_in(found.to_arrow(), keys.to_arrow()).fill_null(len(keys))
-    return Levels(keys, pl.Series(variable.labels), np.asarray(codes, dtype=np.int64))
+    return Levels(keys, pl.Series(variable.labels, dtype=pl.String), np.asarray(codes, np.int64))
 
 
 def found_levels(texts: pl.Series, units: Floats, *, keep_case: bool, na: bool) -> Levels:
