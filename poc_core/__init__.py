@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from poc_core.errors import ConflictError, InputError, PocError, ServiceError
 
 if TYPE_CHECKING:
-    from poc_core.api import analyze, ask, load, run
+    from poc_core.api import analyze, ask, assign, load, run
     from poc_core.arrays import Bounds, bound
     from poc_core.result import Result
 
@@ -20,13 +20,14 @@ __all__ = [
     "ServiceError",
     "analyze",
     "ask",
+    "assign",
     "bound",
     "load",
     "run",
 ]
 
 _HOMES = {
-    "api": ("analyze", "ask", "load", "run"),
+    "api": ("analyze", "ask", "assign", "load", "run"),
     "arrays": ("Bounds", "bound"),
     "result": ("Result",),
 }

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -13,8 +14,9 @@ from poc_core import __version__
 from poc_core.counts.allocation import Allocation
 from poc_core.errors import InputError
 from poc_core.inference.evidence import Findings
-from poc_core.model import Role
-from poc_core.records import Tally, count_records, unit_parts
+from poc_core.model import Flags, Role
+from poc_core.records import Tally, count_records
+from poc_core.results.folder import scratch_folder
 from poc_core.results.gathering import gathering_of
 from poc_core.results.manifest import FORMAT_VERSION, Manifest, Overlap, Quality, SelectionSummary
 from poc_core.results.run import FinishedRun
@@ -22,7 +24,6 @@ from poc_core.results.store import Part, Store
 from poc_core.runner import Runner, Timed
 from poc_core.schemas.tables import TABLES, published_id, published_names
 from poc_core.stages.answer import Job, answer_block
-from poc_core.stages.assignments import assign
 from poc_core.stages.blocks import blocks_of, prepared, units_of, waves_of
 from poc_core.stages.check import check_block
 from poc_core.stages.comparisons import comparisons
@@ -30,8 +31,13 @@ from poc_core.stages.covariates import FILE, Covariates
 from poc_core.stages.fitting import Models
 from poc_core.stages.quality import assess, blank_confounders
 from poc_core.stages.rollups import Totals, groupings
-from poc_core.stages.selection import select
+from poc_core.stages.selecting.appraisal import Appraisal
 from poc_core.study.design import Design
+from poc_core.study.selection import Campaign
+
+if TYPE_CHECKING:
+    from poc_core.stages.adjusted import Adjusted
+    from poc_core.stages.selecting.rule import Rule
 
 MOST_ROWS, MOST_ADJUSTED_ROWS = 500_000_000, 200_000
 """Strata times questions, without covariates and with them."""
@@ -50,17 +56,14 @@ def in_memory(
     """The same tables, with nothing written. A `tally` spares the counting."""
     timed, started = Timed(runner), now()
     tally = tally or count_records(design.study, design.columns, runner=timed, frames=frames)
-    analysis = Analysis(
-        design, tally, timed, frames=frames, models=models or Models(), covariates=covariates
-    )
+    analysis = Analysis(design, tally, timed, models=models or Models(), covariates=covariates)
     analysis.answer()
     tables = {
         table: pl.concat([part for part in parts if isinstance(part, pl.DataFrame)])
         for table, parts in analysis.parts.items()
     }
-    return FinishedRun(
-        analysis.manifest("", started, str), frames=tables, covariates=analysis.covariates
-    )
+    manifest = analysis.manifest("", started, str)
+    return FinishedRun(manifest, frames=tables, covariates=analysis.covariates, rule=analysis.rule)
 
 
 def now() -> str:
@@ -76,7 +79,6 @@ class Analysis:
     runner: Timed
     folder: Path | None = None
     lake: Path | None = None
-    frames: Frames = field(default_factory=dict)
     models: Models = field(default_factory=Models)
     covariates: Covariates | None = None
 
@@ -84,6 +86,7 @@ class Analysis:
     quality: Quality = field(init=False)
     conflict: str | None = field(init=False)
     selection: SelectionSummary | None = field(default=None, init=False)
+    rule: "Rule | None" = field(default=None, init=False)
     overlap: list[Overlap] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
@@ -106,17 +109,18 @@ class Analysis:
         totals = Totals(groupings(design, self.labels))
         blocks = blocks_of(design, self.counts, self.labels, self.units)
 
+        covariates = self.covariates if design.study.covariates else None
         adjusted, given = (
             None,
             Findings.nothing(len(self.labels)) if design.study.covariates else None,
         )
-        if self.covariates and design.assumed:
+        if covariates and design.assumed:
             from poc_core.stages.adjusted import Adjusted
             from poc_core.stages.diagnostics import diagnose
             from poc_core.stages.screening import screen
 
-            self.notes += screen(design, self.labels, self.covariates, runner)
-            adjusted = Adjusted(design, self.counts, self.labels, self.covariates, runner)
+            self.notes += screen(design, self.labels, covariates, runner)
+            adjusted = Adjusted(design, self.counts, self.labels, covariates, runner)
             given = adjusted.findings
             self._keep({"models": store.put("models", 0, adjusted.fits())})
             balance, self.overlap, notes = runner.call("diagnose", partial(diagnose, adjusted))
@@ -132,7 +136,7 @@ class Analysis:
             [adjusted.pooled] if adjusted else [part for each in checked for part in each.pooled]
         )
         self.quality, self.conflict = assess(design, checked, pooled, self.counts, self.units)
-        if not design.names:
+        if not (design.names or design.actions):
             return
 
         refutes_graph = np.zeros(len(self.labels), dtype=np.bool_)
@@ -158,24 +162,36 @@ class Analysis:
             self._keep(answered.parts)
             totals.add(answered.groups, answered.sums)
             appraisals.append(answered.actions)
-        rollups = runner.call("roll up", lambda: store.put("rollups", 0, totals.table(design)))
-        self._keep({"rollups": rollups})
-        self._keep(comparisons(design, store, runner, self.counts, self.labels, self.covariates))
-        if not design.actions:
-            return
+        if design.names:
+            rollups = runner.call("roll up", lambda: store.put("rollups", 0, totals.table(design)))
+            self._keep({"rollups": rollups})
+        self._keep(comparisons(design, store, runner, self.counts, self.labels, covariates))
+        if design.campaign:
+            is_unseen = np.concatenate([each.is_unseen for each in checked])
+            self._select(design.campaign, jobs, Appraisal.stacked(appraisals), is_unseen, adjusted)
 
-        names = [action.name for action in design.actions]
-        is_unseen = np.concatenate([each.is_unseen for each in checked])
-        everyone = [totals.sums[name][0] for name in names]
-        units = self.units.round().astype(np.int64)
-        choose = partial(select, design, store, self.labels, units, is_unseen)
-        selected = runner.call("select", partial(choose, appraisals, everyone))
-        self.parts["selection"], self.selection = selected.parts, selected.summary
-        if store.unit_id:
-            population = unit_parts(design.study, lake=self.lake, frames=self.frames)
-            self.parts["assignments"] = assign(
-                runner, store, population, self.labels, units, selected, names
+    def _select(
+        self,
+        campaign: Campaign,
+        jobs: list[Job],
+        gains: Appraisal,
+        is_unseen: Flags,
+        adjusted: "Adjusted | None",
+    ) -> None:
+        from poc_core.stages.selecting.select import Selector, by_record
+
+        design, runner, units = self.design, self.runner, self.units.round().astype(np.int64)
+        if self.covariates and not adjusted:
+            adjusted, gains = by_record(
+                design, runner, self.counts, self.labels, self.covariates, gains
             )
+        scratch = scratch_folder(self.lake.parent) if self.lake else None
+        strata = jobs, self.labels, units, is_unseen, gains
+        records = self.tally.population, self.covariates, adjusted
+        selector = Selector(design, campaign, runner, self.store, scratch, *strata, *records)
+        self.selection, self.rule = selector.select()
+        self.parts |= selector.parts
+        self.notes += selector.notes
 
     def _keep(self, parts: Mapping[str, Part]) -> None:
         for table, part in parts.items():
@@ -183,9 +199,9 @@ class Analysis:
 
     def _refuse_what_cannot_finish(self) -> None:
         most = MOST_ADJUSTED_ROWS if self.design.study.covariates else MOST_ROWS
-        if (rows := len(self.labels) * len(self.design.names)) > most:
+        if (rows := len(self.labels) * (asked := len(self.design.names) or 1)) > most:
             raise InputError(
-                f"{len(self.labels):,} strata and {len(self.design.names):,} questions make "
+                f"{len(self.labels):,} strata and {asked:,} questions make "
                 f"{rows:,} rows, and the limit is {most:,}. Ask fewer, or use coarser strata."
             )
         if self.design.plans and self.design.plans.questions:
@@ -204,6 +220,9 @@ class Analysis:
             started_at=started,
             finished_at=now(),
             study=study.model_dump(mode="json", by_alias=True),
+            parameter_types={
+                k: type(v).__name__ for k, v in study.params.items() if isinstance(v, date)
+            },
             assumptions=study.assume,
             design=gathering_of(study, self.tally.counts.sources),
             strata=list(self.store.strata),

@@ -1,8 +1,10 @@
 """The pipeline, from Python. Nothing here imports Prefect."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
+
+import polars as pl
 
 from poc_core.analysis import in_memory
 from poc_core.model import Role
@@ -82,3 +84,26 @@ def ask(run: Result | str | PathLike[str], query: str | Mapping[str, str]) -> Re
     tally = tally_of(result, study)
     covariates = covariates_of(result, study, tally)
     return Result.of(in_memory(design, Threads(), {}, tally, covariates=covariates))
+
+
+def assign(
+    run: Result | str | PathLike[str], units: object, *, id: str | Sequence[str] | None = None
+) -> pl.DataFrame:
+    """Give new units their actions by a run's rule, at that run's threshold. No record is read.
+
+    Args:
+        run: A result, or an output folder.
+        units: A Polars, pandas or Arrow frame, or a file. It is read as the run's population was.
+        id: The column or columns that name a unit. By default the population's, or else the row.
+
+    Returns:
+        A row for each unit, in their order, with the columns of `assignments`.
+
+    Example:
+        >>> poc.assign("results/offers", new_customers).filter(reason="selected")
+    """
+    from poc_core.stages.selecting.new_units import assigned
+
+    result = run if isinstance(run, Result) else load(run)
+    columns = [id] if isinstance(id, str) else list(id or ())
+    return pl.concat(assigned(result, units, Threads(), columns))

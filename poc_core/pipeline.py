@@ -35,6 +35,8 @@ def run_pipeline(
             text = analysis.covariates.as_json()
             for folder in (run.staging, run.lake):
                 (folder / FILE).write_text(text, encoding="utf-8")
+        if analysis.rule:
+            analysis.rule.save(run.staging)
         manifest = analysis.manifest(run.run_id, started, run.relative)
         if study.report:
             manifest["report"] = timed.call("report", partial(_report, analysis, manifest, run))
@@ -43,7 +45,7 @@ def run_pipeline(
         folder = runner.call("publish", partial(run.publish, manifest, latest=is_good))
         if not is_good:
             raise ConflictError(f"{manifest['conflict']} To inspect the run, see {folder}", folder)
-        result = Result(manifest, run.out, covariates=analysis.covariates)
+        result = Result(manifest, run.out, covariates=analysis.covariates, rule=analysis.rule)
         if study.exports:
             result.exported = runner.call("export", partial(export_run, study, result))
     return result

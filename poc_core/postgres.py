@@ -101,3 +101,7 @@ def _raise_alone(error: PocError) -> NoReturn:
         raise error from None
     finally:
         error.__context__ = None
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

@@ -13,7 +13,7 @@ class Result(FinishedRun):
 
     @classmethod
     def of(cls, run: FinishedRun) -> Self:
-        return cls(run.manifest, run.folder, run.frames, covariates=run.covariates)
+        return cls(run.manifest, run.folder, run.frames, covariates=run.covariates, rule=run.rule)
 
     def plot(self, query: str) -> "Figure":
         """The forest plot of a query, action, plan or effect, by its name."""

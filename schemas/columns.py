@@ -7,7 +7,7 @@ import polars as pl
 STATUSES = ("ok", "repaired", "undefined", "refuted", "conflict")
 EVIDENCES = ("both", "trial", "registry", "partial", "none")
 VERDICTS = ("gains", "loses", "need_more_data", "undecided")
-REASONS = ("selected", "limit_reached", "no_gain", "no_evidence", "refuted", "conflict")
+REASONS = ("selected", "limit_reached", "no_gain", "no_evidence", "refuted", "conflict", "holdout")
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class ColumnSpec:
     least: float | None = None
     most: float | None = None
     values: tuple[str, ...] = ()
+    since: int = 1
+    """The format that added it. From 2 on, it gives way to a user's column of the same name."""
 
 
 def _text(
@@ -95,11 +97,57 @@ RULE_CHOICE = _text("choice", "The level chosen; null where no record can tell."
 
 ACTION = _text("action", "The name of the action.")
 VERDICT = _text("verdict", "What the evidence says of the action's gain.", values=VERDICTS)
-CHOSEN = ColumnSpec("chosen", pl.Boolean, "Whether this is the stratum's best action, and it pays.")
-RANK = _count("rank", "The order in which strata are filled; null unless chosen.", nullable=True)
-UNITS_SELECTED = _count("units_selected", "Units that get the action, within the limits.")
+CHOSEN = ColumnSpec(
+    "chosen", pl.Boolean, "Whether some of its units get it; or none get any, and it pays best."
+)
+RANK = _count(
+    "rank", "By score, or under a budget by score per cost; null unless chosen.", nullable=True
+)
+UNITS_SELECTED = _count(
+    "units_selected", "Units that get the action, within the limits and outside the holdout."
+)
 ASSIGNED = _text("action", "The action to take; null to leave the unit alone.", nullable=True)
 REASON = _text("reason", "Why the unit gets an action, or none.", values=REASONS)
+
+SCORE = ColumnSpec(
+    "score",
+    pl.Float64,
+    "The gain less the cost, as the rule judges it: a stratum's mean, or that of a unit's best "
+    "action. Null without evidence.",
+    nullable=True,
+    since=2,
+)
+PROPENSITY = ColumnSpec(
+    "propensity",
+    pl.Float64,
+    "The chance that the unit had of what it got.",
+    least=0,
+    most=1,
+    since=2,
+)
+
+SPENT = (
+    ColumnSpec("units", pl.Int64, "The units that get an action."),
+    ColumnSpec("cost", pl.Float64, "What that costs. The answer is the total gain, less this."),
+)
+POLICY = (
+    _text(
+        "policy",
+        "`selection`, an action for as many as the limits allow, or an entry of `compare`.",
+    ),
+    _text("against", "If not null, the row is the policy's less this one's.", nullable=True),
+    *SPENT,
+)
+BUDGET = _end("budget", "Null where there is none.")
+SUBGROUP = (
+    _count("subgroup", "The leaf's number, from 1."),
+    _text("description", "Who is in it, in words."),
+    _text("sql", "The same, as a condition."),
+    _count("units", "Its size."),
+)
+LEAF_SELECTED = _count(
+    "units_selected", "Units that get the action; null for a query.", nullable=True
+)
 
 BALANCE = (
     _text("covariate", "Its name."),

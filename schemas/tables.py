@@ -31,7 +31,11 @@ class TableSpec:
         """All columns in order, given the published names of the strata and of a unit's id."""
         unit = [ColumnSpec(name, pl.String, "The unit's id.") for name in id_columns(unit_id)]
         key = [c.STRATUM_ID, *map(c.stratum_column, strata)]
-        own = list(self.own)
+        taken = [*strata, *id_columns(unit_id)]
+        own = [
+            replace(it, name=_free(it.name, "own_", taken)) if it.since > 1 else it
+            for it in self.own
+        ]
         if has_arms and c.TREATMENT in own:
             own.insert(own.index(c.TREATMENT), replace(c.ARM, name=arm_name(strata)))
         return [*{"strata": key, "id": key[:1], "none": []}[self.key], *unit, *own]
@@ -108,22 +112,38 @@ TABLES = {
         TableSpec(
             "selection",
             "stratum and action",
-            (c.ACTION, *c.ANSWER, c.VERDICT, c.CHOSEN, c.RANK, c.UNITS, c.UNITS_SELECTED),
+            (c.ACTION, *c.ANSWER, c.VERDICT, c.CHOSEN, c.RANK, c.UNITS, c.UNITS_SELECTED, c.SCORE),
         ),
-        TableSpec("assignments", "unit of the population", (c.ASSIGNED, c.REASON)),
+        TableSpec("policies", "policy, or difference of two", (*c.POLICY, *c.ANSWER), "none"),
+        TableSpec("gain_curve", "budget", (c.BUDGET, *c.SPENT, *c.ANSWER), "none"),
+        TableSpec(
+            "subgroups",
+            "leaf of the learned rule and query or action",
+            (*c.SUBGROUP, c.QUERY, *c.ANSWER, c.LEAF_SELECTED),
+            "none",
+        ),
+        TableSpec(
+            "assignments", "unit of the population", (c.ASSIGNED, c.REASON, c.SCORE, c.PROPENSITY)
+        ),
     )
 }  # fmt: skip
 
 _RESERVED = {c.STRATUM_ID.name, c.RUN_ID.name, "finished_at"} | {
-    column.name for table in TABLES.values() if table.key == "strata" for column in table.own
+    column.name
+    for table in TABLES.values()
+    for column in table.own
+    if table.key == "strata" and column.since == 1
 }
 
 
 def arm_name(strata: Sequence[str]) -> str:
     """The column of the arm gives way to a stratum's, so that no user's column is renamed."""
-    name = c.ARM.name
-    while name in map(str.casefold, strata):
-        name = f"trial_{name}"
+    return _free(c.ARM.name, "trial_", strata)
+
+
+def _free(name: str, prefix: str, taken: Sequence[str]) -> str:
+    while name in map(str.casefold, taken):
+        name = prefix + name
     return name
 
 

@@ -19,7 +19,7 @@ from poc_core.bounds.wald import WaldForms
 from poc_core.counts.layout import BLANK, REGISTRY
 from poc_core.counts.tables import TOLERANCE, Tables
 from poc_core.errors import InputError
-from poc_core.model import SIGNS, Flags, Floats, Range, spans
+from poc_core.model import SIGNS, Flags, Floats, Range, quotient, spans
 
 MOST_TARGETS = 100
 _MOST_CLASSES = 200
@@ -92,17 +92,16 @@ class BoundedQuery:
     def view(self, tables: Tables) -> Tables:
         return self.polytope.view(tables)
 
-    def bounds(self, view: Tables, *, with_forms: bool) -> list[Bound]:
-        """The lower bounds of the query and of minus the query."""
-        bounds = (
-            self._wald.bounds(view) if self._wald else [end.bound(view) for end in self._closed]
-        )
+    def bounds(self, view: Tables, *, with_forms: bool, ends: int = 2) -> list[Bound]:
+        """The lower bounds of the query and of minus the query; or only the first."""
+        quick, programs = self._closed[:ends], self._programs[:ends]
+        bounds = self._wald.bounds(view)[:ends] if self._wald else [e.bound(view) for e in quick]
         needs_program = self._needs_program(view)
         if view.fitted is not None and self.split and not self.split.conjunction:
             # What complete samples identify is as they were recorded, whatever else needs repair.
             is_known = ~view.unknown[self._read].any(axis=0)
             needs_program &= ~is_known
-            for bound, span in zip(bounds, spans(self.range), strict=True):
+            for bound, span in zip(bounds, spans(self.range), strict=False):
                 bound.value[is_known] = scores(bound.forms, view.observed, span)[0, is_known]
         strata = np.flatnonzero(needs_program)
         if bounds and not len(strata):
@@ -111,8 +110,8 @@ class BoundedQuery:
         freedom = self.polytope.freedom(view) if with_forms else None
         if self._wald and freedom is not None:
             freedom[~needs_program] = 1
-        bounds = bounds or [_unsolved(end, len(view), with_forms) for end in self._programs]
-        for at, end in enumerate(self._programs):
+        bounds = bounds or [_unsolved(end, len(view), with_forms) for end in programs]
+        for at, end in enumerate(programs):
             bound = bounds[at].improved(strata, *end.solve(part, with_forms=with_forms))
             bounds[at] = replace(bound, freedom=freedom, curvature=end.curvature(view))
         return bounds
@@ -169,6 +168,18 @@ class BoundedQuery:
         elif self.is_factual or (has_registry and is_joint):
             shares.append(tables.unknown[REGISTRY])
         return sum(shares, np.zeros(len(tables))) / max(1, len(shares))
+
+    def records(self, tables: Tables, *, has_trial: bool) -> Floats:
+        """(strata,) one over the sum of one over the outcomes seen under each treatment or arm
+        that it names. It is 0 where one was never tried."""
+        layout, seen = tables.layout, tables.counts[:, :BLANK].sum(axis=1)
+        arms = layout.per_sample(seen)[layout.assigned][sorted(self.arms)]
+        if layout.k or not (has_trial or self.setting.unconfounded):
+            seen = layout.joint(seen).sum(axis=0)
+        sizes = np.vstack([seen[sorted(self.named)], arms, tables.sizes.sum(axis=0)[None] * 1e9])
+        return quotient(
+            np.where(sizes.all(axis=0), 1.0, 0), quotient(np.ones(1), sizes).sum(axis=0)
+        )
 
     def printed(self, tables: Tables) -> tuple[Floats, Floats, Flags]:
         """The paper's bounds, and where they apply: in strata with complete tables."""

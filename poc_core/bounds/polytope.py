@@ -54,9 +54,12 @@ class Polytope:
     def view(self, tables: Tables) -> Tables:
         """The tables as the program sees them."""
         narrow = tables.narrowed(self.space.groups)
-        return (
-            narrow.without_registry if self.unconfounded and not self.space.is_factual else narrow
-        )
+        return narrow if self.reads_registry else narrow.without_registry
+
+    @property
+    def reads_registry(self) -> bool:
+        """Once it is pooled with the arms, only a query about `X` or `Y` has a use for it."""
+        return self.space.is_factual or not self.unconfounded
 
     def constraints(self, kind: Kind) -> Constraints:
         if kind not in self._constraints:

@@ -9,6 +9,7 @@ import numpy as np
 from poc_core.bounds import simplex
 from poc_core.bounds.space import SMALL
 from poc_core.errors import PocError
+from poc_core.highs import program
 from poc_core.model import Flags, Floats, Ints
 
 _TOLERANCE = 1e-9
@@ -119,21 +120,11 @@ class Solver:
         return Solution(*answer, fits & optimal)
 
     def _model(self) -> Any:
-        import highspy
-
-        model, matrix, target = highspy.Highs(), self.matrix[self.rows], self.generic[self.rows]
+        matrix, target = self.matrix[self.rows], self.generic[self.rows]
+        row, column = np.nonzero(matrix)
+        entries = row, column, matrix[row, column]
         # Presolve calls some feasible tables with tiny cells infeasible.
-        options = {"output_flag": False, "presolve": "off", "solver": "simplex"}
-        tolerances = {f"{side}_feasibility_tolerance": 1e-9 for side in ("primal", "dual")}
-        for name, value in {**options, **tolerances}.items():
-            model.setOptionValue(name, value)
-        count, (row, column) = matrix.shape[1], np.nonzero(matrix)
-        model.addVars(count, np.zeros(count), np.full(count, np.inf))
-        model.changeColsCost(count, np.arange(count), self.usual @ self.costs)
-        starts = np.searchsorted(row, np.arange(len(matrix)))
-        model.addRows(len(matrix), target, target, len(row), starts, column, matrix[row, column])
-        model.run()
-        return model
+        return program(self.usual @ self.costs, entries, target, target, presolve="off")
 
 
 def _independent(matrix: Floats) -> tuple[Ints, Ints]:

@@ -97,6 +97,11 @@ class Tables:
             taken[list(group)] = len(groups) + at
         return np.concatenate([arm, taken, [2 * len(groups)]])
 
+    def widened(self, forms: Floats, groups: Groups) -> Floats:
+        """(forms, rows, columns) from (forms, cells) on the `narrowed` tables."""
+        rows = forms.reshape(len(forms), -1, self.layout.n + 1)
+        return np.pad(rows, ((0, 0), (0, 1), (0, 0)))[:, self.rows_in(groups)]
+
     def narrowed(self, groups: Groups) -> "Tables":
         """Each group as one treatment. A group of several has registry records, but no arm."""
         if len(groups) == self.layout.m:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from poc_core.exports.files import destination, foreign_path_error, write_lock
 from poc_core.exports.tables import Exported, refuse_shared_names, result_tables, runs_table
-from poc_core.exports.warehouse import literal
 from poc_core.extras import require
+from poc_core.postgres import literal
 from poc_core.results.run import FinishedRun
 from poc_core.study.spec import Export, Study
 

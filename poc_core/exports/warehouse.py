@@ -15,7 +15,7 @@ from poc_core.exports.tables import (
     result_tables,
     runs_table,
 )
-from poc_core.postgres import quoted
+from poc_core.postgres import literal, quoted
 from poc_core.results.run import FinishedRun
 from poc_core.schemas.columns import ColumnSpec
 
@@ -107,7 +107,3 @@ class Warehouse(ABC):
 
 def _declared(column: ColumnSpec) -> str:
     return f"{quoted(column.name)} {_TYPES[column.dtype]}"
-
-
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"

@@ -1,6 +1,6 @@
 """Queries and tests with covariates: the work on each batch, and what its sums come to."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, product
 
@@ -9,7 +9,7 @@ import numpy as np
 from poc_core.bounds.forms import fill_worst
 from poc_core.bounds.planner import BoundedQuery
 from poc_core.counts.layout import BLANK
-from poc_core.counts.tables import Tables
+from poc_core.counts.tables import Groups, Tables
 from poc_core.inference.answer import Scale
 from poc_core.inference.assumptions import Assumed, violations
 from poc_core.inference.intervals import of_sums
@@ -17,10 +17,10 @@ from poc_core.inference.margins import BETWEEN, SIMPLE
 from poc_core.inference.moments import CrossFit, Moments
 from poc_core.inference.scores import Ledger, Scorer, cross_fit
 from poc_core.inference.weighting import Weighed, Weighting
-from poc_core.model import SIGNS, Flags, Floats, Range, Role, Statuses, quotient, spans, sums
+from poc_core.model import SIGNS, Flags, Floats, Ints, Range, Role, Statuses, quotient, spans, sums
 from poc_core.models.nuisance import Predicted
 from poc_core.models.placed import Sampling
-from poc_core.models.rows import Folded
+from poc_core.models.rows import Folded, Rows
 from poc_core.tuning import DISAGREEMENT
 
 _MOST_CELLS = 2**19
@@ -39,6 +39,16 @@ class Batch:
     @classmethod
     def of(cls, weighting: Weighting, role: Role, records: Folded) -> "Batch":
         return cls(role, records, weighting.nuisance.predict(records.rows.features, records.fold))
+
+    def take(self, is_kept: Flags) -> "Batch":
+        if is_kept.all():
+            return self
+        return Batch(self.role, self.records.take(is_kept), self.predicted.take(is_kept))
+
+
+Grouping = Callable[[Rows], tuple[Ints, int]]
+Terms = Callable[[Rows], Mapping[str, tuple[Floats, Floats]]]
+"""By query: what each unit multiplies it by, and then takes off."""
 
 
 def pieces(sampling: Sampling, role: Role, records: Folded) -> Iterator[tuple[Role, Folded]]:
@@ -61,13 +71,21 @@ class Adjustment:
 
     def weighed(self, batch: Batch) -> Iterator[tuple[Assumed, Weighed]]:
         for flags, assumed in self.parts:
-            is_part = flags[batch.records.rows.cells.stratum]
-            if is_part.any():
-                records, predicted = batch.records, batch.predicted
-                if not is_part.all():
-                    records, predicted = records.take(is_part), predicted.take(is_part)
-                pooled = assumed.setting.unconfounded
-                yield assumed, Weighed(self.weighting, batch.role, records, predicted, pooled)
+            if (is_part := flags[batch.records.rows.cells.stratum]).any():
+                part, pooled = batch.take(is_part), assumed.setting.unconfounded
+                yield (
+                    assumed,
+                    Weighed(self.weighting, batch.role, part.records, part.predicted, pooled),
+                )
+
+    def scorers(
+        self, batch: Batch, ledger: Ledger, scale: float = 1.0, grouping: Grouping | None = None
+    ) -> Iterator[tuple[Assumed, Scorer]]:
+        for assumed, each in self.weighed(batch):
+            groups = grouping and grouping(each.batch.rows)
+            scorer = Scorer(each, self.calibration, self.extremes, ledger, scale, groups)
+            scorer.add_weights()
+            yield assumed, scorer
 
     def calibrated(self, sample: Iterable[Batch]) -> "Adjustment":
         """With weights that add up, in each stratum and sample, to the units that it covers."""
@@ -96,15 +114,27 @@ class Adjustment:
         prior = prior if prior > 1e-12 else 0.0
         return replace(self, calibration=quotient(wanted + prior, given + prior))
 
-    def score(self, queries: Sequence[BoundedQuery], batch: Batch, ledger: Ledger) -> Ledger:
+    def score(
+        self,
+        queries: Sequence[BoundedQuery],
+        batch: Batch,
+        ledger: Ledger,
+        scale: float = 1.0,
+        grouping: Grouping | None = None,
+        terms: Terms | None = None,
+    ) -> Ledger:
         has_registry = "registry" in self.weighting.census
-        for assumed, each in self.weighed(batch):
-            scorer = Scorer(each, self.calibration, self.extremes, ledger)
-            scorer.add_weights()
+        for assumed, scorer in self.scorers(batch, ledger, scale, grouping):
+            each = scorer.weighed
+            own = terms(each.batch.rows) if terms else {}
             for at, query in enumerate(query.under(assumed.setting) for query in queries):
                 view = query.view(each.tables)
                 for end, bound in enumerate(query.bounds(view, with_forms=True)):
-                    scorer.add_forms((at, end), bound.forms, bound.best, view, query.space.groups)
+                    knots = list(scorer.scores(bound.forms, bound.best, view, query.space.groups))
+                    if query.name in own:
+                        times, less = own[query.name]
+                        knots = [scorer.combined([(times, knots[0])], -SIGNS[end] * less)]
+                    scorer.add_forms((at, end), knots)
                     ledger.totals[at, end, "chosen"] = ledger.totals.get((at, end, "chosen"), 0) + (
                         len(bound.forms) > 1
                     )
@@ -116,17 +146,14 @@ class Adjustment:
     def test(self, batch: Batch, ledger: Ledger) -> Ledger:
         """Score the forms that would show a fault, each under its code in `Findings.fault`."""
         scale, roles = 1 / self.weighting.census[batch.role].fitted, set(self.weighting.census)
-        for assumed, each in self.weighed(batch):
-            scorer, first = (
-                Scorer(each, self.calibration, self.extremes, ledger, scale),
-                assumed.setting.checks,
-            )
-            scorer.add_weights()
+        for assumed, scorer in self.scorers(batch, ledger, scale):
+            each, first = scorer.weighed, assumed.setting.checks
             every, layout = np.arange(len(each.stratum)), each.sampling.layout
             has_both = {"trial", "registry"} <= roles and not layout.k
             if has_both and not each.pooled:
-                groups = tuple((arm,) for arm in range(layout.m))
-                scorer.add_forms((0, 0), _inconsistency(each.tables), every, each.tables, groups)
+                groups: Groups = tuple((arm,) for arm in range(layout.m))
+                forms = _inconsistency(each.tables)
+                scorer.add_forms((0, 0), scorer.scores(forms, every, each.tables, groups))
             elif has_both and each.role != "population":
                 for at, scores in enumerate(_confounding(scorer)):
                     scorer.add_scores(((first, at), 0), scores)
@@ -135,9 +162,8 @@ class Adjustment:
                 tested[0] = assumed.instrument
             for code, polytope in tested.items():
                 view = polytope.view(each.tables)
-                scorer.add_forms(
-                    (code, 0), violations(polytope, view)[1], every, view, polytope.space.groups
-                )
+                forms, groups = violations(polytope, view)[1], polytope.space.groups
+                scorer.add_forms((code, 0), scorer.scores(forms, every, view, groups))
         return ledger
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from poc_core.bounds.polytope import Polytope
 from poc_core.bounds.query import Setting
 from poc_core.counts.cells import UNITS, Counts
 from poc_core.counts.folds import FOLDS
@@ -213,10 +212,9 @@ class Evidence:
         sizes += ~sizes.any(axis=0)
         return shares, (shares * sizes).sum(axis=2) / sizes.sum(axis=0)
 
-    def judges(self, polytope: Polytope) -> tuple[Floats, Ints]:
-        """The same in a polytope's view, as (strata, cells, folds); and the cells that are kept,
+    def judges(self, groups: Groups) -> tuple[Floats, Ints]:
+        """The same in narrowed tables, as (strata, cells, folds); and the cells that are kept,
         since those that are empty everywhere are left out."""
-        groups = polytope.space.groups
         if groups not in self._views:
             if len(self._views) > 8:
                 self._views.clear()
@@ -230,8 +228,7 @@ class Evidence:
     def influence(self, groups: Groups, forms: Floats, *, in_sums: bool = False) -> Influence:
         """On a form for each stratum, (strata, cells), of tables that are narrowed to `groups`."""
         entries, centres = self.entries, None
-        rows = np.pad(forms.reshape(len(forms), -1, entries.layout.n + 1), ((0, 0), (0, 1), (0, 0)))
-        full = rows[:, entries.tables.rows_in(groups)]
+        full = entries.tables.widened(forms, groups)
         if in_sums and self.is_augmented:
             shares = self.predicted.shares.reshape(*full.shape[1:], FOLDS, -1)
             means = entries.layout.per_sample(np.einsum("src,rcks->rks", full, shares))

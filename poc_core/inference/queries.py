@@ -11,7 +11,7 @@ from poc_core.bounds.planner import BoundedQuery
 from poc_core.bounds.polytope import Polytope
 from poc_core.counts.folds import FOLDS
 from poc_core.counts.layout import BLANK
-from poc_core.counts.tables import Tables
+from poc_core.counts.tables import Groups, Tables
 from poc_core.inference import intervals, margins
 from poc_core.inference.answer import Scale, seen_share
 from poc_core.inference.evidence import Evidence
@@ -130,15 +130,23 @@ def cross_fit(
     forms: Floats, chosen: Ints, polytope: Polytope, evidence: Evidence, span: Range
 ) -> CrossFit:
     """Judge the forms that were `chosen` on the predicted tables."""
-    chosen, judges = chosen.reshape(FOLDS, -1).T.copy(), evidence.judges(polytope)
-    data, tiny = polytope.view(evidence.entries.tables).by_stratum, intervals.tiny_for(span)
+    view = polytope.view(evidence.entries.tables)
+    return judged(forms, chosen, polytope.space.groups, view, evidence, intervals.tiny_for(span))
+
+
+def judged(
+    forms: Floats, chosen: Ints, groups: Groups, view: Tables, evidence: Evidence, tiny: float
+) -> CrossFit:
+    """The same, on any `view` of the tables that has these `groups`."""
+    chosen, judges = chosen.reshape(FOLDS, -1).T.copy(), evidence.judges(groups)
+    data = view.by_stratum
     knots = (0.0, 0.5, 1.0) if forms.shape[1] > 1 else (0.0,)
     placed = [forms[:, 0] + along * (forms[:, -1] - forms[:, 0]) for along in knots]
     found = [margins.fold_moments(each, chosen, *judges, data, tiny) for each in placed]
     rows, disagreement, values = (np.stack(each, axis=-2) for each in zip(*found, strict=True))
     moments = Moments(rows)
     if not evidence.entries.is_simple:
-        at, groups = (each[chosen].mean(axis=1) for each in placed), polytope.space.groups
+        at = (each[chosen].mean(axis=1) for each in placed)
         moments = Moments.at_knots(
             [evidence.influence(groups, f, in_sums=True).moments for f in at]
         )

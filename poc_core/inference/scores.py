@@ -8,7 +8,7 @@ which holds whatever the predictions if the weights are right, and the other way
 """
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -73,6 +73,20 @@ class Ledger:
 
 
 @dataclass(frozen=True)
+class Scores:
+    """What a batch's records show of their forms."""
+
+    predicted: Floats
+    """(units,) each form's value on its unit's predicted table."""
+    residual: Floats
+    """(units,) weighted."""
+    below: Floats
+    """(entries,) the coefficient above the least that its sample could have shown."""
+    width: Floats
+    """(entries,) the range of those."""
+
+
+@dataclass(frozen=True)
 class Scorer:
     """Adds one batch's scores to a ledger."""
 
@@ -84,21 +98,36 @@ class Scorer:
     ledger: Ledger
     scale: float = 1.0
     """How many records each stands for, if only a sample is scored."""
+    grouping: tuple[Ints, int] | None = None
+    """Each unit's group and their number, if those and not the strata are to be answered for."""
 
     @property
     def _strata(self) -> int:
-        return int(self.calibration.shape[1])
+        return self.grouping[1] if self.grouping else int(self.calibration.shape[1])
+
+    @property
+    def _stratum(self) -> Ints:
+        return self.grouping[0] if self.grouping else self.weighed.stratum
+
+    @property
+    def _size(self) -> int:
+        return len(self.calibration) * self._strata
+
+    @lazy
+    def _places(self) -> tuple[Ints, Ints]:
+        entries = self.weighed.entries
+        return self.weighed.sampling.layout.sample[entries.row], entries.unit
 
     @lazy
     def sample(self) -> Ints:
         """(entries,) as in a flattened (samples, strata)."""
-        weighed = self.weighed
-        sample = weighed.sampling.layout.sample[weighed.entries.row]
-        return np.asarray(sample * self._strata + weighed.stratum[weighed.entries.unit])
+        sample, unit = self._places
+        return np.asarray(sample * self._strata + self._stratum[unit])
 
     @lazy
     def factor(self) -> Floats:
-        return np.asarray(self.calibration.ravel()[self.sample] * self.scale)
+        sample, unit = self._places
+        return np.asarray(self.calibration[sample, self.weighed.stratum[unit]] * self.scale)
 
     @lazy
     def units(self) -> Floats:
@@ -121,53 +150,70 @@ class Scorer:
         """What every question shares."""
         self.add_scores("units", self.units)
         if self._has_outcomes:
-            n, size = self.weighed.entries.cells.n, self.calibration.size
+            n, size = self.weighed.entries.cells.n, self._size
             self.ledger.add("weights", self.sample, self._presence, size)
             self.ledger.add("squared weights", self.sample, self._presence**2 / n, size)
 
     def add_mean(self, key: Hashable, values: Floats) -> None:
-        self.ledger.add(key, self.weighed.stratum, self.units * values, self._strata)
+        self.ledger.add(key, self._stratum, self.units * values, self._strata)
 
-    def add_forms(
-        self, key: Hashable, forms: Floats, best: Ints, view: Tables, groups: Groups
-    ) -> None:
-        """Each unit has the form `best`, on the `view` of its table that has these `groups`."""
-        weighed, ledger = self.weighed, self.ledger
-        predicted = own_values(forms[best], view.observed) if self.units.any() else np.zeros((1, 1))
-        for knot, along in enumerate((0.0, 0.5, 1.0) if forms.shape[1] > 1 else (0.0,)):
-            scores = self.units * (predicted[0] + along * (predicted[-1] - predicted[0]))
+    def scores(self, forms: Floats, best: Ints, view: Tables, groups: Groups) -> Iterator[Scores]:
+        """At each knot. Each unit has the form `best`, on a `view` that has these `groups`."""
+        weighed, predicted = self.weighed, own_values(forms[best], view.observed)
+        for along in (0.0, 0.5, 1.0) if forms.shape[1] > 1 else (0.0,):
+            at_knot = predicted[0] + along * (predicted[-1] - predicted[0])
+            if not self._has_outcomes:
+                yield Scores(at_knot, 0 * at_knot, at_knot[:0], at_knot[:0])
+                continue
+            entries, layout = weighed.entries, weighed.sampling.layout
+            places = entries.unit, entries.row, entries.column, entries.u
+            table = *self._by_unit, weighed.tables.rows_in(groups), layout.sample, layout.edges
+            residual, below, width = _residuals(
+                forms, best, along, table, places, weighed.weights, self.extremes
+            )
+            residual = sums(entries.unit, residual * self.factor, len(best))
+            yield Scores(at_knot, residual, below, width)
+
+    def combined(self, terms: Iterable[tuple[Floats, Scores]], constant: Floats) -> Scores:
+        """The scores of a sum of forms, which each unit has in amounts of its own, from 0 up."""
+        unit = self.weighed.entries.unit if self._has_outcomes else slice(0)
+        predicted, residual = constant + 0 * self.units, 0 * self.units
+        below, width = residual[unit].copy(), residual[unit].copy()
+        for amounts, each in terms:
+            if amounts.any():
+                predicted += amounts * each.predicted
+                residual += amounts * each.residual
+                below += amounts[unit] * each.below
+                width += amounts[unit] * each.width
+        return Scores(predicted, residual, below, width)
+
+    def add_forms(self, key: Hashable, knots: Iterable[Scores]) -> None:
+        for knot, scores in enumerate(knots):
             if self._has_outcomes:
-                entries, layout = weighed.entries, weighed.sampling.layout
-                places = entries.unit, entries.row, entries.column, entries.u
-                table = *self._by_unit, weighed.tables.rows_in(groups), layout.sample, layout.edges
-                residual, below, width = _residuals(
-                    forms, best, along, table, places, weighed.weights, self.extremes
-                )
-                scores = scores + sums(entries.unit, residual * self.factor, len(best))
-                for name, values in (("below", below), ("width", width)):
-                    ledger.add(
-                        (key, knot, name),
-                        self.sample,
-                        self._presence * values,
-                        self.calibration.size,
-                    )
-                if (cluster := entries.cells.cluster) is not None:
-                    stratum, size = weighed.stratum[entries.unit], self._presence * width
-                    ledger.add_by_cluster((key, knot, "size"), stratum, cluster, size, self._strata)
-            self.add_scores((key, knot), scores)
+                self._add_spread((key, knot), scores)
+            self.add_scores((key, knot), self.units * scores.predicted + scores.residual)
+
+    def _add_spread(self, key: tuple[Hashable, int], scores: Scores) -> None:
+        entries, size = self.weighed.entries, self._presence * scores.width
+        self.ledger.add((*key, "below"), self.sample, self._presence * scores.below, self._size)
+        self.ledger.add((*key, "width"), self.sample, size, self._size)
+        if (cluster := entries.cells.cluster) is not None:
+            stratum = self._stratum[entries.unit]
+            self.ledger.add_by_cluster((*key, "size"), stratum, cluster, size, self._strata)
 
     def add_scores(self, key: Hashable, scores: Floats) -> None:
-        cells, ledger, strata = self.weighed.batch.rows.cells, self.ledger, self._strata
+        cells, ledger = self.weighed.batch.rows.cells, self.ledger
+        stratum, strata = self._stratum, self._strata
         ledger.add(
-            (key, "folds"), self.weighed.batch.fold * strata + cells.stratum, scores, FOLDS * strata
+            (key, "folds"), self.weighed.batch.fold * strata + stratum, scores, FOLDS * strata
         )
         if not self._has_outcomes and self.scale == 1:  # a population is no sample
             return
         kind = "records" if cells.cluster is None else "clustered"
-        ledger.add((key, kind, "squares"), cells.stratum, scores**2 / cells.n, strata)
-        ledger.add((key, kind, "by units"), cells.stratum, scores * self.units / cells.n, strata)
+        ledger.add((key, kind, "squares"), stratum, scores**2 / cells.n, strata)
+        ledger.add((key, kind, "by units"), stratum, scores * self.units / cells.n, strata)
         if cells.cluster is not None:
-            ledger.add_by_cluster((key, "clusters"), cells.stratum, cells.cluster, scores, strata)
+            ledger.add_by_cluster((key, "clusters"), stratum, cells.cluster, scores, strata)
 
 
 def cross_fit(

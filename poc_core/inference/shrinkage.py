@@ -41,7 +41,8 @@ def predicted(training: Tables, whole: Tables, levels: Ints) -> Floats:
 
 
 @kernel
-def _effects(residual: Floats, size: Floats, noise: Floats, out: Floats) -> None:
+def effects(residual: Floats, size: Floats, noise: Floats, out: Floats) -> None:
+    """Fill `out` by the formula above."""
     beyond = total = 0.0
     for level in range(len(size)):
         if size[level] > 0:
@@ -69,12 +70,12 @@ def _add_factor(fit: Floats, hits: Floats, sizes: Floats, noise: Floats, codes: 
             residual[rows, level] += residual[row, level]
             size[rows, level] += size[row, level]
             variance[level] += size[row, level] * noise[row]
-    _effects(residual[rows], size[rows], variance, shared)
+    effects(residual[rows], size[rows], variance, shared)
     for row in np.flatnonzero(noise):
         for level in range(levels):
             residual[row, level] -= size[row, level] * shared[level]
             variance[level] = size[row, level] * noise[row]
-        _effects(residual[row], size[row], variance, own)
+        effects(residual[row], size[row], variance, own)
         for s, level in enumerate(codes):
             fit[row, s] += shared[level] + own[level]
 

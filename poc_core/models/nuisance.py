@@ -9,9 +9,11 @@
 None of them depends on a question or on an assumption.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from functools import reduce
+from operator import add
+from typing import Any, Self
 
 import numpy as np
 
@@ -55,9 +57,19 @@ class Predicted:
         arrays = (each[..., units] for each in (self.rows, self.columns, self.kept, self.hazard))
         return Predicted(presence, usable, *arrays)
 
+    @classmethod
+    def mean(cls, several: Sequence["Predicted"]) -> "Predicted":
+        def mean(parts: Sequence[Any]) -> Any:
+            if isinstance(parts[0], Mapping):
+                return {role: mean([part[role] for part in parts]) for role in parts[0]}
+            return reduce(add, parts) / len(parts)
+
+        fields = zip(*(vars(each).values() for each in several), strict=True)
+        return cls(*map(mean, fields)) if several[1:] else several[0]
+
 
 @dataclass(frozen=True)
-class _Chain:
+class Chain:
     """A choice among classes, as the chance of each among those that are left."""
 
     name: str
@@ -100,8 +112,8 @@ class Nuisance:
     baseline: Baseline | None = None
     supports: dict[Role | int, Support] = field(default_factory=dict)
     """Of each source but the target, and of each of the registry's rows of takers."""
-    rows: _Chain = field(init=False)
-    columns: _Chain = field(init=False)
+    rows: Chain = field(init=False)
+    columns: Chain = field(init=False)
 
     @classmethod
     def fitted(cls, sampling: Sampling, samples: Mapping[Role, Folded], fit: Fit) -> Self:
@@ -152,7 +164,7 @@ class Nuisance:
         layout = self.sampling.layout
         is_joint, shape = records.row >= layout.m, (layout.samples - layout.m, layout.m + 1)
         sample, taken = np.divmod(records.row - layout.m, layout.m + 1)
-        self.rows = _Chain.of("row", sample[is_joint], taken[is_joint], shape)
+        self.rows = Chain.of("row", sample[is_joint], taken[is_joint], shape)
         return records.chain(self.rows, is_joint, taken, sample, records.weights)
 
     def _followed(self, records: "_Records", arm: Ints, fit: Fit) -> Floats:
@@ -178,7 +190,7 @@ class Nuisance:
             ~records.is_censored & ~records.is_dropped,
             (len(self.present), self.sampling.layout.n + 1),
         )
-        self.columns = _Chain.of("column", arm[is_seen], records.column[is_seen], shape)
+        self.columns = Chain.of("column", arm[is_seen], records.column[is_seen], shape)
         tasks = records.chain(self.columns, is_seen, records.column, arm, weights)
         if self.sampling.span and (is_known := records.column == 0).any():
             tasks["mean"] = records.task(is_known, records.u, "mean", arm, shape[0], weights)
@@ -262,7 +274,7 @@ class _Records:
         )
 
     def chain(
-        self, chain: _Chain, which: Flags, chosen: Ints, arm: Ints, weights: Floats
+        self, chain: Chain, which: Flags, chosen: Ints, arm: Ints, weights: Floats
     ) -> dict[str, Task]:
         return {
             f"{chain.name}[{each}]": self.task(

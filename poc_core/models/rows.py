@@ -9,7 +9,7 @@ import numpy as np
 from poc_core.counts import folds
 from poc_core.counts.cells import Cells
 from poc_core.hashing import Hashes
-from poc_core.model import Ints
+from poc_core.model import Floats, Ints
 from poc_core.models.features import Features
 
 
@@ -20,19 +20,23 @@ class Rows:
     features: Features
     """The covariates, and the strata columns as labels."""
     key: Hashes
-    """A stable hash of the stratum and the covariates, and of nothing else."""
+    """A stable hash of all that is known before treatment, and of nothing else."""
+    menu: Floats
+    """(columns, rows) what a selection reads of each unit."""
 
     def __len__(self) -> int:
         return len(self.key)
 
     def take(self, rows: Any) -> "Rows":
-        return Rows(self.cells.take(rows), self.features.take(rows), self.key[rows])
+        cells, features = self.cells.take(rows), self.features.take(rows)
+        return Rows(cells, features, self.key[rows], self.menu[:, rows])
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
         cells = Cells.joined([part.cells for part in parts])
         features = Features.joined([part.features for part in parts])
-        return cls(cells, features, np.concatenate([part.key for part in parts]))
+        keys, menus = zip(*((part.key, part.menu) for part in parts), strict=True)
+        return cls(cells, features, np.concatenate(keys), np.hstack(menus))
 
 
 @dataclass(frozen=True)

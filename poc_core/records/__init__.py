@@ -8,7 +8,7 @@ from poc_core.records.counting.tally import Tally, count_records
 from poc_core.records.rows.coding import Coding
 from poc_core.records.rows.row_parts import RowPart
 from poc_core.records.rows.snapshot import Snapshot
-from poc_core.records.units import UnitPart, Units, read_units, unit_parts
+from poc_core.records.units import UnitPart, Units, read_units
 
 __all__ = [
     "Coding",
@@ -20,5 +20,4 @@ __all__ = [
     "count_records",
     "id_terms",
     "read_units",
-    "unit_parts",
 ]

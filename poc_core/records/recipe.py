@@ -13,6 +13,7 @@ from poc_core.records.expressions.expression import Expression, compile_sql
 from poc_core.schemas.records import Model, Quantity, records_model
 from poc_core.study.labels import key_of, keys_of, spell
 from poc_core.study.plans.dagitty import read_diagram
+from poc_core.study.selection import MenuColumn, campaign_of
 from poc_core.study.spec import CERTAIN_ARM, Source, Study, Trial
 
 Kind = Literal["number", "date", "label"]
@@ -67,6 +68,16 @@ class Recipe:
     """Of the covariates, once all sources have been read."""
     keeps_rows: bool = field(default=True, kw_only=True)
     """Otherwise covariates are only checked."""
+    menu: tuple[tuple[MenuColumn, Formula], ...] = field(default=(), kw_only=True)
+    actions: tuple[str, ...] = field(default=(), kw_only=True)
+    """The names that a compared policy may give."""
+    is_target: bool = field(default=False, kw_only=True)
+    """Whether its units are those that the answers are for."""
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether the records are needed one by one."""
+        return bool(self.covariates or self.menu)
 
     @property
     def counted(self) -> tuple[str, ...]:
@@ -145,6 +156,11 @@ def recipe_for(study: Study, role: Role, columns: Sequence[str]) -> Recipe:
         )
     if len(set(keys_of(source.rename))) < len(source.rename):
         problems.add(f"{role}.rename: it names one column twice: {listed(source.rename)}.")
+    menu, actions = [], []
+    if study.selection and study.treatment:
+        with Problems().at():  # compiling the study reports these
+            campaign = campaign_of(study)
+            menu, actions = list(_menu(study, role, campaign.columns, problems)), campaign.names
     problems.raise_any()
     variables = tuple(map(study.variable, columns))
     overridden = keys_of(source.derive)
@@ -164,7 +180,21 @@ def recipe_for(study: Study, role: Role, columns: Sequence[str]) -> Recipe:
         _cluster(study, source),
         _arm(study, source, columns),
         covariates=tuple(study.covariates),
+        menu=tuple(menu),
+        actions=tuple(actions),
+        is_target=role == study.target,
     )
+
+
+def _menu(
+    study: Study, role: Role, columns: Sequence[MenuColumn], problems: Problems
+) -> Iterator[tuple[MenuColumn, Formula]]:
+    """What reads only the strata needs no trial's records, unless the covariates keep them."""
+    is_read = role == study.target or study.covariates or any(each.reads for each in columns)
+    for column in columns if is_read else ():
+        with problems.at(column.place):
+            compiled = compile_sql(column.text, study.params, "any", keys_of(study.keep_case))
+            yield column, Formula(column.place, column.place, compiled)
 
 
 def _arm(study: Study, source: Source, columns: Sequence[str]) -> str | None:

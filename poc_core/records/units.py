@@ -1,22 +1,23 @@
 """Streams the population unit by unit, cleaned as it was for counting."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
-from poc_core.errors import InputError, Problems
-from poc_core.model import Ints, Role
-from poc_core.records.cache.lake import Cache
-from poc_core.records.cleaning.reading import Account, problems_in, read_part, shown_in
+from poc_core.errors import InputError
+from poc_core.model import Floats, Ints
+from poc_core.models.features import Features
+from poc_core.records.cleaning.reading import Account, problems_in, read_part
 from poc_core.records.counting.directory import Directory, stratum_ids
-from poc_core.records.counting.scanning import Task, grouped, scan
-from poc_core.records.counting.tally import NO_FRAMES
-from poc_core.records.recipe import Recipe, recipe_for
-from poc_core.records.sources.parts import Part, parts_of
-from poc_core.runner import Threads
-from poc_core.study.spec import Study
+from poc_core.records.recipe import Recipe
+from poc_core.records.rows.coding import Coding
+from poc_core.records.rows.pieces import as_array, features_in
+from poc_core.records.sources.parts import Part
+
+ROW = "row"
+"""Stands for the id of units that have none."""
 
 
 @dataclass(frozen=True)
@@ -33,37 +34,32 @@ class Units:
     """(units,) positions in `Counts.ids`."""
     ids: pa.RecordBatch
     """A column of text for each part of the id, none of it null. `hash_ids` takes it as it is."""
+    menu: Floats
+    features: Features | None
+
+    @classmethod
+    def joined(cls, parts: Sequence["Units"]) -> "Units":
+        strata, ids, menus, features = zip(*(vars(part).values() for part in parts), strict=True)
+        known = None if features[0] is None else Features.joined(features)
+        return cls(np.concatenate(strata), pa.concat_batches(ids), np.hstack(menus), known)
 
 
-def unit_parts(
-    study: Study, *, lake: Path | None = None, frames: Mapping[Role, object] = NO_FRAMES
-) -> list[UnitPart]:
-    """The population's parts, in the order of its files and rows. It must have an `id`.
-
-    With the `lake` that counted it, no record is read to learn how its columns are spelled.
-    """
-    recipe, problems = recipe_for(study, "population", ()), Problems()
-    with problems.at("population"):
-        parts, _ = parts_of(study, "population", frames, lake)
-    problems.raise_any()
-    shown = {}
-    if recipe.own or recipe.shared or recipe.where:  # only formulas read numbers and dates here
-        cache = Cache(lake, recipe) if lake else None
-        tasks = [Task(recipe, group, cache, refresh=False) for group in grouped(parts)]
-        shown = shown_in(
-            [a for found in Threads().map("count", scan, tasks) for a in found.accounts]
-        )
-    return [UnitPart(replace(recipe, shown={p.name: shown.get(p.name, {})}), p) for p in parts]
-
-
-def read_units(part: UnitPart, ids: Ints) -> Iterator[Units]:
+def read_units(part: UnitPart, ids: Ints, coding: Coding | None = None) -> Iterator[Units]:
     """The units that `where` keeps, in batches. `ids` is the tally's `counts.ids`."""
-    account, directory = Account(part.part.name), Directory(ids)
-    for records in read_part(part.recipe, part.part, account):
+    account, directory, recipe = Account(part.part.name), Directory(ids), part.recipe
+    for records in read_part(recipe, part.part, account):
         if account.failed:
             break
-        found = stratum_ids(part.recipe, records.columns, records.rows)
-        kept = found if records.kept is None else found[records.kept]
-        yield Units(directory.find(kept), records.ids)
+        kept = slice(None) if records.kept is None else np.flatnonzero(records.kept)
+        stratum = directory.find(stratum_ids(recipe, records.columns, records.rows)[kept])
+        names, features = records.ids, None
+        if names is None:
+            rows = np.asarray(records.fields.batch.numbers) + records.fields.table.rows_before()
+            names = pa.record_batch({ROW: pa.array(rows[kept]).cast(pa.large_string())})
+        if coding:
+            columns = {n: as_array(each, kept) for n, each in features_in(recipe, records).items()}
+            features = coding.features(columns, len(stratum))
+        menu = np.array(records.menu).reshape(-1, records.rows)[:, kept]
+        yield Units(stratum, names, menu, features)
     if account.failed:
         raise InputError(*(f"population: {problem}" for problem in problems_in([account])))

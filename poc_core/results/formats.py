@@ -1,6 +1,7 @@
 """A stored run is read by its format: an older manifest is brought up to date as it is loaded."""
 
 from collections.abc import Callable
+from datetime import date, datetime
 from typing import Any, cast
 
 from poc_core.results.gathering import gathering_of
@@ -30,6 +31,9 @@ _SECTIONS: dict[str, type[Section]] = {
 }
 
 
+_TYPES: dict[str, type[date]] = {"date": date, "datetime": datetime}
+
+
 def migrated(manifest: Json) -> Manifest:
     """With the current format's keys. `format_version` still says how the tables were written."""
     for version in range(manifest["format_version"], FORMAT_VERSION):
@@ -44,11 +48,16 @@ def _from_format_1(manifest: Json) -> Json:
     if plans := manifest["identification"]:
         plans = plans | {"is_probability": plans["quantity"].startswith("the probability that ")}
     design = gathering_of(stored_study(cast(Manifest, manifest)), {})
+    if selection := manifest["selection"]:
+        limits = {key: manifest["study"]["selection"][key] for key in ("budget", "max_units")}
+        selection = selection | limits | {"holdout": 0, "why": None, "sql": None}
     return manifest | {
+        "selection": selection,
         "quality": quality,
         "identification": plans,
         "design": design,
         "models": None,
+        "parameter_types": {},
         "overlap": [],
     }
 
@@ -59,6 +68,8 @@ _MIGRATIONS: dict[int, Callable[[Json], Json]] = {1: _from_format_1}
 def stored_study(manifest: Manifest) -> Study:
     """The study as it ran. It passed the checks of its day, so today's are not put to it."""
     keys: Json = manifest["study"] | {"exports": {}}
+    for name, kind in manifest.get("parameter_types", {}).items():
+        keys["params"] = keys["params"] | {name: _TYPES[kind].fromisoformat(keys["params"][name])}
     if span := keys["outcome"]["range"]:
         keys["outcome"] = keys["outcome"] | {"range": tuple(span)}
     if selection := keys["selection"]:

@@ -41,7 +41,15 @@ class SelectionSummary(TypedDict):
     rule: str
     total: Gain
     best_single_action: Gain
-    """The best one action, given to everyone."""
+    """The best one action, for as many as the limits allow. In format 1, for everyone."""
+    budget: float | None
+    max_units: int | None
+    holdout: int
+    """The units that got an action at random."""
+    why: str | None
+    """Why nobody is selected, or most of the budget is left."""
+    sql: str | None
+    """With `subgroups`: each unit's action."""
 
 
 class Quality(TypedDict):
@@ -110,6 +118,8 @@ class Manifest(TypedDict):
     started_at: str
     finished_at: str
     study: dict[str, Any]
+    parameter_types: dict[str, str]
+    """Of the parameters that JSON holds as text: `date` or `datetime`."""
     assumptions: list[str]
     design: Gathering
     strata: list[str]

@@ -37,6 +37,8 @@ class FinishedRun:
     """A line for each export that the run made."""
     covariates: Any = field(default=None, repr=False)
     """The rows and the models of a run that was just made, for further queries."""
+    rule: Any = field(default=None, repr=False)
+    """Likewise its selection, for new units."""
 
     counts = _Table()
     cells = _Table()
@@ -53,6 +55,9 @@ class FinishedRun:
     plan_outcomes = _Table()
     plan_rules = _Table()
     selection = _Table()
+    policies = _Table()
+    gain_curve = _Table()
+    subgroups = _Table()
     assignments = _Table()
 
     @property
@@ -65,7 +70,13 @@ class FinishedRun:
             raise InputError(f"There is no table {table!r}. {suggest(table, TABLES)}")
         unit_id = self.manifest["unit_id"] if table == "assignments" else None
         has_arms = bool((self.manifest["study"].get("trial") or {}).get("assigned"))
-        return TABLES[table].columns(self.manifest["strata"], unit_id, has_arms=has_arms)
+        columns = TABLES[table].columns(self.manifest["strata"], unit_id, has_arms=has_arms)
+        return [column for column in columns if column.since <= self.manifest["format_version"]]
+
+    @property
+    def own_folder(self) -> Path:
+        """Of a stored run: the one that holds its tables, and no other run's."""
+        return self.paths("strata")[0].parents[1]
 
     def paths(self, table: str) -> list[Path]:
         if self.folder is None:

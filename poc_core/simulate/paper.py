@@ -50,7 +50,7 @@ def run_study(m: int, n: int, query: str, populations: int, seed: int) -> Simula
         Domain(name, tuple(levels), tuple(levels), is_ordered=True)
         for name, levels in (("treatment", treatments), ("outcome", outcomes))
     )
-    vocabulary = Vocabulary(next(pair), next(pair), None)
+    vocabulary = Vocabulary(next(pair), next(pair), None, {})
     asked, *others = parse_queries("query", query, vocabulary)
     if others:
         raise InputError("The simulation takes one query. Put labels in place of `*`.")

@@ -1,6 +1,6 @@
 """Answer the queries given the covariates: fit on a sample, test on it, and score every record."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
@@ -19,7 +19,7 @@ from poc_core.inference.examination import Pooled
 from poc_core.inference.instrument import Violation
 from poc_core.inference.scores import Ledger
 from poc_core.inference.weighting import Census, Weighting
-from poc_core.model import Role, Status
+from poc_core.model import Role, Status, Statuses
 from poc_core.models.learner import Fitted, Task
 from poc_core.models.nuisance import Nuisance
 from poc_core.models.placed import Sampling
@@ -27,13 +27,16 @@ from poc_core.models.rows import Folded
 from poc_core.records import RowPart
 from poc_core.runner import Runner, Threads
 from poc_core.schemas.columns import FIT
-from poc_core.stages.blocks import parts_of, weighing_source
+from poc_core.stages.blocks import parts_of
 from poc_core.stages.covariates import Covariates
 from poc_core.stages.fitting import Model
 from poc_core.study.design import Design
 from poc_core.tuning import TEST_LEVEL
 
 _ALL = 2**64 - 1
+
+Work = Callable[[Batch, Ledger, float], Ledger]
+"""Adds a batch's scores, with each record standing for that many."""
 
 
 @dataclass
@@ -52,7 +55,7 @@ class Adjusted:
 
     def __post_init__(self) -> None:
         study, counts = self.design.study, self.counts
-        given = study.axes, study.missing == "drop", study.outcome.range, weighing_source(study)
+        given = study.axes, study.missing == "drop", study.outcome.range, study.target
         sampling = Sampling(layout_of(counts, study.axes), *given, self.covariates.allocation)
         drawn = {
             role: self.covariates.sample(role, study.axes[::2][-1], self.runner)
@@ -143,53 +146,66 @@ class Adjusted:
             level = dict(enumerate(variable.labels)).get(int(part))
             return f"{variable.name} is blank" if level is None else f"{variable.name} = {level}"
         return {
-            "source": f"in the {part}, and not the {weighing_source(study)}",
+            "source": f"in the {part}, and not the {study.target}",
             "placed": f"{study.pair[0]} is not blank in the {part}",
             "kept": f"{study.outcome.column} is not blank",
             "hazard": "censoring",
             "mean": study.outcome.column,
         }[kind]
 
-    def answers(self) -> dict[str, Answer]:
-        queries, adjustment = self.design.queries + self.design.actions, self.adjustment
-        ledger = self.runner.call(
-            "score", partial(self._over_sample, partial(adjustment.score, queries))
-        )
-        records = self.covariates.records.parts
+    def summed(self, stage: str, work: Work, *, samples: Container[Role] = ()) -> Ledger:
+        """Over every record. Of the sources in `samples`, the fitted rows stand for all."""
+        weighting, records = self.adjustment.weighting, self.covariates.records.parts
+
+        def of_sample(batch: Batch, ledger: Ledger) -> Ledger:
+            share = weighting.census[batch.role].fitted if batch.role in samples else 1
+            return work(batch, ledger, 1 / share if self.thresholds[batch.role] < _ALL else 1.0)
+
+        ledger = self.runner.call(stage, partial(self._over_sample, of_sample))
         rest = [
-            (role, t, part)
-            for role, t in self.thresholds.items()
-            if t < _ALL
+            (role, threshold, part)
+            for role, threshold in self.thresholds.items()
+            if threshold < _ALL and role not in samples
             for part in records[role]
         ]
         if rest:
-            grids = ledger.grids_for(
-                1 / min(c.fitted for c in adjustment.weighting.census.values())
-            )
+            grids = ledger.grids_for(1 / min(each.fitted for each in weighting.census.values()))
             ledger += reduce(
-                add, self.runner.map("score", partial(_score, adjustment, queries, grids), rest)
+                add, self.runner.map(stage, partial(_score, weighting, work, grids), rest)
             )
-        has_units = self.counts.units(weighing_source(self.design.study)) > 0
-        status = np.maximum(self.findings.status, ~has_units * np.uint8(Status.undefined))
-        seen = seen_share(adjustment.extremes[:, None]) if len(adjustment.extremes) else None
-        found = {}
-        for at, query in enumerate(queries):
-            scale = Scale(query.range, query.allowed, query.query.condition is not None, seen)
-            asked = AdjustedQuery.of(ledger, at, scale, status)
-            found[query.name] = answer(asked, self.design.alpha)
-        return found
+        return ledger
+
+    def scale(self, query: BoundedQuery) -> Scale:
+        extremes = self.adjustment.extremes
+        seen = seen_share(extremes[:, None]) if len(extremes) else None
+        return Scale(query.range, query.allowed, query.query.condition is not None, seen)
+
+    @property
+    def status(self) -> Statuses:
+        has_units = self.counts.units(self.design.study.target) > 0
+        return np.maximum(self.findings.status, ~has_units * np.uint8(Status.undefined))
+
+    def answers(self) -> dict[str, Answer]:
+        queries, status = self.design.queries + self.design.actions, self.status
+        ledger = self.summed("score", partial(self.adjustment.score, queries))
+        asked = (
+            AdjustedQuery.of(ledger, at, self.scale(q), status) for at, q in enumerate(queries)
+        )
+        return {
+            q.name: answer(each, self.design.alpha) for q, each in zip(queries, asked, strict=True)
+        }
 
 
 def _score(
-    adjustment: Adjustment,
-    queries: Sequence[BoundedQuery],
+    weighting: Weighting,
+    work: Work,
     grids: Mapping[Hashable, float],
     job: tuple[Role, int, RowPart],
 ) -> Ledger:
     """The scores of a part's records that were not in the sample."""
-    (role, threshold, part), ledger, weighting = job, Ledger(grids), adjustment.weighting
+    (role, threshold, part), ledger = job, Ledger(grids)
     for rows in part.batches():
         records = Folded.unseen(rows.take(rows.key > np.uint64(threshold)))
         for piece in adjusted.pieces(weighting.nuisance.sampling, role, records):
-            adjustment.score(queries, Batch.of(weighting, *piece), ledger)
+            work(Batch.of(weighting, *piece), ledger, 1.0)
     return ledger

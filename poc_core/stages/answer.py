@@ -7,18 +7,18 @@ import numpy as np
 import polars as pl
 
 from poc_core.bounds.planner import BoundedQuery
-from poc_core.counts.folds import FOLDS
-from poc_core.inference.answer import Answer, answer, estimate, refuted
+from poc_core.inference.answer import Answer, answer, refuted
 from poc_core.inference.evidence import Evidence, Findings
 from poc_core.inference.queries import AskedQuery
 from poc_core.inference.rollup import StratumWeights, Sums, summed
-from poc_core.model import Estimate, Flags, Floats, Ints, Status
+from poc_core.model import Estimate, Flags, Ints, Status
 from poc_core.results.store import Part, Store
 from poc_core.schemas.columns import QUERY
-from poc_core.selection.choice import Criteria
-from poc_core.stages.blocks import Block, parts_of, weighing_source
+from poc_core.stages.blocks import Block, parts_of
 from poc_core.stages.check import evidence_of
 from poc_core.stages.frames import answer_frame
+from poc_core.stages.selecting import appraisal
+from poc_core.stages.selecting.appraisal import Appraisal
 from poc_core.study.design import Design
 
 
@@ -37,15 +37,6 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Appraisal:
-    """An action's gain in each stratum."""
-
-    answer: Answer
-    scores: Floats
-    """(folds, strata) what it scores without the records that judge each fold."""
-
-
-@dataclass(frozen=True)
 class Answered:
     parts: dict[str, Part]
     groups: list[Ints]
@@ -55,18 +46,10 @@ class Answered:
     actions: list[Appraisal]
 
 
-def criteria_of(design: Design) -> Criteria:
-    limits = design.study.selection
-    assert limits
-    return Criteria(limits.rule, tuple(design.costs), limits.budget, limits.max_units)
-
-
 def answer_block(design: Design, store: Store, job: Job) -> Answered:
     block, units = (
         job.block,
-        StratumWeights.of(
-            job.block.counts.sources[weighing_source(design.study)], len(job.block.counts)
-        ),
+        StratumWeights.of(job.block.counts.sources[design.study.target], len(job.block.counts)),
     )
     groupings = [np.unique(groups, return_inverse=True) for groups in job.groups]
     frames: dict[str, pl.DataFrame] = {}
@@ -82,17 +65,17 @@ def answer_block(design: Design, store: Store, job: Job) -> Answered:
         may_be_alone = any(1 in np.bincount(group) for _, group in groupings)
         row_limits = job.with_rows or may_be_alone
         asker = (
-            _Given(design, job.answers)
+            _Given(design, job.answers, block)
             if job.answers
-            else _Asker(design, job, row_limits=row_limits)
+            else Asker(design, job, row_limits=row_limits)
         )
         estimates = [add(query.name, asker.ask(query)) for query in design.queries]
         if estimates and job.with_rows:
             names = [query.name for query in design.queries]
             frames["bounds"] = answer_frame(block.labels, QUERY.name, names, estimates)
         for action in design.actions:
-            actions.append(Appraisal(asker.ask(action), asker.fold_scores(action)))
-            add(action.name, actions[-1].answer)
+            add(action.name, found := asker.ask(action))
+            actions.append(asker.appraise(action, found))
     if design.plans and design.plans.questions:
         from poc_core.stages.plans import answer_plans
 
@@ -126,22 +109,16 @@ def _augmented(design: Design, block: Block) -> dict[str, Answer]:
 class _Given:
     design: Design
     answers: Mapping[str, Answer]
+    block: Block
 
     def ask(self, query: BoundedQuery) -> Answer:
         return self.answers[query.name]
 
-    def fold_scores(self, action: BoundedQuery) -> Floats:
-        """The rows, moved by leaving each fold out of their means."""
-        found = self.ask(action)
-        low, high = ((fit.moments.value - fit.folds) / (FOLDS - 1) for fit in found.summands)
-        row = found.estimate
-        moved = replace(
-            row, lower=row.lower + low, ci_lower=row.ci_lower + low, upper=row.upper - high
-        )
-        return criteria_of(self.design).score(moved)
+    def appraise(self, action: BoundedQuery, found: Answer) -> Appraisal:
+        return appraisal.from_scores(self.design, action, found, self.block)
 
 
-class _Asker:
+class Asker:
     """What the queries of one block share."""
 
     def __init__(self, design: Design, job: Job, *, row_limits: bool) -> None:
@@ -176,11 +153,5 @@ class _Asker:
         asked = AskedQuery(query.under(evidence.setting), evidence, with_forms)
         return answer(asked, alpha, row_limits=self.row_limits)
 
-    def fold_scores(self, action: BoundedQuery) -> Floats:
-        criteria, alpha = criteria_of(self.design), self.design.alpha
-        scores = np.empty((FOLDS if alpha else 0, len(self.parts[0][0])))
-        level = alpha if criteria.rule == "confident" else None
-        for flags, evidence in self.parts if alpha else ():
-            asked = AskedQuery(action.under(evidence.setting), evidence, bool(level), True)
-            scores[:, flags] = criteria.score(estimate(asked, level)).reshape(FOLDS, -1)
-        return scores
+    def appraise(self, action: BoundedQuery, found: Answer) -> Appraisal:
+        return appraisal.from_counts(self.design, action, found, self.parts)

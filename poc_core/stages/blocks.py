@@ -86,13 +86,8 @@ def has_blank(study: Study, labels: pl.DataFrame, columns: Sequence[str]) -> Fla
     return is_blank
 
 
-def weighing_source(study: Study) -> Role:
-    roles: tuple[Role, ...] = ("population", "registry", "trial")
-    return next(role for role in roles if role in study.sources)
-
-
 def units_of(study: Study, counts: Counts) -> Floats:
-    role = weighing_source(study)
+    role = study.target
     units = counts.units(role)
     if units.sum() > MOST_UNITS:
         raise InputError(

@@ -29,7 +29,7 @@ def comparisons(
 ) -> dict[str, Part]:
     """`trial_alone` and `trial_alone_bounds` if there are two sources, and `without_covariates`."""
     study, frames = design.study, {}
-    if not design.queries + design.actions:
+    if not design.summed:
         return {}
     answer = partial(_answered, store=replace(store, folder=None), runner=runner, labels=labels)
     if study.trial and study.registry:
@@ -43,7 +43,7 @@ def comparisons(
         plain = Design(
             study.model_copy(update={"covariates": []}),
             design.assumed,
-            design.queries + design.actions,
+            design.summed,
         )
         frames["without_covariates"], _ = answer("without covariates", plain, counts, None, False)
     return {table: store.put(table, 0, frame) for table, frame in frames.items()}
@@ -82,5 +82,5 @@ def _without_registry(design: Design) -> Design:
     assert design.assumed
     texts = [text for text in design.study.assume if not is_unconfounded(text)]
     study = design.study.model_copy(update={"registry": None, "method": "sharp", "assume": texts})
-    assumed, asked = design.assumed.confounded, design.queries + design.actions
+    assumed, asked = design.assumed.confounded, design.summed
     return Design(study, assumed, [BoundedQuery(q.name, q.query, assumed.setting) for q in asked])

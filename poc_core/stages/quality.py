@@ -12,7 +12,7 @@ from poc_core.errors import listed
 from poc_core.inference.examination import Pooled
 from poc_core.model import Floats, Status
 from poc_core.results.manifest import Quality
-from poc_core.stages.blocks import has_blank, weighing_source
+from poc_core.stages.blocks import has_blank
 from poc_core.stages.check import Checked, faults
 from poc_core.study.design import Design
 from poc_core.tuning import TEST_LEVEL
@@ -35,7 +35,7 @@ def assess(
     is_weighted_apart = bool(study.trial and study.registry and not study.population)
     distance = round(float(np.abs(mix - weights).sum()) / 2, 12)
     quality = Quality(
-        weighted_by=weighing_source(study),
+        weighted_by=study.target,
         statuses={each.name: int(tally[each]) for each in Status if tally[each]},
         conflict_share=min(1.0, float(weights[status == Status.conflict].sum())),
         refuted_share=min(1.0, float(weights[status == Status.refuted].sum())),

@@ -12,7 +12,6 @@ from poc_core.inference.rollup import Sums, rolled_up
 from poc_core.model import Ints
 from poc_core.records import id_terms
 from poc_core.schemas.columns import BY, QUERY, STRATUM_ID
-from poc_core.stages.blocks import weighing_source
 from poc_core.stages.frames import answer_frame
 from poc_core.study.design import Design
 from poc_core.study.labels import key_of, match_keys
@@ -84,7 +83,7 @@ class Totals:
             self.sums[name] = [*map(add, self.sums[name], placed)] if name in self.sums else placed
 
     def table(self, design: Design) -> pl.DataFrame:
-        sampled, frames = weighing_source(design.study) != "population", []
+        sampled, frames = design.study.target != "population", []
         for at, grouping in enumerate(self.groupings):
             estimates = [
                 rolled_up(self.sums[name][at], design.alpha, sampled=sampled)

@@ -1,6 +1,6 @@
 """Mistakes in `covariates` that need no record."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from poc_core.study.labels import key_of, keys_of
 from poc_core.study.lineage import origins
@@ -21,16 +21,21 @@ def covariate_problems(study: Study) -> Iterator[str]:
         yield 'method = "li-pearl" takes none. Use "sharp".'
     if study.plans or study.effects:
         yield "[plans] and [effects] take none. Make them nodes of the graph, or strata."
-    later = _not_before_treatment(study)
-    taken = _other_uses(study) | later
+    taken = _other_uses(study) | _not_before_treatment(study)
     for name in study.covariates:
         if part := taken.get(key_of(name)):
             yield f"{name!r} is {part}. Take it out of `covariates`."
-        elif made_from := [later[key] for key in origins(study, name) if key in later]:
+        elif made_from := later_inputs(study, [name]):
             yield (
                 f"{name!r} is derived from {made_from[0]}, and a covariate must be known before "
                 "treatment. Take it out of `covariates`."
             )
+
+
+def later_inputs(study: Study, names: Iterable[str]) -> list[str]:
+    """What these columns are, or are made from, that is not known before treatment."""
+    later = _not_before_treatment(study)
+    return [later[key] for name in names for key in origins(study, name) if key in later]
 
 
 def _not_before_treatment(study: Study) -> dict[str, str]:

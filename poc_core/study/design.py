@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from poc_core.bounds.planner import BoundedQuery
-from poc_core.bounds.query import Assumption, Event, Query, Setting
+from poc_core.bounds.query import Assumption, Setting
 from poc_core.errors import InputError, Problems
 from poc_core.inference.assumptions import Assumed
 from poc_core.model import Role
 from poc_core.study.queries.meaning import Vocabulary
-from poc_core.study.queries.parse import MOST_QUERIES, NamedQuery, parse_assumptions, parse_queries
+from poc_core.study.queries.parse import MOST_QUERIES, parse_assumptions, parse_queries
+from poc_core.study.selection import Campaign, campaign_of
 from poc_core.study.spec import Study
 
 if TYPE_CHECKING:
@@ -26,8 +27,8 @@ class Design:
     """None in a study of plans alone, which has no treatment."""
     queries: list[BoundedQuery] = field(default_factory=list)
     actions: list[BoundedQuery] = field(default_factory=list)
-    """Each action's gain less its cost."""
-    costs: list[float] = field(default_factory=list)
+    """The query of each of the campaign's offers."""
+    campaign: Campaign | None = None
     plans: "PlanSet | None" = None
 
     @property
@@ -39,10 +40,15 @@ class Design:
         return columns_to_count(self.study, self.plans)
 
     @property
+    def summed(self) -> list[BoundedQuery]:
+        """The queries, and the actions whose net gain is one."""
+        offers = zip(self.actions, self.campaign.offers if self.campaign else (), strict=False)
+        return self.queries + [action for action, offer in offers if not offer.is_per_unit]
+
+    @property
     def names(self) -> list[str]:
-        """Every question, in the order of the roll-ups."""
-        plans = self.plans.questions if self.plans else ()
-        return [*(question.name for question in self.queries + self.actions), *plans]
+        """Every question that is rolled up, in order."""
+        return [*(each.name for each in self.summed), *(self.plans.questions if self.plans else ())]
 
 
 def columns_to_count(study: Study, plans: "PlanSet | None") -> dict[Role, list[str]]:
@@ -73,7 +79,8 @@ def compile_study(study: Study, *, is_stored: bool = False) -> Design:
         with problems.at():
             design = _with_questions(design, problems, is_stored=is_stored)
     seen: set[str] = set()
-    for name in design.names:
+    asked = (each.name for each in design.queries + design.actions)
+    for name in (*asked, *(plans.questions if plans else ())):
         if name in seen:
             problems.add(f"Two queries, actions or plans are called {name!r}. Rename one.")
         seen.add(name)
@@ -112,7 +119,6 @@ def _with_questions(design: Design, problems: Problems, *, is_stored: bool) -> D
     assumed = _assumed(study, Vocabulary.of(study, is_stored=is_stored), problems)
     queries: list[BoundedQuery] = []
     actions: list[BoundedQuery] = []
-    costs: list[float] = []
     for name, text in study.queries.items():
         with problems.at(f"queries.{name}"):
             asked = parse_queries(name, text, vocabulary)
@@ -121,20 +127,11 @@ def _with_questions(design: Design, problems: Problems, *, is_stored: bool) -> D
             ]
         if len(queries) > MOST_QUERIES:
             raise InputError(f"A study may have {MOST_QUERIES:,} queries. Split it in two.")
-    for name, action in study.selection.actions.items() if study.selection else ():
-        with problems.at(f"selection.actions.{name}"):
-            for each in parse_queries(name, action.gain, vocabulary):
-                actions.append(
-                    BoundedQuery(each.name, net_gain(each, action.cost), assumed.setting)
-                )
-                costs.append(action.cost)
-    return Design(study, assumed, queries, actions, costs, design.plans)
-
-
-def net_gain(gain: NamedQuery, cost: float) -> Query:
-    if gain.query.condition:
-        raise InputError("a gain is over all of a stratum's units, so it takes no condition.")
-    return gain.query.plus(Query({Event(): -cost}))
+    campaign = campaign_of(study, is_stored=is_stored) if study.selection else None
+    for offer in campaign.offers if campaign else ():
+        with problems.at(f"selection.actions.{offer.stem}"):
+            actions.append(BoundedQuery(offer.name, offer.query, assumed.setting))
+    return Design(study, assumed, queries, actions, campaign, design.plans)
 
 
 def _assumed(study: Study, vocabulary: Vocabulary, problems: Problems) -> Assumed:

@@ -23,10 +23,10 @@ def _inputs(study: Study, key: str) -> Iterator[str]:
     for table in (study.derive, *(source.derive for source in sources)):
         for name, text in table.items():
             if key_of(name) == key:
-                yield from _columns_in(text)
+                yield from columns_in(text)
 
 
-def _columns_in(text: str) -> Iterator[str]:
+def columns_in(text: str) -> Iterator[str]:
     from sqlglot import exp  # only a study with SQL pays for the import
 
     from poc_core.study.sql import parse_sql

@@ -6,7 +6,7 @@ from datetime import date, datetime
 from inspect import isclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
@@ -16,6 +16,8 @@ from poc_core.study.covariates import covariate_problems
 from poc_core.study.gathering import gathering_problems
 from poc_core.study.labels import key_of
 from poc_core.study.spec import MOST_LEVELS, Parameter, Section, Study
+
+S = TypeVar("S", bound=Section)
 
 StudyLike = str | PathLike[str] | Mapping[str, Any] | Study
 
@@ -49,18 +51,22 @@ def _read_toml(path: Path) -> dict[str, Any]:
 def _validated(keys: Mapping[str, Any], folder: Path) -> Study:
     if "folder" in keys:
         raise InputError("folder: unknown key. Paths are relative to the study file.")
-    try:
-        study = Study.model_validate({**keys, "folder": folder})
-    except ValidationError as error:
-        raise InputError(*dict.fromkeys(map(_explain, error.errors()))) from None
+    study = validated(Study, {**keys, "folder": folder})
     if problems := list(_mismatches(study)):
         raise InputError(*problems)
     return study
 
 
-def _explain(error: ErrorDetails) -> str:
+def validated(kind: type[S], keys: Mapping[str, Any], within: tuple[str, ...] = ()) -> S:
+    try:
+        return kind.model_validate(keys)
+    except ValidationError as error:
+        problems = (_explain(each, (*within, *each["loc"])) for each in error.errors())
+        raise InputError(*dict.fromkeys(problems)) from None
+
+
+def _explain(error: ErrorDetails, location: tuple[int | str, ...]) -> str:
     """Values are left out where the key is unknown, since they may be secrets."""
-    location = error["loc"]
     if len(location) > 2 and location[-1] in ("str", "bool", "int", "float", "date", "datetime"):
         return f"{_place(location[:-1])}: give text, a number, true or false."
     if error["type"] == "extra_forbidden":

@@ -1,5 +1,6 @@
 """The study file's keys and their types."""
 
+import re
 from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,6 +11,8 @@ from poc_core.model import Role, Variable
 from poc_core.study.labels import Label, key_of, keys_of, spell
 
 MOST_LEVELS = 1000
+MOST_LEAVES = 50
+PARAMETER = r"\$\w+"
 
 
 def _as_list(value: Any) -> Any:
@@ -107,9 +110,31 @@ class Trial(Source):
     arms: list[Label] | None = Field(default=None, min_length=2, max_length=MOST_LEVELS)
 
 
+def _amount(least: float, most: float, *, whole: bool = False, sql: bool = False) -> Any:
+    """A number in a range, or else text: a parameter, or with `sql` any expression."""
+
+    def check(value: Any) -> Any:
+        if isinstance(value, str) and (sql or re.fullmatch(PARAMETER, value)):
+            return value
+        is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
+        if is_number and least <= value <= most:
+            return value if whole else float(value)
+        span = f"from {least:g} " + (f"to {most:g}" if most < 1e15 else "up")
+        other = "SQL in quotes" if sql else 'a parameter such as "$name"'
+        raise ValueError(f"give a {'whole ' * whole}number {span}, or {other}, not {value!r:.60}")
+
+    return BeforeValidator(check)
+
+
+Units = Annotated[int | str, _amount(0, 2**63 - 1, whole=True)]
+PerUnit = Annotated[float | str, _amount(0, 1e15, sql=True)]
+
+
 class Action(Section):
     gain: str
-    cost: Number = Field(default=0.0, ge=0)
+    scale: PerUnit = 1.0
+    cost: PerUnit = 0.0
+    max_units: Units | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -119,9 +144,13 @@ class Action(Section):
 
 class Selection(Section):
     actions: dict[str, Action] = Field(min_length=1)
-    rule: Literal["confident", "worst-case", "midpoint"] = "confident"
-    budget: Number | None = Field(default=None, ge=0)
-    max_units: int | None = Field(default=None, ge=0, lt=2**63, strict=True)
+    rule: Literal["learned", "confident", "worst-case", "midpoint"] = "learned"
+    budget: Annotated[float | str, _amount(0, 1e300)] | None = None
+    max_units: Units | None = None
+    holdout: Annotated[float | str, _amount(0, 1)] = 0.0
+    seed: Parameter | None = None
+    subgroups: Annotated[int | str, _amount(2, MOST_LEAVES, whole=True)] | None = None
+    compare: dict[str, str] = {}
 
 
 class Graph(Section):
@@ -192,6 +221,11 @@ class Study(Section):
             "population": self.population,
         }
         return {role: source for role, source in given.items() if source is not None}
+
+    @property
+    def target(self) -> Role:
+        """The source whose units the answers are for."""
+        return "population" if self.population else "registry" if self.registry else "trial"
 
     @property
     def alpha(self) -> float | None:

@@ -73,10 +73,12 @@ class Cache:
     def _records_key(self) -> str:
         """Which columns are kept, and as what. A new value of a parameter leaves it the same."""
         recipe = self.recipe
-        formulas = (*recipe.own, *recipe.shared, *filter(None, [recipe.where]))
+        menu = (formula for _, formula in recipe.menu)
+        formulas = (*recipe.own, *recipe.shared, *menu, *filter(None, [recipe.where]))
         return digest(
             (_FORMAT, version("poc-core"), pl.__version__, recipe.role, recipe.keep_case),
             recipe.source.model_dump(exclude={"path", "where", "derive"}),
+            recipe.is_target and bool(recipe.menu),
             (recipe.strata, recipe.covariates, [(v.name, bool(v.range)) for v in recipe.variables]),
             recipe.horizon and recipe.horizon.time,
             [(f.place, [replace(use, labels=()) for use in f.expression.uses]) for f in formulas],
@@ -86,7 +88,7 @@ class Cache:
     def _counts_key(self) -> str:
         recipe = self.recipe
         formulas = recipe.own, recipe.shared, recipe.where
-        design = recipe.horizon, recipe.cluster
+        design = recipe.horizon, recipe.cluster, recipe.menu and (recipe.menu, recipe.actions)
         return digest(self._records_key, recipe.variables, recipe.nodes, formulas, design)
 
 

@@ -17,6 +17,7 @@ from poc_core.records.cleaning.faults import MOST_EXAMPLES
 from poc_core.records.cleaning.fields import Fields
 from poc_core.records.cleaning.horizon import States, states_at
 from poc_core.records.cleaning.levels import level_keys
+from poc_core.records.cleaning.menu import read_menu
 from poc_core.records.cleaning.values import as_ids
 from poc_core.records.cleaning.weights import weight_terms
 from poc_core.records.coded import Coded
@@ -46,6 +47,7 @@ class Records:
     fields: Fields
     """What they were made from, with the faults found."""
     covariates: dict[str, Covariate]
+    menu: list[Floats]
 
 
 def clean(fields: Fields) -> Records:
@@ -74,9 +76,9 @@ def clean(fields: Fields) -> Records:
         name: read_covariate(fields, field, weights, binding.recipe.kinds.get(name))
         for name, field in binding.covariates.items()
     }
-    rows = fields.batch.rows
+    rows, menu = fields.batch.rows, read_menu(fields)
     return Records(
-        rows, columns, kept, weights, terms, censored, ids, undecided, fields, covariates
+        rows, columns, kept, weights, terms, censored, ids, undecided, fields, covariates, menu
     )
 
 

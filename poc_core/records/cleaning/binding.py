@@ -9,6 +9,7 @@ from poc_core.errors import InputError, listed, suggest
 from poc_core.records.expressions.expression import Use
 from poc_core.records.recipe import Formula, Recipe
 from poc_core.study.labels import key_of, keys_of, spell
+from poc_core.study.selection import MenuColumn
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,8 @@ class Binding:
         self.ids = [self._find(name) for name in recipe.source.id or ()]
         self.covariates = {name: self._find(name) for name in recipe.covariates}
         self.where = self._derived(recipe.where, ()) if recipe.where else None
-        design = (*self.quantities.values(), *self.cluster, *self.covariates.values())
+        self.menu = [self._of_menu(*pair) for pair in recipe.menu]
+        design = (*self.quantities.values(), *self.cluster, *self.covariates.values(), *self.menu)
         self.wanted = [f for f in (*self.counted, *design, *self.ids, self.where) if f]
         needed = [*self.wanted, *map(self._find, recipe.nodes)]
         self.lacking = list(dict.fromkeys(name for field in needed for name in field.lacking))
@@ -122,6 +124,8 @@ class Binding:
         if not names or (not self.columns and any(re.fullmatch(r"[-\d.,/ ]+", n) for n in names)):
             return "No row seems to be a header: add one that names the columns."
         latent = " Mark a node that is not recorded as [latent]." * (name in self.recipe.nodes)
+        if any(column.is_policy and name in column.reads for column, _ in self.recipe.menu):
+            latent = " A policy in [selection.compare] is judged on the records of every source."
         return f"{suggest(name, names)} `rename` gives a column the study's name.{latent}"
 
     def _find(self, name: str, within: tuple[Formula, ...] = ()) -> Field:
@@ -135,6 +139,11 @@ class Binding:
         if (key, None) not in self.fields:
             self.fields[key, None] = self._stored(name)
         return self.fields[key, None]
+
+    def _of_menu(self, column: MenuColumn, formula: Formula) -> Field | None:
+        """A policy is judged on every source, but only the target must have costs and scales."""
+        field = self._derived(formula, ())
+        return field if column.is_policy or self.recipe.is_target or not field.lacking else None
 
     def _visible(self, within: tuple[Formula, ...]) -> Iterator[Formula]:
         """A formula sees those above it in its table, and those of the other table."""

@@ -93,7 +93,7 @@ def _counted(task: Task, batches: Iterable[Records], accounts: list[Account]) ->
         counter.add(records.columns, records.rows, records.weights, records.terms)
         if records.ids is not None:
             ids.append(hash_ids(records.ids))
-        if records.covariates:
+        if task.recipe.has_rows:
             pieces.append(piece_of(task.recipe, records, task.shelf))
     cube = counter.cube()
     if (recipe := task.recipe).arm and len(accounts) == 1 and len(cube.n):

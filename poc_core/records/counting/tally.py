@@ -29,6 +29,7 @@ from poc_core.records.rows.pieces import Piece, are_read_as, tickets
 from poc_core.records.rows.shelf import Shelf
 from poc_core.records.rows.snapshot import Contents, Snapshot
 from poc_core.records.sources.parts import FilePart, Part, parts_of
+from poc_core.records.units import UnitPart
 from poc_core.results.manifest import Input, SourceSummary
 from poc_core.runner import Runner
 from poc_core.schemas.records import MOST_UNITS, WEIGH
@@ -47,7 +48,8 @@ class Tally:
     sources: dict[str, SourceSummary]
     notes: list[str]
     records: Snapshot | None = None
-    """The records one by one, if the study has covariates."""
+    """The records one by one, if the study has covariates or reads its units' own columns."""
+    population: Sequence[UnitPart] = ()
 
 
 def count_records(
@@ -59,27 +61,32 @@ def count_records(
     frames: Mapping[Role, object] = NO_FRAMES,
     refresh: bool = False,
     keep_rows: bool = True,
+    kinds: Mapping[str, Kind] | None = None,
 ) -> Tally:
     """Count each source in `columns` by the strata and the columns listed for it.
 
     A frame takes the place of its source's location. With a `lake`, which the caller has locked,
     unchanged files are not read again unless `refresh` is set; without one, nothing is written.
     Without `keep_rows`, which needs no lake, covariates are checked but no record is kept.
+    Their `kinds` are found from the records, unless they are given.
     """
     problems = Problems()
     sources: dict[Role, _Source] = {}
     for role, names in columns.items():
         with problems.at():
-            recipe = replace(recipe_for(study, role, names), keeps_rows=keep_rows)
+            recipe = replace(
+                recipe_for(study, role, names), keeps_rows=keep_rows, kinds=kinds or {}
+            )
             with problems.at(role):
                 parts, notes = parts_of(study, role, frames, lake)
                 sources[role] = _Source(recipe, parts, Cache(lake, recipe) if lake else None, notes)
+    with_rows = {role: source for role, source in sources.items() if source.recipe.has_rows}
     if lake:
-        prepare(lake, has_rows=bool(study.covariates))
+        prepare(lake, has_rows=bool(with_rows))
     counted = _count(sources, runner, refresh=refresh)
     if misread := {role: source for role, source in sources.items() if source.learn_spelling()}:
         counted |= _count(misread, runner, refresh=False)
-    kinds = _kinds(study, sources, problems)
+    is_coded, kinds = kinds is not None, kinds or _kinds(study, sources, problems)
     if misread := {role: source for role, source in sources.items() if source.learn_kinds(kinds)}:
         counted |= _count(misread, runner, refresh=False)
     cubes = {}
@@ -93,7 +100,9 @@ def count_records(
         problems.found += _implausible(recipes, cubes, matched)
     problems.raise_any()
     counts, labels = assemble(recipes, cubes, matched)
-    records, notes = _snapshot(study, sources, counts, lake) if kinds else (None, [])
+    records, notes = (
+        _snapshot(study, with_rows, counts, lake) if with_rows and not is_coded else (None, [])
+    )
     if lake:
         sweep(lake, (entry for source in sources.values() for entry in source.entries()))
     if (trial := sources.get("trial")) and trial.recipe.arm:
@@ -112,6 +121,7 @@ def count_records(
         {role: source.summary(counts.sources[role], matched) for role, source in sources.items()},
         notes,
         records,
+        sources["population"].unit_parts() if "population" in sources else (),
     )
 
 
@@ -138,6 +148,13 @@ class _Source:
         """Whether to count again: a batch took a covariate for another kind than it is."""
         self.recipe = replace(self.recipe, kinds=kinds)
         return not are_read_as(self.pieces, kinds)
+
+    def unit_parts(self) -> list[UnitPart]:
+        shown = shown_in(self.accounts)
+        return [
+            UnitPart(replace(self.recipe, shown={part.name: shown.get(part.name, {})}), part)
+            for part in self.parts
+        ]
 
     def entries(self) -> Iterator[Path | None]:
         for part in self.parts:
@@ -262,8 +279,8 @@ def _snapshot(
     coding, notes = coding_of(recipe, {role: one.pieces for role, one in sources.items()}, shelf)
     if not recipe.keeps_rows:
         kinds = ", ".join(f"{name} ({kind}s)" for name, kind in recipe.kinds.items())
-        return None, [f"The covariates are read as follows: {kinds}.", *notes]
-    variables = {role: [*cells.variables.items()] for role, cells in counts.sources.items()}
+        return None, [f"The covariates are read as follows: {kinds}."] * bool(kinds) + notes
+    variables = {role: [*counts.sources[role].variables.items()] for role in sources}
     tables = {
         role: [(piece["tables"]["rows"], piece["rows"]) for piece in source.pieces if piece["rows"]]
         for role, source in sources.items()

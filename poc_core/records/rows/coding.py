@@ -66,11 +66,19 @@ class Coding:
     labels: tuple[LabelCoding, ...]
     """The covariates, then the strata columns."""
 
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """Of the covariates."""
+        labels: dict[str, Kind] = {
+            each.name: "label" for each in self.labels if not each.is_stratum
+        }
+        return {each.name: each.kind for each in self.numbers} | labels
+
     def features(self, columns: Mapping[str, pa.Array], rows: int) -> Features:
         """From cleaned columns: numbers, or text in a dictionary. One of blanks may be either."""
         numbers = np.empty((rows, len(self.numbers)), dtype=np.float32)
         for at, number in enumerate(self.numbers):
-            numbers[:, at] = number.apply(columns[number.name].to_numpy())
+            numbers[:, at] = number.apply(np.asarray(columns[number.name]))
         labels = np.empty((rows, len(self.labels)), dtype=np.int32)
         for at, label in enumerate(self.labels):
             if isinstance(column := columns[label.name], pa.DictionaryArray):

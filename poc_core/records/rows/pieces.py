@@ -30,12 +30,12 @@ class Piece(TypedDict):
 def piece_of(recipe: Recipe, records: Records, shelf: Shelf) -> Piece:
     kept = slice(None) if records.weights is None else np.flatnonzero(records.weights)
     covariates = {name: covariate.column for name, covariate in records.covariates.items()}
-    named = covariates | dict(zip(recipe.strata, records.columns, strict=False))
-    tables = {"labels": _spellings(named, records)}
+    tables = {"labels": _spellings(features_in(recipe, records), records)}
     if recipe.keeps_rows:
         columns = {f"cell {at}": column for at, column in enumerate(records.columns)}
         columns |= {f"covariate {at}": column for at, column in enumerate(covariates.values())}
-        arrays = {name: _array(column, kept) for name, column in columns.items()}
+        arrays = {name: as_array(column, kept) for name, column in columns.items()}
+        arrays |= {f"menu {at}": values[kept] for at, values in enumerate(records.menu)}
         arrays["key"] = _keys(recipe, records, covariates)[kept]
         if recipe.source.count and records.weights is not None:
             arrays["n"] = records.weights[kept]
@@ -47,6 +47,11 @@ def piece_of(recipe: Recipe, records: Records, shelf: Shelf) -> Piece:
         tables={name: shelf.put(table) for name, table in tables.items()},
         readings={name: covariate.reading for name, covariate in records.covariates.items()},
     )
+
+
+def features_in(recipe: Recipe, records: Records) -> dict[str, Coded]:
+    covariates = {name: covariate.column for name, covariate in records.covariates.items()}
+    return covariates | dict(zip(recipe.strata, records.columns, strict=False))
 
 
 def tickets(pieces: Sequence[Piece]) -> Iterator[Ticket]:
@@ -62,7 +67,7 @@ def _is_text(column: Coded) -> bool:
     return bool(column.values.type == pa.large_string())
 
 
-def _array(column: Coded, kept: slice | NDArray[Any]) -> Any:
+def as_array(column: Coded, kept: slice | NDArray[Any]) -> Any:
     if not _is_text(column):
         return column.per_row(column.values.to_numpy())[kept]
     codes = column.indices[kept].astype(np.min_scalar_type(-len(column.values) - 1))
@@ -82,7 +87,8 @@ def _spellings(columns: Mapping[str, Coded], records: Records) -> pa.RecordBatch
 def _keys(recipe: Recipe, records: Records, covariates: Mapping[str, Coded]) -> Hashes:
     """From values, not codes, so that no other record can change a row's key."""
     keys = mix(stratum_ids(recipe, records.columns, records.rows).view(np.uint64))
-    for name, column in covariates.items():
+    menu = {str(at): Coded(None, pa.array(values)) for at, values in enumerate(records.menu)}
+    for name, column in (*covariates.items(), *menu.items()):
         if _is_text(column):
             words, blank = hash_labels(column.values, keep_case=recipe.keeps_case(name), na=True)
             words[blank] = _BLANK

@@ -62,7 +62,11 @@ class RowPart:
         covariates = dict(zip(self.recipe.covariates, _named(table, "covariate"), strict=True))
         ids = stratum_ids(self.recipe, list(map(encode, strata.values())), len(table))
         features = self.coding.features(covariates | strata, len(table))
-        return Rows(self._cells(table, directory.find(ids)), features, table["key"].to_numpy())
+        menu = np.array(
+            [each.to_numpy() for each in _named(table, "menu")] or np.empty((0, len(ids)))
+        )
+        cells = self._cells(table, directory.find(ids))
+        return Rows(cells, features, table["key"].to_numpy(), menu)
 
     def _cells(self, table: pa.RecordBatch, stratum: Ints) -> Cells:
         columns = _named(table, "cell")[len(self.recipe.strata) :]

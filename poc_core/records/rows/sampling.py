@@ -14,18 +14,24 @@ from poc_core.records.counting.grid import opens_run
 from poc_core.records.rows.row_parts import ALL_KEYS, BATCH_ROWS, RowPart
 from poc_core.runner import Runner
 
+_ROWS_A_KEY = 20
+
 Summed = tuple[Rows, Addends | None]
 """Rows, and their weights in a form that adds up alike in any order."""
 
 
 def sample(parts: Sequence[RowPart], most: int, runner: Runner) -> tuple[Rows, int]:
-    """Where rows repeat, few keys stand for many, so the threshold rises until enough are left."""
+    """Where rows repeat, few keys stand for many, so the threshold rises until enough are left.
+
+    A key is taken whole or not at all, so a sample must also have many keys to be like its source.
+    """
     threshold = min(ALL_KEYS, ALL_KEYS * most // sum(map(len, parts)))
     while True:
         rows, sums = _gathered(runner.map("sample", partial(_lowest, threshold), parts))
-        if threshold == ALL_KEYS or 2 * len(rows) >= most:
+        size = min(len(rows), _ROWS_A_KEY * int(opens_run([rows.key]).sum()))
+        if threshold == ALL_KEYS or 2 * size >= most:
             break
-        threshold = min(ALL_KEYS, threshold * most // max(len(rows), 1) + threshold // most)
+        threshold = min(ALL_KEYS, threshold * most // max(size, 1) + threshold // most)
     if isinstance(sums, ExactSums):
         rows = replace(rows, cells=replace(rows.cells, weights=sums.rounded()))
     return rows, threshold

@@ -13,8 +13,9 @@ from poc_core.errors import InputError, listed, suggest
 from poc_core.model import Floats
 from poc_core.study.domain import Domain
 from poc_core.study.grammar import relation_of, unquote
+from poc_core.study.load import parameter_of
 from poc_core.study.outcome import utilities
-from poc_core.study.spec import Study
+from poc_core.study.spec import Parameter, Study
 
 EACH = "{x}"
 LARGEST = 1e15
@@ -34,6 +35,7 @@ class Vocabulary:
     treatment: Domain
     outcome: Domain
     utilities: Floats | None
+    params: Mapping[str, Parameter]
     arms: Domain | None = None
     """Where they only assign the treatment."""
 
@@ -42,7 +44,7 @@ class Vocabulary:
         x, y, *arms = (
             Domain.of(study, study.variable(name), is_stored=is_stored) for name in study.axes
         )
-        return cls(x, y, utilities(study), *arms)
+        return cls(x, y, utilities(study), study.params, *arms)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -100,6 +102,12 @@ class Meaning:
 
     def number(self, token: Token) -> Query:
         return Query(collect([(Event(), float(token))]))
+
+    def parameter(self, token: Token) -> Query:
+        value = parameter_of(self.vocabulary.params, token[1:])
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            raise InputError(f"{token} is {value!r:.60}, and must be a number.")
+        return Query(collect([(Event(), float(value))]))
 
     def probability(self, events: Any, given: Any) -> Query:
         return Query(collect([(self.events(events), 1.0)]), self.condition(given))
