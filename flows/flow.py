@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from prefect import flow
-from prefect.runtime import flow_run
 
 from poc_core.errors import ConflictError
 from poc_core.flows.cluster import on_dask
+from poc_core.flows.due import scheduled_time
 from poc_core.flows.scheduled import study_at
 from poc_core.flows.summary import publish_summary
 from poc_core.flows.tasks import as_tasks
@@ -39,7 +39,7 @@ def run_study(
         timezone: The zone in which "@scheduled" is read. By default, UTC.
         retry_delays: Seconds to wait before each new try of a stage that a service failed.
     """
-    loaded = study_at(study, params or {}, flow_run.scheduled_start_time, timezone)
+    loaded = study_at(study, params or {}, scheduled_time(), timezone)
     folder = Path(out or default_folder(loaded)).absolute()
     with on_dask(dask, scratch_folder(folder)) if dask else nullcontext(Threads()) as workers:
         try:
