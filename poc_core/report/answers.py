@@ -10,7 +10,7 @@ from markupsafe import Markup
 from poc_core.report.formats import NUMBER, SHARE, Cell, Format, Table, clipped
 from poc_core.report.questions import assumptions
 from poc_core.report.run import LONGEST_NAME, Ends, Run
-from poc_core.report.topic import NO_ANSWER, Topic
+from poc_core.report.topic import NO_ANSWER, Topic, amount
 
 MOST_ROWS = 1000
 
@@ -28,8 +28,9 @@ class Statement:
 
 
 def statements(run: Run, topics: Iterable[Topic]) -> list[Statement]:
+    """An action has none: its gain for everyone is among the policies, and is given once."""
     caveat = assumed(run)
-    return [_statement(run, topic, caveat) for topic in topics]
+    return [_statement(run, topic, caveat) for topic in topics if topic.table != "selection"]
 
 
 def assumed(run: Run) -> str:
@@ -57,6 +58,24 @@ def _statement(run: Run, topic: Topic, assumption: str) -> Statement:
     return Statement(topic, sentence, caveats)
 
 
+def quoted(run: Run, ends: Ends, written: Format) -> Markup:
+    """An answer with its interval, as every finding gives it."""
+    found = Markup("<strong>{}</strong>").format(amount(ends, written, is_exact=not run.level))
+    return found + (f" ({_interval(run, ends, written)})" if run.level else "")
+
+
+def answer_cell(run: Run, ends: Ends | None, written: Format, otherwise: str = "") -> Cell:
+    """An answer in any table. It sorts by where its range starts."""
+    if ends is None:
+        return Cell(otherwise, None)
+    text = written.span(ends.lower, ends.upper) + written.brief_unit
+    return Cell(text, ends.lower, _interval(run, ends, written) if run.level else "")
+
+
+def _interval(run: Run, ends: Ends, written: Format) -> str:
+    return f"{run.level} interval: {written.span(ends.ci_lower, ends.ci_upper)}"
+
+
 def end_cells(run: Run, row: Mapping[str, Any], written: Format) -> dict[str, Cell]:
     """An answer's numbers in any table."""
     headings = {"Range from": "lower", "Range to": "upper"}
@@ -67,7 +86,7 @@ def end_cells(run: Run, row: Mapping[str, Any], written: Format) -> dict[str, Ce
 
 def other_answers(run: Run, topics: Iterable[Topic]) -> Table:
     """The questions that have no sentence, as plain numbers."""
-    featured = {topic.name for topic in topics}
+    featured = {topic.name for topic in topics} | {offer.name for offer in run.offers}
     rows = (row for name, row in run.population.items() if name not in featured)
     return [
         {

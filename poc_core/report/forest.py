@@ -9,7 +9,7 @@ import polars as pl
 
 from poc_core.report.answers import STATUSES
 from poc_core.report.charts import Axis, Listing, Row
-from poc_core.report.formats import Format, counted
+from poc_core.report.formats import Format
 from poc_core.report.marks import BLUE, GREY, INK, Segment, across, strokes, upright
 from poc_core.report.run import WHOLE_POPULATION, Ends, Run
 from poc_core.report.subgroups import Subgroups
@@ -47,10 +47,12 @@ class Forest:
         return ALONE in self.listing.headings
 
 
-def forests(run: Run, topics: Sequence[Topic], subgroups: Subgroups) -> list[Forest]:
+def forests(
+    run: Run, topics: Sequence[Topic], subgroups: Subgroups, *, is_paged: bool = True
+) -> list[Forest]:
     plotted = {topic.name: subgroups.plotted(run, topic.name) for topic in topics}
     alone = _trial_alone(run, plotted)
-    return [_forest(run, topic, plotted[topic.name], alone) for topic in topics]
+    return [_forest(run, topic, plotted[topic.name], alone, is_paged=is_paged) for topic in topics]
 
 
 def side_by_side(run: Run, topics: Sequence[Topic], asides: Mapping[str, str]) -> Listing:
@@ -85,16 +87,24 @@ def _key(row: dict[str, Any]) -> Key:
 
 
 def _forest(
-    run: Run, topic: Topic, plotted: Mapping[str, pl.DataFrame], alone: Mapping[Key, Ends | None]
+    run: Run,
+    topic: Topic,
+    plotted: Mapping[str, pl.DataFrame],
+    alone: Mapping[Key, Ends | None],
+    *,
+    is_paged: bool,
 ) -> Forest:
     def line(row: dict[str, Any]) -> Line:
-        aside = [counted(row["units"], "unit")] if "units" in row else []
+        aside = [run.nouns.count(row["units"])] if "units" in row else []
         aside += ["repaired"] * (row["status"] == "repaired" and "by" not in row)
         trial = alone.get(_key(row))
         return Line(row["subgroup"], row["status"], Ends.of(row), trial, ", ".join(aside))
 
-    everyone = line({**topic.answer, "subgroup": WHOLE_POPULATION, "units": run.units})
-    lines, written = [replace(everyone, is_main=True)], topic.wording.format
+    everyone, lines, written = Line(WHOLE_POPULATION), [], topic.wording.format
+    # An action's gain for everyone is among the policies, and a page gives it once.
+    if "status" in topic.answer and (topic.table != "selection" or not is_paged):
+        everyone = line({**topic.answer, "subgroup": WHOLE_POPULATION, "units": run.units})
+        lines.append(replace(everyone, is_main=True))
     for heading, rows in plotted.items():
         lines += [Line(heading), *map(line, rows.iter_rows(named=True))]
     return Forest(topic, _listing(run, lines, written), _compared(run, everyone, written))

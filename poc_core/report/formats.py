@@ -13,6 +13,8 @@ class Cell(NamedTuple):
 
     text: str
     value: float | None
+    aside: str = ""
+    """A second, smaller line."""
 
 
 Table = list[dict[str, Cell | str]]
@@ -60,8 +62,12 @@ class Format:
     def span(self, lower: float, upper: float) -> str:
         return " to ".join(dict.fromkeys((self(lower), self(upper))))
 
+    @property
+    def brief_unit(self) -> str:
+        return self.unit.replace("percentage ", "")
+
     def cell(self, value: float | None) -> Cell:
-        return Cell("" if value is None else self(value) + " pts" * bool(self.unit), value)
+        return Cell("" if value is None else self(value) + self.brief_unit, value)
 
     def _written(self, value: float, precision: str) -> str:
         sign = "+" if self.signed and value else ""

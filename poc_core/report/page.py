@@ -29,7 +29,7 @@ def write_report(result: FinishedRun, path: Path) -> None:
     planned = [topic for topic in topics if topic.table in ("plans", "effects")]
     subgroups = Subgroups.of(run, topics) if topics else None
     # Without strata, the plots that compare plans or effects already say it all.
-    plotted = [topic for topic in topics if run.study.strata or topic not in planned]
+    plotted = [topic for topic in topics if run.study.strata or topic.table == "bounds"]
     page = _render(
         "page.html",
         run,
@@ -60,6 +60,8 @@ def _render(name: str, run: Run, topics: list[Topic], **sections: object) -> str
     selection = (summary := run.manifest["selection"]) and SelectionSection(run, summary)
     page = _templates().get_template(name)
     sections["design"] = described(run.manifest, "subgroup")
+    sections["actions"] = [topic for topic in topics if topic.table == "selection"]
+    sections |= {"unit": run.nouns.one, "units": run.nouns.many}
     return page.render(sections, run=run, statements=statements(run, topics), selection=selection)
 
 

@@ -68,9 +68,7 @@ class Words:
         terms = wording.terms or [wording.subject] * bool(gain.weights)
         terms += [Markup("{} for every unit, as the cost").format(CHANGE.plain(-cost))] * (cost > 0)
         subject = Markup("the net gain per unit from {}").format(label(action))
-        claim = Markup("if {} went to everyone, the net gain per unit would be {}")
-        note = self.query(gain).note
-        return Wording(subject, CHANGE, claim.format(label(action), BLANK), terms, note)
+        return Wording(subject, CHANGE, terms=terms)
 
     def clause(self, event: Event) -> Markup:
         """What follows "units that"."""

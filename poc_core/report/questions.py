@@ -1,21 +1,28 @@
 """A run's questions, rebuilt from its study: which get a place in the report, and their words."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
+import polars as pl
 from markupsafe import Markup
 
-from poc_core.bounds.query import Event
+from poc_core.bounds.query import Event, Query
+from poc_core.report.formats import label
 from poc_core.report.plan_words import plan_wording
 from poc_core.report.query_words import Words
 from poc_core.report.run import Run
-from poc_core.report.topic import Topic
+from poc_core.report.topic import Topic, Wording
 from poc_core.study.design import is_unconfounded
 from poc_core.study.queries.meaning import Vocabulary
 from poc_core.study.queries.parse import parse_assumptions, parse_queries
+from poc_core.study.selection import MenuColumn, Offer
 
 MOST_TOPICS = 30
 """Of each table."""
+
+_NO_ROW = dict.fromkeys(("lower", "upper", "ci_lower", "ci_upper"))
+"""An action whose scale or cost differs by unit has no roll-up."""
 
 
 def questions(run: Run) -> Iterator[Topic]:
@@ -24,15 +31,32 @@ def questions(run: Run) -> Iterator[Topic]:
         words = _words(run)
         for stem, text in study.queries.items():
             for each in parse_queries(stem, text, words.vocabulary):
-                name, wording = each.name, partial(words.query, each.query)
+                name, wording = each.name, partial(_query, run, words, each.query)
                 yield Topic(name, "bounds", text, answers[name], wording, name != stem)
-        for stem, action in study.selection.actions.items() if study.selection else ():
-            for each in parse_queries(stem, action.gain, words.vocabulary):
-                name, wording = each.name, partial(words.gain, each.name, each.query, action.cost)
-                yield Topic(name, "selection", action.gain, answers[name], wording, name != stem)
+        for offer in run.offers:
+            assert study.selection
+            text, wording = study.selection.actions[offer.stem].gain, partial(_gain, run, offer)
+            answer = answers.get(offer.name, _NO_ROW)
+            yield Topic(offer.name, "selection", text, answer, wording, offer.name != offer.stem)
     for name, plan in run.manifest["identification"].get("questions", {}).items():
         wording = partial(plan_wording, run, name)
         yield Topic(name, plan["table"], plan["text"], answers[name], wording)
+
+
+def _query(run: Run, words: Words, query: Query) -> Wording:
+    return words.query(query).about(run.nouns)
+
+
+def _gain(run: Run, offer: Offer) -> Wording:
+    scale, cost = offer.scale, offer.cost
+    gain = offer.gain if isinstance(scale, MenuColumn) else offer.gain.scaled(scale)
+    wording = _words(run).gain(offer.name, gain, 0 if isinstance(cost, MenuColumn) else cost)
+    own = ((scale, "all times each unit's own {}"), (cost, "less each unit's own cost, {}"))
+    terms = [Markup(say).format(label(it.text)) for it, say in own if isinstance(it, MenuColumn)]
+    rows = run.scan("selection").filter(query=offer.name)
+    reach = rows.select(pl.median("ci_lower", "ci_upper")).collect().row(0)
+    wording = replace(wording, format=run.money.fitted(*reach), terms=wording.terms + terms)
+    return wording.about(run.nouns)
 
 
 def featured(run: Run) -> list[Topic]:
@@ -54,7 +78,7 @@ def featured(run: Run) -> list[Topic]:
 
 def assumptions(run: Run) -> list[Markup]:
     """What the study assumes of its queries and actions."""
-    return [_assumption(run, text) for text in run.study.assume]
+    return [run.nouns.reworded(_assumption(run, text)) for text in run.study.assume]
 
 
 def _assumption(run: Run, text: str) -> Markup:

@@ -1,15 +1,18 @@
 """A finished run, in the shape that every section reads it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
 import polars as pl
 
+from poc_core.report.formats import CHANGE, Format
+from poc_core.report.nouns import Nouns
 from poc_core.results.formats import stored_study
 from poc_core.results.run import FinishedRun
 from poc_core.schemas.tables import TABLES
 from poc_core.study.design import is_unconfounded
+from poc_core.study.selection import Offer, campaign_of
 
 WHOLE_POPULATION = "Whole population"
 LONGEST_NAME = 200
@@ -36,6 +39,15 @@ class Run:
     def __init__(self, result: FinishedRun) -> None:
         self.result, self.manifest = result, result.manifest
         self.study = stored_study(result.manifest)
+        self.nouns = Nouns.of(self.study.units)
+
+    @property
+    def money(self) -> Format:
+        return replace(CHANGE, unit=f" {self.study.money}") if self.study.money else CHANGE
+
+    @cached_property
+    def offers(self) -> tuple[Offer, ...]:
+        return campaign_of(self.study, is_stored=True).offers if self.study.selection else ()
 
     @property
     def level(self) -> str | None:
@@ -55,7 +67,7 @@ class Run:
 
         `named` puts the labels in one column, `subgroup`. An action is a `query` like any other.
         """
-        own = (column.name for column in TABLES[table].own)
+        own = (column.name for column in TABLES[table].own if column.since == 1)
         name = [self._name(is_rolled_up=table == "rollups")] if named else []
         rows = self.result.scan(table).select("stratum_id", *name, *own)
         return rows.rename({"action": "query"}) if table == "selection" else rows
@@ -86,6 +98,12 @@ class Run:
         known = self.strata.select("stratum_id", "subgroup", "units")
         rows = rows.drop("units", strict=False)
         return known.join(rows, on="stratum_id", maintain_order="left_right")
+
+    def labels(self, ids: pl.Series) -> pl.DataFrame:
+        """These strata's labels, in the same order, under the columns' published names."""
+        known = self.result.scan("strata").select(pl.nth(range(1 + len(self.study.strata))))
+        rows = ids.to_frame().lazy().join(known, on="stratum_id", maintain_order="left")
+        return rows.drop("stratum_id").collect()
 
     def _name(self, *, is_rolled_up: bool) -> pl.Expr:
         parts = []

@@ -1,49 +1,31 @@
-"""Unit selection: who gets which action, who gets none and why, and what it all gains."""
+"""Unit selection: who gets which action, and who gets none and why."""
 
+from base64 import b64encode
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import polars as pl
-from matplotlib.patches import Polygon
+from markupsafe import Markup
 
-from poc_core.report.answers import end_cells
-from poc_core.report.charts import Axis, Chart
-from poc_core.report.formats import CHANGE, NUMBER, SHARE, Format, Table
-from poc_core.report.marks import BLUE, GREY, INK, PALE, across, strokes
-from poc_core.report.run import Ends, Run
-from poc_core.report.topic import amount
-from poc_core.results.manifest import Gain, SelectionSummary
+from poc_core.report.answers import answer_cell
+from poc_core.report.formats import NUMBER, Cell, Format, Table, clipped
+from poc_core.report.policies import Policies
+from poc_core.report.run import LONGEST_NAME, Ends, Run
+from poc_core.report.verdicts import MEANINGS, NO_VERDICT, VERDICTS, verdict_on
+from poc_core.results.manifest import SelectionSummary
 
-MOST_ROWS = 500
-MOST_POINTS = 300
+MOST_ROWS, MOST_LISTED = 200, 5000
 
-DECISIONS = {
-    "Selected": "Their best action scores above zero.",
-    "Beyond the limit": "Their best action scores above zero, but the budget or the cap ran out.",
-    "Promising": "An action seems to gain, but that could be chance. More data should settle it.",
-    "Lacking records": "Records that an action needs are missing. Getting them could settle it.",
-    "Undecided": (
-        "An action might gain, but its range itself includes zero. More of the same data is "
-        "unlikely to settle it, unless records are few."
-    ),
-    "Unpromising": "No action seems to gain, but that could be chance. More data could settle it.",
-    "Rejected": "No action gains, even at best.",
-    "No answer": "The sources disagree, or the data contradict an assumption.",
-}
-
-VERDICTS = {
-    "gains": "Gains",
-    "need_more_data": "Needs more data",
-    "undecided": "Undecided",
-    "loses": "Loses",
-}
+DECISIONS = SELECTED, BEYOND, ALONE = "Selected", "Beyond the limit", "Left alone"
 
 RULES = {
+    "learned": "the low end of its range, with what looks like chance taken out",
     "confident": "the least that it gains, allowing for chance",
     "worst-case": "the least that it gains, with no allowance for chance",
     "midpoint": "the middle of its range, so a selected action may still lose",
 }
+
+_IS_GIVEN = pl.col("units_selected") > 0
 
 
 @dataclass
@@ -52,149 +34,165 @@ class SelectionSection:
     summary: SelectionSummary
 
     @cached_property
+    def policies(self) -> Policies:
+        return Policies(self.run, self.summary)
+
+    @cached_property
     def rows(self) -> pl.DataFrame:
-        return self.run.scan("selection").drop("status").collect()
+        verdict = pl.when(pl.col("lower").is_not_null()).then(pl.col("verdict").cast(pl.String))
+        rows = self.run.scan("selection").with_columns(verdict.otherwise(pl.lit(NO_VERDICT)))
+        return rows.collect()
 
     @cached_property
-    def chosen(self) -> pl.DataFrame:
-        return self.rows.filter("chosen").sort("rank")
+    def listed(self) -> pl.DataFrame:
+        """Each stratum and action that some unit gets, in rank order."""
+        return self.rows.filter(_IS_GIVEN).sort("rank")
 
     @cached_property
-    def unselected(self) -> pl.DataFrame:
-        """Each stratum without an action: its best action's row, and the `decision`."""
-        could_gain, evidence = pl.col("ci_upper") > 0, pl.col("evidence")
-        lacking = ["none", "partial"]
-        if self.run.study.trial and not self.run.is_unconfounded:
-            lacking.append("registry")
-        cases = {
-            "No answer": pl.col("lower").is_null(),
-            "Promising": (pl.col("lower") > 0) & (evidence != "none"),
-            "Lacking records": could_gain & evidence.is_in(lacking) & (pl.col("unknown_share") > 0),
-            "Undecided": pl.col("upper") > 0,
-            "Unpromising": could_gain,
-            "Rejected": pl.lit(True),
-        }
-        case = pl.coalesce(pl.when(holds).then(at) for at, holds in enumerate(cases.values()))
+    def decided(self) -> pl.DataFrame:
+        """For each stratum, the `decision`, and the row of the action that it gets, or its best."""
+        hope = pl.col("verdict").replace_strict({code: at for at, code in enumerate(VERDICTS)})
+        order = -pl.col("units_selected"), ~pl.col("chosen"), hope, -pl.col("lower")
+        is_cut = pl.col("chosen") & (pl.col("units") > 0)
         return (
             self.rows.lazy()
-            .join(self.chosen.lazy(), on="stratum_id", how="anti")
-            .join(self.run.strata.lazy().select("stratum_id", "evidence"), on="stratum_id")
-            .with_columns(case=case)
-            .sort("case", -pl.col("upper"), "query")
+            .with_columns(selected=pl.sum("units_selected").over("stratum_id"))
+            .sort(order, maintain_order=True)
             .unique("stratum_id", keep="first")
-            .with_columns(decision=pl.col("case").replace_strict(dict(enumerate(cases))))
+            .with_columns(
+                decision=pl.when(_IS_GIVEN)
+                .then(pl.lit(SELECTED))
+                .otherwise(pl.when(is_cut).then(pl.lit(BEYOND)).otherwise(pl.lit(ALONE)))
+            )
             .collect()
         )
 
     @property
     def rule(self) -> str:
-        is_exact = self.summary["rule"] == "confident" and not self.run.level
+        is_exact = self.summary["rule"] != "midpoint" and not self.run.level
         return RULES["worst-case" if is_exact else self.summary["rule"]]
 
-    def gain(self, gain: Gain) -> tuple[str, str]:
-        """A total, and its interval."""
-        ends, written = Ends.of(gain), CHANGE.fitted(gain["ci_lower"], gain["ci_upper"])
-        assert ends
-        total = amount(ends, written, is_exact=not self.run.level)
-        return total, written.span(ends.ci_lower, ends.ci_upper)
+    @property
+    def is_by_unit(self) -> bool:
+        """Whether a stratum's units have scores of their own, so that its average misleads."""
+        is_learned = self.summary["rule"] == "learned" and bool(self.run.study.covariates)
+        return is_learned or any(offer.is_per_unit for offer in self.run.offers)
+
+    @property
+    def why(self) -> Markup:
+        text = (self.summary["why"] or "").replace("`max_units`", "the cap on units")
+        if not (text or self.policies.ours.units):
+            is_cut = self.rows.filter("chosen")["units"].sum()
+            cause = "the limits leave room for none" if is_cut else "no action scores above 0"
+            text = f"Nobody is selected, since {cause}."
+        return self.run.nouns.reworded(text)
 
     def given(self) -> list[tuple[str, int]]:
-        """The actions that some unit gets, and how many do."""
-        rows = self.chosen.group_by("query").agg(units=pl.sum("units_selected"))
-        return rows.filter(pl.col("units") > 0).sort(-pl.col("units"), "query").rows()
+        """The actions that some unit gets outside the holdout, and how many do."""
+        rows = self.listed.group_by("query").agg(units=pl.sum("units_selected"))
+        return rows.sort(-pl.col("units"), "query").rows()
 
     def decisions(self) -> Table:
-        """Every unit is in one row. A stratum that the limits cut in two is in two."""
-        selected = pl.col("units_selected")
-        units = {
-            "Selected": self.chosen.filter(selected > 0)["units_selected"],
-            "Beyond the limit": self._over_limit()["units"],
-        }
-        for (decision,), rows in self.unselected.group_by("decision"):
-            units[decision] = rows["units"]
+        """Every stratum is in one row."""
+        verdict = pl.when(pl.col("decision") == ALONE).then("verdict")
+        rows = self.decided.group_by("decision", verdict).agg(pl.len(), pl.sum("units", "selected"))
+        found, nouns = {row[:2]: row[2:] for row in rows.iter_rows()}, self.run.nouns
+        whys = {
+            (SELECTED, None): "An action scores above zero, and the limits have room for it.",
+            (BEYOND, None): "An action scores above zero, but the budget or the cap ran out.",
+        } | {(ALONE, code): f"Verdict on the best action: {to}." for code, to in VERDICTS.items()}
         return [
             {
-                "Decision": decision,
-                "Units": NUMBER.cell(int(units[decision].sum())),
-                "Share": SHARE.cell(int(units[decision].sum()) / self.run.units),
-                "Subgroups": NUMBER.cell(len(units[decision])),
+                "Decision": key[0],
                 "Why": why,
+                "Subgroups": NUMBER.cell(found[key][0]),
+                f"{nouns.heading} in them": NUMBER.cell(found[key][1]),
+                f"{nouns.heading} selected": NUMBER.cell(found[key][2]),
             }
-            for decision, why in DECISIONS.items()
-            if len(units.get(decision, ()))
+            for key, why in whys.items()
+            if key in found
         ]
 
+    def verdicts(self) -> dict[str, str]:
+        return {VERDICTS[code]: meaning for code, meaning in MEANINGS.items()}
+
+    def lacking_records(self) -> int:
+        """The units that are left alone where an action might gain, had it the records it needs."""
+        lacking = ["none", "partial"]
+        if self.run.study.trial and not self.run.is_unconfounded:
+            lacking.append("registry")
+        bare = self.run.strata.filter(pl.col("evidence").is_in(lacking))
+        open_ended = self.rows.filter(pl.col("ci_upper") > 0, pl.col("unknown_share") > 0)
+        for rows in (open_ended, self.decided.filter(decision=ALONE)):
+            bare = bare.join(rows, on="stratum_id", how="semi")
+        return int(bare["units"].sum())
+
     def actions(self) -> Table:
-        """For each action, the units that get it, and the units by its verdict."""
+        """For each action, the units that get it, and those in strata with each verdict on it."""
         by_verdict = {
-            heading: pl.col("units").filter(pl.col("verdict") == verdict).sum()
-            for verdict, heading in VERDICTS.items()
+            f"Verdict: {heading}": pl.col("units").filter(pl.col("verdict") == code).sum()
+            for code, heading in VERDICTS.items()
+            if (self.rows["verdict"] == code).any()
         }
         rows = self.rows.group_by("query", maintain_order=True).agg(
-            pl.col("units_selected").sum().alias("Units that get it"), **by_verdict
+            pl.sum("units_selected").alias("Goes to"), **by_verdict
         )
         return [
-            {"Action": row.pop("query"), **{name: NUMBER.cell(n) for name, n in row.items()}}
+            {"Action": clipped(row.pop("query"), LONGEST_NAME)}
+            | {heading: Cell(self.run.nouns.count(n), n) for heading, n in row.items()}
             for row in rows.head(MOST_ROWS).iter_rows(named=True)
         ]
 
     def ranking(self) -> Table:
-        rows = self.run.with_names(self.chosen.head(MOST_ROWS)).sort("rank")
-        written = _format(rows)
+        rows = self.run.with_names(self.listed.head(MOST_LISTED)).sort("rank")
+        written = self._format(rows)
         return [
-            {
-                "Rank": NUMBER.cell(row["rank"]),
-                "Subgroup": row["subgroup"],
-                "Action": row["query"],
-                "Units": NUMBER.cell(row["units"]),
-                "Selected": NUMBER.cell(row["units_selected"]),
-                **end_cells(self.run, row, written),
-                "Verdict": VERDICTS[row["verdict"]],
-            }
+            {"Subgroup": row["subgroup"], "Action": row["query"]}
+            | self._selected(row["units_selected"], row["units"])
+            | ({} if self.is_by_unit else self._judged(Ends.of(row), written))
             for row in rows.iter_rows(named=True)
         ]
 
-    def others(self) -> Table:
-        largest = self.unselected.top_k(MOST_ROWS, by=["units", "stratum_id"])
-        rows = self.run.with_names(largest).sort("case", -pl.col("units"), maintain_order=True)
-        written = _format(rows)
+    def leaves(self) -> Table:
+        """The learned rule: each leaf's actions, or else its best, which it does not get."""
+        rows = self.run.result.scan("subgroups").drop_nulls("units_selected").collect()
+        is_best = pl.col("lower").rank("ordinal", descending=True).fill_null(1) == 1
+        rows = rows.filter((_IS_GIVEN | (~_IS_GIVEN.any() & is_best)).over("subgroup"))
+        written = self._format(rows)
         return [
             {
-                "Subgroup": row["subgroup"],
-                "Decision": row["decision"],
-                "Best action": row["query"] if row["lower"] is not None else "",
-                "Units": NUMBER.cell(row["units"]),
-                **end_cells(self.run, row, written),
+                "Who": row["description"],
+                "Action": row["query"] if row["units_selected"] else f"none (best: {row['query']})",
             }
-            for row in rows.iter_rows(named=True)
+            | self._selected(row["units_selected"], row["units"])
+            | self._judged(Ends.of(row), written)
+            for row in rows.sort(~_IS_GIVEN, maintain_order=True).iter_rows(named=True)
         ]
 
-    def band(self) -> Chart | None:
-        """Running sums of the strata's bounds: the selected units in rank order, then the rest."""
-        if not self.chosen["units"].sum():
-            return None
-        taken = self.chosen.with_columns(units="units_selected").filter(pl.col("units") > 0)
-        units, lower, upper = pl.concat([taken, self._over_limit()])["units", "lower", "upper"]
-        sums = np.cumsum([units, units * lower, units * upper], axis=1)
-        kept = np.linspace(0, len(units) - 1, MOST_POINTS).round().astype(int)
-        kept = np.union1d(kept, [max(len(taken) - 1, 0)])
-        x, low, high = np.pad(sums[:, kept], ((0, 0), (1, 0)))
-        total = self.summary["total"]
-        at, outline = total["units"], np.column_stack([[*x, *x[::-1]], [*low, *high[::-1]]])
-        caps = [across(at - x[-1] / 80, at + x[-1] / 80, total[end]) for end in ("lower", "upper")]
-        marks = [
-            Polygon(outline, fc=PALE, ec=GREY, lw=1),
-            strokes([((at, total["ci_lower"]), (at, total["ci_upper"]))], INK, 1.2),
-            strokes([((at, total["lower"]), (at, total["upper"]))], BLUE, 9),
-            strokes(caps, BLUE, 2),
-        ]
-        reach = [low.min(), high.max(), total["ci_lower"], total["ci_upper"]]
-        return Chart(Axis.around([0, x[-1]], NUMBER), Axis.around(reach, CHANGE), marks)
+    def download(self) -> str:
+        """The list to act on, as the address of a CSV file that is inside the page."""
+        if self.summary["sql"]:
+            rows = self.run.result.scan("subgroups").filter(_IS_GIVEN).collect()
+            labels = rows["description", "sql"]
+        else:
+            rows = self.listed.head(MOST_LISTED)
+            labels = self.run.labels(rows["stratum_id"])
+        own = rows.select("units_selected", "units", action="query")
+        frame = labels.hstack(own["action", "units_selected", "units"])
+        # A spreadsheet would run a label that starts like a formula.
+        formula = r"^([=@\t\r]|[+-].*[^\d.])"
+        text = frame.with_columns(pl.col(pl.String).str.replace(formula, "'$1")).write_csv()
+        return "data:text/csv;base64," + b64encode(text.encode("utf-8-sig")).decode()
 
-    def _over_limit(self) -> pl.DataFrame:
-        left = pl.col("units") - pl.col("units_selected")
-        return self.chosen.with_columns(units=left).filter(pl.col("units") > 0)
+    def _selected(self, selected: int, units: int) -> dict[str, Cell | str]:
+        text = f"all {units:,}" if selected == units > 1 else f"{selected:,} of {units:,}"
+        return {f"{self.run.nouns.heading} selected": Cell(text, selected)}
 
+    def _judged(self, ends: Ends | None, written: Format) -> dict[str, Cell | str]:
+        return {
+            f"Net gain per {self.run.nouns.one}": answer_cell(self.run, ends, written),
+            "Verdict": VERDICTS[verdict_on(ends) if ends else NO_VERDICT],
+        }
 
-def _format(rows: pl.DataFrame) -> Format:
-    return CHANGE.fitted(*rows.select(pl.min("ci_lower"), pl.max("ci_upper")).row(0))
+    def _format(self, rows: pl.DataFrame) -> Format:
+        return self.run.money.fitted(*rows.select(pl.min("ci_lower"), pl.max("ci_upper")).row(0))

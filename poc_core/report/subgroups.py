@@ -46,7 +46,7 @@ class Subgroups:
             groups.head(max(FEW, MOST_GROUP_ROWS // len(names)) * len(names)).collect(),
             run.largest(LARGEST).to_list(),
             len(whole),
-            run.height("rollups") // len(run.population) - 1,
+            run.height("rollups") // max(len(run.population), 1) - 1,
         )
 
     @staticmethod
@@ -67,7 +67,7 @@ class Subgroups:
                 "The highest": highest,
                 "The lowest": lowest,
             }
-        elif run.study.strata:
+        elif run.study.strata or name not in run.population:
             parts["Subgroups"] = rows
         return {heading: part for heading, part in parts.items() if len(part)}
 

@@ -9,10 +9,11 @@ from typing import Any
 from markupsafe import Markup
 
 from poc_core.report.formats import Format
+from poc_core.report.nouns import Nouns
 from poc_core.report.run import Ends
 
 NO_ANSWER = {
-    "undefined": "no unit meets the condition",
+    "undefined": "no record meets the condition",
     "refuted": "the data contradict an assumption",
     "conflict": "the samples disagree",
 }
@@ -35,6 +36,15 @@ class Wording:
     @property
     def title(self) -> Markup:
         return _capitalized(self.subject)
+
+    def about(self, nouns: Nouns) -> "Wording":
+        """With the study's own word for its units."""
+        return replace(
+            self,
+            subject=nouns.reworded(self.subject),
+            claim=self.claim and nouns.reworded(self.claim),
+            terms=[*map(nouns.reworded, self.terms)],
+        )
 
     def sentence(self, ends: Ends | None, status: str, *, is_exact: bool) -> Markup:
         if ends is None:

@@ -80,7 +80,7 @@ owes_recovery_to_drug = "PN(drug, placebo, recovered)"
 """,
         trial=6000,
         registry=12_000,
-        settings='rollups = [["age_band"]]\n',
+        settings='rollups = [["age_band"]]\nunits = "patients"\n',
         event_free=1,
     )
 
@@ -111,7 +111,8 @@ def offers(seed: int) -> Scenario:
         trial=1_200_000,
         registry=1_500_000,
     )
-    return replace(scenario, population=30_000, settings='rollups = [["plan"]]\n')
+    settings = 'rollups = [["plan"]]\nunits = "customers"\nmoney = "EUR"\n'
+    return replace(scenario, population=30_000, settings=settings)
 
 
 _OFFERS = '''[queries]

@@ -5,7 +5,14 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    model_validator,
+)
 
 from poc_core.model import Role, Variable
 from poc_core.study.labels import Label, key_of, keys_of, spell
@@ -27,6 +34,7 @@ def _confidence(value: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(_as_list)]
+Noun = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=40)]
 Number = Annotated[float, Field(allow_inf_nan=False, strict=True)]
 Confidence = Annotated[Literal[False] | float, BeforeValidator(_confidence)]
 Parameter = bool | int | float | str | date | datetime
@@ -197,6 +205,9 @@ class Study(Section):
     max_conflict_share: Number = Field(default=0.2, ge=0, le=1)
     keep_case: Names = []
     report: bool = True
+    units: Annotated[list[Noun], BeforeValidator(_as_list)] = Field(default=[], max_length=2)
+    """What the report calls them: the plural, or the singular and the plural."""
+    money: Noun | None = None
     params: dict[str, Parameter] = {}
     treatment: Treatment | None = None
     outcome: Outcome

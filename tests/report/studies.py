@@ -50,6 +50,39 @@ def analyzed(keys, trial=None, registry=None, sites=("a", "b"), **more):
     return poc.analyze(keys, **frames, **more)
 
 
+def shoppers(n=4000, seed=0):
+    """A trial of a mailing, which makes those under 50 buy and does nothing for the rest."""
+    random = np.random.default_rng(seed)
+    age, is_mailed = random.integers(20, 80, n), random.random(n) < 0.5
+    return pl.DataFrame(
+        {
+            "age": age,
+            "margin": random.choice([20, 40], n),
+            "site": random.choice(["a", "b"], n),
+            "x": np.where(is_mailed, "mail", "none"),
+            "y": (random.random(n) < 0.2 + 0.4 * is_mailed * (age < 50)).astype(int),
+        }
+    )
+
+
+def campaign(mail=(), **selection):
+    action = {"gain": "E(Y[mail]) - E(Y[none])", "scale": 30, "cost": 3} | dict(mail)
+    return {
+        "units": "customers",
+        "money": "EUR",
+        "covariates": ["age", "margin"],
+        "treatment": {"column": "x", "levels": ["none", "mail"]},
+        "outcome": {"column": "y", "levels": [0, 1]},
+        "trial": {},
+        "selection": {"actions": {"mail": action}, **selection},
+    }
+
+
+def section(html, name):
+    """The text of one part of a page."""
+    return text_of(re.search(f'<section id="{name}">.*?</section>', html, re.DOTALL)[0])
+
+
 def page_of(result, folder):
     write_report(result, folder / "report.html")
     return (folder / "report.html").read_text(encoding="utf-8")

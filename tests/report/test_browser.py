@@ -70,15 +70,6 @@ def test_the_numbers_equal_the_parquet_tables(visit, runs):
         assert said == pytest.approx(ends, abs=0.0005)
 
 
-def test_the_ranking_equals_the_selection_table(visit, runs):
-    chosen = runs("offers").selection.filter("chosen").sort("rank")
-    with visit(runs("offers")) as page:
-        shown = cells(page, "ranking")
-    assert [row[2][0] for row in shown] == chosen["action"].to_list()
-    numbers = [tuple(float(value) for _, value in row if value) for row in shown]
-    assert numbers == chosen.select("rank", "units", "units_selected", *ENDS).rows()
-
-
 @pytest.mark.parametrize("width", [1100, 390])
 def test_each_bar_is_beside_its_label_and_true_to_the_axis(visit, runs, width):
     measure = """figure => {
@@ -111,20 +102,6 @@ def test_the_figures_are_drawn_and_fit_a_phone(visit, runs, example, figures):
         assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
-def test_tables_sort_by_value_and_filter(visit, runs):
-    with visit(runs("offers")) as page:
-        table = page.locator("#passed-over")
-        for descending in (False, True):
-            table.get_by_role("button", name="Range from").click()
-            values = [float(row[4][1]) for row in cells(page, "passed-over")]
-            assert values == sorted(values, reverse=descending)
-        table.get_by_role("searchbox").fill("rejected")
-        table.get_by_role("button", name="Show all").click()
-        rejected = [row for row in cells(page, "passed-over") if row[1][0] == "Rejected"]
-        assert cells(page, "passed-over", ":visible") == rejected
-        assert 12 < len(rejected) < len(values)
-
-
 def test_labels_stay_text(visit):
     evil = [
         "<script>alert(1)</script>",
@@ -152,7 +129,7 @@ def test_labels_stay_text(visit):
     with visit(result) as page:
         assert page.locator("script").count() == 1
         assert page.locator("img, [onload]").count() == 0
-        assert set(evil[:3]) <= set(page.locator(".sentence bdi").all_text_contents())
+        assert set(evil[:3]) <= set(page.locator(".answer bdi").all_text_contents())
         assert all(label in page.locator("#subgroups").text_content() for label in evil)
     assert "<script" not in result._repr_html_()
     assert "<img" not in result._repr_html_()

@@ -1,6 +1,5 @@
 """What the report works out for itself, against independent arithmetic."""
 
-import numpy as np
 import polars as pl
 import pytest
 
@@ -9,7 +8,6 @@ from poc_core.report.agreement import agreement
 from poc_core.report.forest import forests
 from poc_core.report.questions import featured
 from poc_core.report.run import Run
-from poc_core.report.selection import SelectionSection
 from report.studies import analyzed, counts, page_of, study, table, text_of
 
 SITES = [f"s{number}" for number in range(3000)]
@@ -94,42 +92,6 @@ def test_a_large_run_says_what_it_left_out(many, tmp_path):
     assert "the trial alone is not shown for single subgroups" in text
     assert "Of 3,000 subgroups, this table has the 666 largest" in text
     assert "of 9,000 rows" in text
-
-
-def test_each_kind_of_decision():
-    trial = table(
-        gains=[100, 100, 800, 400, 400, 200],
-        later=[100, 200, 700, 400, 400, 200],
-        lucky=[2, 2, 6, 4, 4, 2],
-        open=[250, 250, 500, 250, 250, 500],
-        unlucky=[4, 4, 2, 2, 2, 6],
-        loses=[450, 450, 100, 50, 50, 900],
-        untried=[0, 0, 0, 40, 40, 20],
-    )
-    action = "100 * PNS(drug, placebo, cured) - 30"
-    keys = study(registry=None, selection={"actions": {"give": action}, "max_units": 2500})
-    result = analyzed(keys, trial)
-    selection = SelectionSection(Run(result), result.manifest["selection"])
-    assert {row["Decision"]: row["Units"].value for row in selection.decisions()} == {
-        "Selected": 2500,
-        "Beyond the limit": 1500,
-        "Promising": 20,
-        "Lacking records": 100,
-        "Undecided": 2000,
-        "Unpromising": 20,
-        "Rejected": 2000,
-    }
-    outline = selection.band().marks[0].get_xy()
-    # 2,000 units gain 30 to 50 each; then come 500, and 1,500 more, that gain 20 to 40.
-    expected = [(0, 0), (2000, 60e3), (2500, 70e3), (4000, 100e3), (4000, 180e3), (2500, 120e3)]
-    np.testing.assert_allclose(outline[:6], expected)
-
-
-def test_the_band_is_labelled_and_the_corrected_total_given(runs, tmp_path):
-    total = runs("offers").manifest["selection"]["total"]
-    text = text_of(page_of(runs("offers"), tmp_path))
-    assert "winner's curse" in text
-    assert f"corrected total, between {total['lower']:+,.0f} and {total['upper']:+,.0f}." in text
 
 
 def test_the_shares_of_the_total_effect(runs, tmp_path):

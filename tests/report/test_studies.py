@@ -49,13 +49,13 @@ CASES = {
             table(a=AGREES),
             table(a=[50, 50, 0, 100, 100, 100]),
         ),
-        "has no answer: no unit meets the condition",
+        "has no answer: no record meets the condition",
     ),
     "all in conflict": (
         lambda: analyzed(
             study(selection={"actions": {"give": LIFT}}), table(a=AGREES), table(a=CONFLICTS)
         ),
-        "No unit is selected",
+        "must not be acted on",
     ),
     "numeric": (
         lambda: analyzed(study(outcome=NUMERIC, queries={"q": "E(Y[drug])"}), values(0), values(1)),
@@ -71,14 +71,14 @@ CASES = {
     ),
     "an arm missing": (
         lambda: analyzed(study(selection={"actions": {"give": LIFT}}), counts(treatments=["drug"])),
-        "Lacking records",
+        "records that an action needs are missing",
     ),
     "constant": (lambda: analyzed(study(queries={"q": "0", "r": "1"})), "is about 0."),
     "no budget": (
         lambda: analyzed(
             study(selection={"actions": {"give": {"gain": "5", "cost": 1}}, "budget": 0})
         ),
-        "the limits leave room for none",
+        "the budget buys no further action",
     ),
     "asked": (lambda: poc.ask(analyzed(study()), PNS), "of units would have the outcome cured"),
 }
