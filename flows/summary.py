@@ -8,6 +8,7 @@ import polars as pl
 from prefect.artifacts import create_markdown_artifact
 
 from poc_core.results.run import FinishedRun
+from poc_core.results.withholding import withheld
 
 MOST_ROWS = 50
 
@@ -20,6 +21,7 @@ def publish_summary(result: FinishedRun) -> None:
 
 
 def summary(result: FinishedRun) -> str:
+    result = withheld(result)
     manifest = result.manifest
     rollups = (
         result.scan("rollups")

@@ -233,6 +233,8 @@ class Analysis:
             overlap=self.overlap,
             selection=self.selection,
             identification=plans.identification if plans else {},
+            takers=self.design.takers,
+            changes=None,
             notes=self.notes,
             timings=self.runner.seconds,
             report=None,

@@ -10,6 +10,7 @@ from poc_core.records import count_records
 from poc_core.result import Result
 from poc_core.results.folder import StagedRun, default_folder, open_run
 from poc_core.results.manifest import Manifest
+from poc_core.results.withholding import withheld
 from poc_core.runner import Runner, Timed
 from poc_core.stages.covariates import FILE
 from poc_core.stages.fitting import Models
@@ -55,5 +56,5 @@ def _report(analysis: Analysis, manifest: Manifest, run: StagedRun) -> str:
     from poc_core.report import write_report  # the plotting library is slow to import
 
     staged = analysis.manifest(run.run_id, manifest["started_at"], str)
-    write_report(Result(staged, run.staging), run.staging / "report.html")
+    write_report(withheld(Result(staged, run.staging)), run.staging / "report.html")
     return run.relative(run.staging / "report.html")

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-STATUSES = ("ok", "repaired", "undefined", "refuted", "conflict")
+WITHHELD = "withheld"
+"""Only in the report and the exports, where the row's other numbers and findings are null."""
+STATUSES = ("ok", "repaired", "undefined", "refuted", "conflict", WITHHELD)
 EVIDENCES = ("both", "trial", "registry", "partial", "none")
 VERDICTS = ("gains", "loses", "need_more_data", "undecided")
 REASONS = ("selected", "limit_reached", "no_gain", "no_evidence", "refuted", "conflict", "holdout")
@@ -148,6 +150,7 @@ SUBGROUP = (
 LEAF_SELECTED = _count(
     "units_selected", "Units that get the action; null for a query.", nullable=True
 )
+LEAF_RECORDS = _count("records", "The smallest sample behind the answers; empty ones aside.")
 
 BALANCE = (
     _text("covariate", "Its name."),

@@ -119,7 +119,7 @@ TABLES = {
         TableSpec(
             "subgroups",
             "leaf of the learned rule and query or action",
-            (*c.SUBGROUP, c.QUERY, *c.ANSWER, c.LEAF_SELECTED),
+            (*c.SUBGROUP, c.QUERY, *c.ANSWER, c.LEAF_SELECTED, c.LEAF_RECORDS),
             "none",
         ),
         TableSpec(

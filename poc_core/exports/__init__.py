@@ -6,6 +6,7 @@ from types import ModuleType
 
 from poc_core.errors import InputError, PocError, Problems, ServiceError
 from poc_core.results.run import FinishedRun
+from poc_core.results.withholding import withheld
 from poc_core.study.spec import Export, Study
 
 
@@ -22,6 +23,7 @@ def export_run(study: Study, result: FinishedRun) -> list[str]:
     """Do every export, even after one fails. Returns a line for each."""
     _check_run(study, result)
     check_exports(study)
+    result = withheld(result, study.min_records)
     done: list[str] = []
     failed: dict[str, Exception] = {}
     for name, export in study.exports.items():

@@ -59,6 +59,8 @@ def _from_format_1(manifest: Json) -> Json:
         "models": None,
         "parameter_types": {},
         "overlap": [],
+        "takers": {},
+        "changes": None,
     }
 
 

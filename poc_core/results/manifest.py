@@ -107,6 +107,55 @@ class Overlap(TypedDict):
     """What sets them apart, if one or two covariates do."""
 
 
+class Withheld(TypedDict):
+    min_records: int
+    strata: int
+    groups: int
+    all_units: int
+    """The sum of `units` over the strata, withheld or not."""
+
+
+class Change(TypedDict):
+    table: str
+    group: str
+    """The stratum's or the group's labels. Empty for the whole population."""
+    name: str
+    old: str
+    new: str
+
+
+class Changed(TypedDict):
+    count: int
+    rows: list[Change]
+    """The first few."""
+
+
+class SourceChange(TypedDict):
+    source: str
+    rows: list[int]
+    units: list[int]
+    """Like `rows`: the old number and the new."""
+    added: int
+    removed: int
+    resized: int
+    """Like `added` and `removed`, in files."""
+
+
+class Changes(TypedDict):
+    since: str
+    settings: list[str]
+    sources: list[SourceChange]
+    strata_added: int
+    strata_removed: int
+    answers: Changed
+    statuses: Changed
+    decisions: Changed
+    units_reassigned: int | None
+    """Of the units in both runs. None unless both have ids."""
+    left_out: list[str]
+    """Tables that were not compared: too large, or by other strata."""
+
+
 class Manifest(TypedDict):
     format_version: int
     run_id: str
@@ -134,6 +183,12 @@ class Manifest(TypedDict):
     selection: SelectionSummary | None
     identification: dict[str, Any]
     """The graph, and for each plan and effect its order, adjustment sets and formula."""
+    takers: dict[str, list[str]]
+    """For each query or action with a condition on the treatment taken, those treatments."""
+    changes: Changes | None
+    """Since the good run that was due before it."""
+    withheld: NotRequired[Withheld]
+    """Only as the report and the exports see the run."""
     notes: list[str]
     timings: dict[str, float]
     report: str | None

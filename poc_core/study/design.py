@@ -46,6 +46,16 @@ class Design:
         return self.queries + [action for action, offer in offers if not offer.is_per_unit]
 
     @property
+    def takers(self) -> dict[str, list[str]]:
+        """For each question with a condition on the treatment taken, those treatments."""
+        labels = self.study.variable(self.study.pair[0]).labels if self.study.treatment else ()
+        return {
+            each.name: [labels[at] for at in sorted(condition.taken)]
+            for each in self.queries + self.actions
+            if (condition := each.query.condition) and condition.taken
+        }
+
+    @property
     def names(self) -> list[str]:
         """Every question that is rolled up, in order."""
         return [*(each.name for each in self.summed), *(self.plans.questions if self.plans else ())]

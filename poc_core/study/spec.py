@@ -208,6 +208,7 @@ class Study(Section):
     units: Annotated[list[Noun], BeforeValidator(_as_list)] = Field(default=[], max_length=2)
     """What the report calls them: the plural, or the singular and the plural."""
     money: Noun | None = None
+    min_records: int = Field(default=5, ge=0, le=10**15, strict=True)
     params: dict[str, Parameter] = {}
     treatment: Treatment | None = None
     outcome: Outcome

@@ -26,6 +26,10 @@ def new(tmp_path_factory):
     return poc.run(study, folder / "out")
 
 
+def named(run, name):
+    return run.manifest | {"study": run.manifest["study"] | {"name": name}}
+
+
 def upgrade(folder, new, export):
     for run in (OLD, new):
         export_run(study_with(folder, name="simulated", it=export), run)
@@ -56,7 +60,7 @@ def test_csv_files_and_a_workbook(new, tmp_path):
 def test_the_longest_name_that_postgres_takes(postgres, new, tmp_path):
     name, export = "n" * 42, {"kind": "postgres", "url_env": postgres.url_env}
     for run in (OLD, new, new):
-        renamed = poc.Result(run.manifest | {"study": {"name": name}}, run.folder)
+        renamed = poc.Result(named(run, name), run.folder)
         export_run(study_with(tmp_path, name=name, it=export), renamed)
     assert len(postgres.read(f"SELECT * FROM {name}_trial_alone_bounds_latest")) == 4
 
@@ -65,7 +69,7 @@ def test_the_longest_name_that_postgres_takes(postgres, new, tmp_path):
 @pytest.mark.parametrize("names", [("a", "a_trial_alone"), ("a_trial_alone", "a")])
 def test_two_studies_never_share_a_table(kind, names, new, tmp_path):
     def export(name):
-        renamed = poc.Result(new.manifest | {"study": {"name": name}}, new.folder)
+        renamed = poc.Result(named(new, name), new.folder)
         export_run(study_with(tmp_path, name=name, it={"kind": kind, "path": "there"}), renamed)
 
     export(names[0])

@@ -10,7 +10,7 @@ from poc_core.counts.folds import FOLDS
 from poc_core.inference.adjusted import AdjustedQuery, Adjustment, Batch
 from poc_core.inference.answer import estimate
 from poc_core.inference.scores import Ledger
-from poc_core.model import Estimate, Flags, Floats, Ints, Status, Statuses, quotient
+from poc_core.model import Estimate, Flags, Floats, Ints, Status, Statuses, quotient, sums
 from poc_core.models.rows import Rows
 from poc_core.selection.tree import Tree
 from poc_core.stages.adjusted import Adjusted
@@ -21,6 +21,8 @@ from poc_core.stages.selecting.spool import COST, SCALE, UNITS
 from poc_core.study.design import Design
 
 _ENDS = [field.name for field in fields(Estimate)[:4]]
+
+_RECORDS = ("records", "trial"), ("records", "registry")
 
 
 @dataclass(frozen=True)
@@ -75,14 +77,20 @@ class UnitTerms:
                 )
         return replace(rows, **ends)
 
-    def by_leaf(self, tree: Tree, adjusted: Adjusted) -> dict[str, Estimate]:
+    def by_leaf(self, tree: Tree, adjusted: Adjusted) -> tuple[dict[str, Estimate], Ints]:
+        """The leaves' answers, and the records in the smallest sample of each."""
         queries = self.design.queries + self.design.actions
         work = partial(
             _held_out, adjusted.adjustment, queries, tree, self, adjusted.status < Status.conflict
         )
         ledger = adjusted.summed("score leaves", work, samples=["population"])
         units = ledger.totals["units", "folds"].reshape(FOLDS, -1).sum(axis=0)
-        return self._answers(adjusted, ledger, queries, (units == 0) * np.uint8(Status.undefined))
+        sizes = np.concatenate(
+            [n.reshape(-1, len(units)) for key, n in ledger.totals.items() if key in _RECORDS]
+        )
+        smallest = np.ma.masked_equal(sizes, 0).min(axis=0).filled(0).astype(np.int64)
+        status = (units == 0) * np.uint8(Status.undefined)
+        return self._answers(adjusted, ledger, queries, status), smallest
 
     def _answers(
         self, adjusted: Adjusted, ledger: Ledger, queries: list[BoundedQuery], status: Statuses
@@ -120,4 +128,20 @@ def _held_out(
     kept = batch.take(
         (batch.records.fold == HELD_OUT) & is_answered[batch.records.rows.cells.stratum]
     )
+    if kept.role != "population":
+        _count(terms.design, kept, tree, ledger)
     return adjustment.score(queries, kept, ledger, scale * FOLDS, grouping, terms)
+
+
+def _count(design: Design, batch: Batch, tree: Tree, ledger: Ledger) -> None:
+    """Add the records by arm and leaf. A registry is one sample, unless it stands for a trial."""
+    study, rows, leaves = design.study, batch.records.rows, len(tree.leaves)
+    column = study.assigned if batch.role == "trial" and study.assigned else study.pair[0]
+    arms, arm = rows.cells.variables[column].blank, rows.cells.codes[column].astype(np.int64)
+    if batch.role == "registry" and not (design.assumed and design.assumed.setting.unconfounded):
+        arm = 0 * arm
+    is_dropped = rows.cells.is_blank([study.outcome.column]) & (study.missing == "drop")
+    records = rows.cells.n * ~rows.cells.is_absent * ~is_dropped * (arm < arms)
+    place = np.minimum(arm, arms - 1) * leaves + tree.leaf(rows.features)
+    key = "records", batch.role
+    ledger.totals[key] = ledger.totals.get(key, 0) + sums(place, 1.0 * records, arms * leaves)

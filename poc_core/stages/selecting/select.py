@@ -285,7 +285,7 @@ class Selector:
             tree, sizes = scoring.gains.trees[FINAL], units.everyone[spool.UNITS, 0, strata:]
             described = Describer.of(self.coding, self.target.features)
             leaves = Leaves(tree, described, self.campaign.names, sizes, given[..., strata:])
-            frames["subgroups"], sql = leaves.table(terms.by_leaf(tree, self.adjusted)), leaves.sql
+            frames["subgroups"], sql = leaves.table(*terms.by_leaf(tree, self.adjusted)), leaves.sql
         self.parts |= {name: [self.store.put(name, 0, frame)] for name, frame in frames.items()}
         singles = zip(self.campaign.names, totals[1::2], strict=False)
         name, best = max(singles, key=lambda it: it[1][1].lower.item())

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from poc_core.model import Estimate, Floats
+from poc_core.model import Estimate, Floats, Ints
 from poc_core.models.features import Features
 from poc_core.postgres import literal, quoted
 from poc_core.records import Coding
@@ -56,14 +56,15 @@ class Leaves:
     given: Floats
     """The selection's tally in the leaves."""
 
-    def table(self, answers: dict[str, Estimate]) -> pl.DataFrame:
+    def table(self, answers: dict[str, Estimate], records: Ints) -> pl.DataFrame:
         words, sql = zip(*map(self.described, self.tree.leaves), strict=True)
         known = np.arange(1, len(words) + 1), words, sql, self.units.round().astype(np.int64)
         labels = pl.DataFrame(dict(zip((column.name for column in SUBGROUP), known, strict=True)))
         given = dict(zip(self.actions, self.given[UNITS].round(), strict=True))
         selected = np.array([given.get(name, self.units * np.nan) for name in answers]).T.ravel()
         return answer_frame(labels, QUERY.name, list(answers), list(answers.values())).with_columns(
-            units_selected=pl.Series(selected, nan_to_null=True).cast(pl.Int64)
+            units_selected=pl.Series(selected, nan_to_null=True).cast(pl.Int64),
+            records=records.repeat(len(answers)),
         )
 
     @property

@@ -1,0 +1,92 @@
+"""Which strata and groups rest on too few records. An empty sample gives nothing away."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from poc_core.results.run import FinishedRun
+from poc_core.schemas.tables import arm_name
+from poc_core.study.design import is_unconfounded
+from poc_core.study.labels import key_of
+
+_ID, _SAMPLE, _N = pl.col("stratum_id"), pl.col("sample"), pl.col("n")
+
+
+@dataclass(frozen=True)
+class Small:
+    questions: Sequence[str] | None
+    """Those that rest on these samples. None for all, and for the strata's own rows."""
+    strata: pl.Series
+    groups: Mapping[str, pl.Series]
+    """The ids of the groups, by their `by`."""
+    is_everyone: bool
+
+    def __bool__(self) -> bool:
+        return bool(len(self.strata))
+
+
+def small_samples(run: FinishedRun, least: int) -> Iterator[Small]:
+    """First what every question rests on, and then what only some do."""
+    yield _small(run, None, pl.concat(_common(run)), least)
+    by_takers: dict[tuple[str, ...], list[str]] = {}
+    for name, treatments in run.manifest["takers"].items():
+        by_takers.setdefault(tuple(treatments), []).append(name)
+    for taken, names in by_takers.items():
+        rows = _counted(run).filter(pl.col("treatment").is_in(taken), source="registry")
+        yield _small(run, names, rows.select(_ID, sample=pl.lit("takers"), n=_N), least)
+
+
+def _common(run: FinishedRun) -> Iterator[pl.LazyFrame]:
+    """Each source as a whole, the trial's arms, and the registry's if it stands for a trial."""
+    for role in ("trial", "registry"):
+        yield run.scan("strata").select(_ID, sample=pl.lit(role), n=f"n_{role}")
+    study, source = run.manifest["study"], pl.col("source")
+    arm = pl.col("treatment")
+    if (study["trial"] or {}).get("assigned"):
+        arm = pl.when(source == "trial").then(arm_name(run.manifest["strata"])).otherwise(arm)
+    is_split = (source == "trial") | any(map(is_unconfounded, study["assume"]))
+    rows = _counted(run).filter(is_split, arm.is_not_null())
+    yield rows.select(_ID, sample=source + " " + arm, n=_N)
+
+
+def _counted(run: FinishedRun) -> pl.LazyFrame:
+    """The cells that count in the answers."""
+    is_dropped = pl.col("outcome").is_null() & (run.manifest["study"]["missing"] == "drop")
+    return run.scan("counts").filter(~is_dropped)
+
+
+def _small(
+    run: FinishedRun, questions: Sequence[str] | None, samples: pl.LazyFrame, least: int
+) -> Small:
+    sizes = samples.group_by(_ID, _SAMPLE).agg(_N.sum()).collect(engine="streaming")
+    is_small = _N.is_between(1, least - 1)
+    strata = sizes.filter(is_small)["stratum_id"].unique()
+    if strata.is_empty():  # a group's samples are sums of its strata's
+        return Small(questions, strata, {}, False)
+    labels = run.scan("strata").select(_ID, *_labels(run.manifest["strata"]))
+    labelled, groups = sizes.lazy().join(labels, on="stratum_id"), {}
+    for by, columns in _groupings(run).items():
+        keys = [f"label {at}" for at in columns]
+        small = labelled.group_by(_SAMPLE, *keys).agg(_N.sum()).filter(is_small)
+        rows = run.scan("rollups").filter(by=by).select(_ID, *_labels(run.manifest["strata"]))
+        found = rows.join(small, on=keys, how="semi", nulls_equal=True)
+        groups[by] = found.select(_ID.unique()).collect().to_series()
+    is_everyone = not sizes.group_by(_SAMPLE).agg(_N.sum()).filter(is_small).is_empty()
+    return Small(questions, strata, groups, is_everyone)
+
+
+def _labels(strata: Sequence[str]) -> list[pl.Expr]:
+    """The labels, under names that cannot clash with ours."""
+    return [pl.nth(1 + at).alias(f"label {at}") for at in range(len(strata))]
+
+
+def _groupings(run: FinishedRun) -> dict[str, list[int]]:
+    """For each `by` but the whole population's, the positions of its strata columns."""
+    strata = run.manifest["study"]["strata"]
+    keys = [key_of(name) for name in strata]
+    wanted = (
+        list(dict.fromkeys(keys.index(key_of(name)) for name in by))
+        for by in run.manifest["study"]["rollups"]
+    )
+    return {",".join(strata[at] for at in columns): columns for columns in wanted if columns}
