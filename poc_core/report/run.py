@@ -77,11 +77,12 @@ class Run:
 
     @cached_property
     def strata(self) -> pl.DataFrame:
-        return self.scan("strata", named=True).collect()
+        return self.scan("strata", named=True).filter(pl.col("status") != "withheld").collect()
 
     @cached_property
     def units(self) -> int:
-        return int(self.strata["units"].sum())
+        withheld = self.manifest.get("withheld")
+        return withheld["all_units"] if withheld else int(self.strata["units"].sum())
 
     @cached_property
     def population(self) -> dict[str, dict[str, Any]]:

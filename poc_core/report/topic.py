@@ -16,6 +16,7 @@ NO_ANSWER = {
     "undefined": "no record meets the condition",
     "refuted": "the data contradict an assumption",
     "conflict": "the samples disagree",
+    "withheld": "it is withheld, since it rests on too few records",
 }
 
 BLANK = Markup("<output></output>")

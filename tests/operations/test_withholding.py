@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 import poc_core as poc
 from operations.project import records
 from operations.test_warehouse import database  # noqa: F401
+from poc_core.report import write_report
 from poc_core.results.withholding import withheld
 
 KEYS = {
@@ -100,6 +101,7 @@ def lonely(tmp_path):
     people = records(0, 2, 50).with_columns(pl.col("site").replace(1, 77))
     people.with_row_index("id").write_csv(tmp_path / "people.csv")
     return KEYS | {
+        "selection": KEYS["selection"] | {"rule": "confident"},
         "trial": {"path": tmp_path / "trial"},
         "population": {"path": tmp_path / "people.csv", "id": "id"},
     }
@@ -130,3 +132,10 @@ def test_one_persons_outcome_reaches_no_export(lonely, database, tmp_path, monke
     assert [file["rows"] for file in manifest["inputs"]] == [400, None, 50]
     assert manifest["withheld"]["strata"] == 1
     assert "withheld" in (run.folder / run.manifest["report"]).read_text()
+
+
+@pytest.mark.parametrize("rows", [7, 40, 900])
+def test_the_report_stands_however_much_is_withheld(rows, tmp_path):
+    run = poc.analyze(KEYS | {"selection": None}, uneven(0, rows), uneven(0, rows))
+    write_report(withheld(run), tmp_path / "report.html")
+    assert "withheld" in (tmp_path / "report.html").read_text()

@@ -144,4 +144,4 @@ def _count(design: Design, batch: Batch, tree: Tree, ledger: Ledger) -> None:
     records = rows.cells.n * ~rows.cells.is_absent * ~is_dropped * (arm < arms)
     place = np.minimum(arm, arms - 1) * leaves + tree.leaf(rows.features)
     key = "records", batch.role
-    ledger.totals[key] = ledger.totals.get(key, 0) + sums(place, 1.0 * records, arms * leaves)
+    ledger.totals[key] = ledger.totals.get(key, 0) + sums(place, records, arms * leaves)
