@@ -35,7 +35,7 @@ def result(request):
 
 
 def test_the_manifest_has_todays_keys(result):
-    assert set(result.manifest) == set(Manifest.__annotations__)
+    assert set(result.manifest) == Manifest.__required_keys__
     assert set(result.manifest["quality"]) == set(Quality.__annotations__)
     assert result.manifest["quality"]["weighted_by"] == "population"
     assert result.manifest["identification"]["is_probability"]
