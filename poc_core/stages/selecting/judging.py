@@ -10,7 +10,7 @@ valued by the shrunken gains:
 A policy that takes an action away, as a difference does, counts that action's other end.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
@@ -35,7 +35,7 @@ from poc_core.stages.adjusted import Adjusted
 from poc_core.stages.answer import Asker, Job
 from poc_core.stages.selecting.appraisal import Appraisal
 from poc_core.stages.selecting.donors import Donors
-from poc_core.stages.selecting.policies import Course, Entry, Fixed
+from poc_core.stages.selecting.policies import Course, Entry, Fixed, Learned, Replayed, Usage
 from poc_core.stages.selecting.scoring import FINAL, Candidates, Scoring
 from poc_core.stages.selecting.spool import COST
 from poc_core.study.design import Design
@@ -67,6 +67,34 @@ def _worth(amounts: Floats, ends: Floats) -> Floats:
     """(2,) both ends of a sum, from its amounts of some gains and those gains' (2, ...) ends."""
     more, less = amounts.clip(0), (-amounts).clip(0)
     return np.array([(more * ends[end] + less * ends[1 - end]).sum() for end in (0, 1)])
+
+
+def with_empty_folds(
+    judge: Callable[[Sequence[Entry], Panel], list[Ends]], entries: Sequence[Entry], panel: Panel
+) -> list[Ends]:
+    """Each entry's ends, where the selection may be close to taking nobody.
+
+    Cross-fitting is unbiased because runs that just fail to select show a loss. Those report 0, so
+    the runs that just succeed must bear that loss. By symmetry, it is the luck of the folds without
+    whose records nobody would be selected.
+    """
+    ends, ours = judge(entries, panel), entries[0].course
+    assert isinstance(ours, Learned)
+    *is_empty, is_nobody = (
+        not p.chances(m).any() for p, m in zip(ours.policies, panel.menus, strict=True)
+    )
+    if is_nobody or not any(is_empty):
+        return ends
+    amounts = (1 - ours.holdout) * np.array([[*is_empty, 0], [*[np.mean(is_empty)] * FOLDS, 0]])
+    nothing = Usage(0 * entries[0].usage.totals)
+    replays = [Entry(None, Replayed(ours.policies[FINAL], each), nothing) for each in amounts]
+    theirs, usual = judge(replays, replace(panel, menus=[panel.menus[FINAL]] * (FOLDS + 1)))
+    luck = [one.value - other.value for one, other in zip(theirs, usual, strict=True)]
+    for at, entry in enumerate(entries):
+        if at == 0 or entry.against:
+            lost = luck[::-1] if entry.against else luck
+            ends[at] = [end.plus(VALUE, -each) for end, each in zip(ends[at], lost, strict=True)]
+    return ends
 
 
 def totals(
@@ -110,10 +138,10 @@ def on_counts(
     design: Design,
     runner: Runner,
     jobs: Sequence[Job],
-    entries: Sequence[Entry],
-    panel: Panel,
     gains: Appraisal,
     expected: Floats,
+    entries: Sequence[Entry],
+    panel: Panel,
 ) -> list[Ends]:
     """Where a unit's gain is its stratum's."""
     assert design.campaign
@@ -238,7 +266,8 @@ class _Judge:
         for k in np.unique(records.fold).tolist():
             rows = np.flatnonzero(records.fold == k)
             units = Candidates.of(records.rows.take(rows))
-            gains = self.scoring.gains.at(self.design, units, k)
+            is_replay = isinstance(self.courses[0], Replayed)
+            gains = self.scoring.gains.at(self.design, units, FINAL if is_replay else k)
             alike = self.donors.completed(units, gains, k) if self.donors else [units]
             priced = (self.scoring.priced(self.design, each, gains) for each in alike)
             versions += [(k, rows, units.menu, menus, 1 / len(alike)) for menus in priced]
@@ -261,10 +290,10 @@ def _all_in_one(rows: Rows) -> tuple[Ints, int]:
 def on_records(
     adjusted: Adjusted,
     scoring: Scoring,
-    entries: Sequence[Entry],
-    panel: Panel,
     donors: Donors | None,
     expected: Floats,
+    entries: Sequence[Entry],
+    panel: Panel,
 ) -> list[Ends]:
     """Where units have gains of their own. `expected` is (ends, actions, the panel's rows)."""
     design, final, found = adjusted.design, panel.menus[FINAL], []

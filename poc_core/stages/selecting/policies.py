@@ -82,7 +82,19 @@ class Difference:
         return self.one.chances(menus, menu, fold) - self.other.chances(menus, menu, fold)
 
 
-Course = Learned | Fixed | Difference
+@dataclass(frozen=True)
+class Replayed:
+    """The final policy, put to some folds only, in these amounts."""
+
+    policy: Policy
+    amounts: Floats
+    """For each fold, and then 0."""
+
+    def chances(self, menus: Menus, menu: Floats, fold: int) -> Floats:
+        return np.asarray(self.amounts[fold] * self.policy.chances(menus))
+
+
+Course = Learned | Fixed | Difference | Replayed
 
 
 @dataclass(frozen=True)

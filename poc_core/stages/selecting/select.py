@@ -240,12 +240,12 @@ class Selector:
         donors: Donors | None,
         expected: Floats,
     ) -> list[tuple[Entry, Estimate]]:
+        judge = partial(
+            judging.on_counts, self.design, self.runner, self.jobs, self.gains, expected
+        )
         if self.adjusted:
-            ends = judging.on_records(self.adjusted, scoring, entries, panel, donors, expected)
-        else:
-            ends = judging.on_counts(
-                self.design, self.runner, self.jobs, entries, panel, self.gains, expected
-            )
+            judge = partial(judging.on_records, self.adjusted, scoring, donors, expected)
+        ends = judging.with_empty_folds(judge, entries, panel)
         unknown = np.where(
             self.gains.row.status == Status.conflict, 1, self.gains.row.unknown_share
         )
