@@ -131,6 +131,12 @@ def init(
     sheet: Annotated[str | None, Option(metavar="NAME", help="In a workbook.")] = None,
     encoding: Annotated[str | None, Option(metavar="NAME", help="[default: utf-8]")] = None,
     separator: Annotated[str | None, Option(metavar="MARK", help="Such as ' '.")] = None,
+    select: Annotated[bool, Option("--select", help="Add a selection of whom to treat.")] = False,
+    population: Annotated[str | None, Option(metavar="FILE", help="The units to select.")] = None,
+    unit: Annotated[str | None, Option("--id", metavar="COLUMN", help="In the population.")] = None,
+    value: Annotated[float | None, Option(min=0, help="Of one unit of the outcome.")] = None,
+    cost: Annotated[float | None, Option(min=0, help="Of acting on one unit.")] = None,
+    budget: Annotated[float | None, Option(min=0)] = None,
 ) -> None:
     """Write a study that runs as it is: an example, or one for your files. Never overwrites."""
     from poc_core import scaffold
@@ -138,6 +144,8 @@ def init(
     if example and not (trial or registry or treatment or outcome or strata or covariates):
         path = scaffold.init_example(folder, example)
     elif treatment and outcome and (trial or registry) and not example:
+        terms = unit, value, cost, budget
+        selects = select or any(each is not None for each in terms)
         path = scaffold.init_from_files(
             folder,
             trial=trial,
@@ -150,6 +158,8 @@ def init(
             sheet=sheet,
             encoding=encoding,
             separator=separator,
+            population=population,
+            selection=scaffold.Terms(*terms) if selects else None,
             advise=lambda clue: print(f"Note: {printable(clue)}"),
         )
     else:
@@ -177,6 +187,25 @@ def ask(
         print(f"{{{', '.join(tables)}}}")
     else:
         terminal.show_answers(result)
+
+
+@app.command()
+def assign(
+    folder: Annotated[Path, Argument(metavar="RESULTS", help="The output folder of a run.")],
+    units: Annotated[str, Argument(metavar="FILE", help="New units, in any format that is read.")],
+    out: Annotated[Path, Option(metavar="FILE", help="A new .parquet or .csv file.")],
+    columns: Annotated[
+        list[str] | None, Option("--id", metavar="COLUMN", help="[default: the population's]")
+    ] = None,
+) -> None:
+    """Give new units their actions by a run's rule, at that run's threshold."""
+    from poc_core.exports.single import write_table
+    from poc_core.results.folder import load
+    from poc_core.runner import Threads
+    from poc_core.stages.selecting.new_units import assigned
+
+    rows = write_table(out, assigned(load(folder), units, Threads(), columns))
+    print(f"Wrote the actions of {rows:,} units to {out}.")
 
 
 @app.command()

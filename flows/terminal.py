@@ -20,7 +20,6 @@ from poc_core.results.gathering import (
     own_mix,
     without_covariates,
 )
-from poc_core.results.manifest import Gain
 from poc_core.results.run import FinishedRun
 from poc_core.schemas.columns import ANSWER
 
@@ -30,13 +29,7 @@ MOST_ROWS = 30
 def show_run(result: FinishedRun) -> None:
     manifest = result.manifest
     show_answers(result)
-    if selection := manifest["selection"]:
-        single = selection["best_single_action"]
-        rows = [
-            (f"selection ({selection['rule']})", *_gain(selection["total"])),
-            (f"{single['action']} for everyone", *_gain(single)),
-        ]
-        _table("Total gain", ["", "units", "cost", "bounds", _interval_name(result)], rows)
+    _show_selection(result)
     _show_quality(result)
     for line in result.exported:
         _say(f"Exported {line}")
@@ -128,6 +121,33 @@ def show_simulation(summary: pl.DataFrame, title: str, figure: Path) -> None:
     rows = [(method, f"{width:.4f}", f"{inside:.1%}") for method, width, inside in summary.rows()]
     _table(f"Simulated: {title}", ["method", "mean width", "truths inside"], rows)
     _say(f"Figure: {figure}")
+
+
+def _show_selection(result: FinishedRun) -> None:
+    if not (selection := result.manifest["selection"]):
+        return
+    header = ["policy", "units", "cost", "bounds", _interval_name(result)]
+    policies = result.policies.with_columns(
+        pl.col("policy").replace("selection", f"selection ({selection['rule']})")
+    )
+    for against, title in (
+        (None, "Total gain, after costs"),
+        ("selection", "Less the selection's"),
+    ):
+        rows = policies.filter(pl.col("against").eq_missing(against)).head(MOST_ROWS)
+        _table(title, header, [(row["policy"], *_gain(row)) for row in rows.rows(named=True)])
+    leaves = result.subgroups.drop_nulls("units_selected").sort("units_selected", "lower")
+    best = leaves.unique("subgroup", keep="last").sort("subgroup").rows(named=True)
+    rule = [
+        (it["description"], f"{it['units']:,}", *((it["query"], f"{n:,}") if n else ("", "")))
+        for it in best
+        for n in [it["units_selected"]]
+    ]
+    _table("The rule", ["subgroup", "units", "action", "selected"], rule)
+    if selection["holdout"]:
+        _say(f"The selection includes {selection['holdout']:,} random actions, for the holdout.")
+    if selection["why"]:
+        _say(selection["why"])
 
 
 def _show_design(result: FinishedRun) -> None:
@@ -258,7 +278,7 @@ def _span(low: float | None, high: float | None) -> str:
     return f"{low:,.{digits}f} to {high:,.{digits}f}"
 
 
-def _gain(gain: Gain) -> tuple[str, ...]:
+def _gain(gain: Mapping[str, Any]) -> tuple[str, ...]:
     spans = _span(gain["lower"], gain["upper"]), _span(gain["ci_lower"], gain["ci_upper"])
     return f"{gain['units']:,}", f"{gain['cost']:,.2f}".removesuffix(".00"), *spans
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from textwrap import wrap
@@ -19,10 +20,20 @@ STUDY_FILE = "study.toml"
 
 Location = str | os.PathLike[str]
 
-_CONTROL = r"(?i)placebo|controls?|untreated|usual[ _-]?care|no[ _-]treatment"
+_CONTROL = r"(?i)placebo|controls?|none|untreated|usual[ _-]?care|no[ _-]treatment"
 _SUCCESS = r"(?i)cured|recovered|improved|success|alive|survived"
 _NO_AND_YES = (("0", "1"), ("no", "yes"), ("n", "y"))
 """As match keys, in which false and true are 0 and 1."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a new study's selection is to say."""
+
+    id: str | None = None
+    value: float | None = None
+    cost: float | None = None
+    budget: float | None = None
 
 
 def example_names() -> list[str]:
@@ -51,6 +62,8 @@ def init_from_files(
     sheet: str | None = None,
     encoding: str | None = None,
     separator: str | None = None,
+    population: Location | None = None,
+    selection: Terms | None = None,
     advise: Callable[[str], None] = lambda _: None,
 ) -> Path:
     """Write a study into `folder`, with the levels that the files hold. Returns the study file.
@@ -76,9 +89,17 @@ def init_from_files(
     found = survey(sources, treatment, outcome, strata, covariates)
     for clue in found.clues:
         advise(clue)
-    return _write(
-        folder, {STUDY_FILE: "\n".join(_study(found, strata, covariates, folder)).encode()}
-    )
+    lines = list(_study(found, strata, covariates, folder))
+    if population:
+        lines += ["[population]  # whom the answers are for"]
+        lines += [f"path = {_toml(_seen_from(folder, os.fspath(population)))}"]
+        lines += [
+            f"id = {_toml(selection.id)}\n" if selection and selection.id else '# id = "unit"\n'
+        ]
+    elif selection and selection.id:
+        raise InputError("--id names a column of the population, so give --population too.")
+    lines += _selection(found, selection) if selection else []
+    return _write(folder, {STUDY_FILE: "\n".join(lines).encode()})
 
 
 def _refuse_to_overwrite(folder: Path, names: Sequence[str]) -> None:
@@ -187,6 +208,28 @@ def _contrasts(found: "Survey", x: str, other: str, y: str) -> Iterator[tuple[st
         yield "pn", meaning, f"PN({x}, {other}, {y})"
         meaning = f"Of those with {other} and without {y}, who would have had it under {x}."
         yield "ps", meaning, f"PS({x}, {other}, {y})"
+
+
+def _selection(found: "Survey", terms: Terms) -> Iterator[str]:
+    control, target = _named(found.treatment, _CONTROL, 0), _named(found.outcome, _SUCCESS, 1)
+    is_known = control and (found.outcome.range or target)
+    y, x = f" = {target or 'TARGET'}" * (not found.outcome.range), control or "CONTROL"
+    gain = "{0}(Y[{{x}}]{1}) - {0}(Y[{2}]{1})".format("P" if y else "E", y, x)
+    budget = "# budget = 1000" if terms.budget is None else f"budget = {terms.budget:.15g}"
+    lines = ["[selection]", f"{budget}  # the most that the costs may add up to"]
+    lines += ["# holdout = 0.1  # random actions, so that the next run has a trial"]
+    lines += ["# subgroups = 8  # with covariates: act on a rule that a person can read"]
+    lines += ["[selection.actions]  # `scale` is the outcome's worth. It and `cost` may be SQL."]
+    amounts = (
+        f"scale = {1 if terms.value is None else terms.value:.15g}, cost = {terms.cost or 0:.15g}"
+    )
+    for label in (label for label in found.treatment.labels if _quoted(label) != control):
+        own = _toml(gain.replace("{x}", _quoted(label), 1))
+        lines.append(f"{_toml(f'give_{label}')} = {{ gain = {own}, {amounts} }}")
+    if not is_known:
+        yield "# Put levels in place of the capitals, delete the control's own action, and uncomment."
+    yield from (line if is_known or line[0] == "#" else f"# {line}" for line in lines)
+    yield ""
 
 
 def _named(variable: Variable, pattern: str, place: int) -> str | None:

@@ -6,7 +6,7 @@ import polars as pl
 import polars.selectors as cs
 
 from poc_core.exports.files import destination, foreign_path_error, staging_for, write_lock
-from poc_core.exports.tables import EXPORTED, Exported, refuse_shared_names, sheets
+from poc_core.exports.tables import EXPORTED, refuse_shared_names, sheets
 from poc_core.results.run import FinishedRun
 from poc_core.study.spec import Export, Study
 
@@ -33,7 +33,7 @@ def write(study: Study, export: Export, result: FinishedRun) -> str:
         with staging_for(folder) as staging:
             for table in sheets(result):
                 draft = staging / files.pop(table.name).name
-                _escaped(table).sink_csv(draft, quote_style="non_numeric")
+                escaped(table.rows).sink_csv(draft, quote_style="non_numeric")
         for stale in files.values():
             stale.unlink(missing_ok=True)
     return f"written to {folder}, as {study.name}_*.csv"
@@ -43,10 +43,10 @@ def _files(study: Study, folder: Path) -> dict[str, Path]:
     return {name: folder / f"{study.name}_{name}.csv" for name in (*EXPORTED, "columns", "runs")}
 
 
-def _escaped(table: Exported) -> pl.LazyFrame:
-    names = pl.DataFrame({"name": [column.name for column in table.columns]})
+def escaped(rows: pl.LazyFrame) -> pl.LazyFrame:
+    names = pl.DataFrame({"name": rows.collect_schema().names()})
     header = dict(zip(names["name"], names.select(_as_text(pl.all()))["name"], strict=True))
-    return table.rows.with_columns(_as_text(cs.string())).rename(header)
+    return rows.with_columns(_as_text(cs.string())).rename(header)
 
 
 def _as_text(text: pl.Expr) -> pl.Expr:

@@ -185,3 +185,17 @@ def test_a_terminal_that_lacks_a_labels_script(cancer):
     command = [Path(sys.executable).with_name("poc"), "run", ".", "--direct"]
     printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert rb"S\xfcd" in printed
+
+
+def test_init_writes_a_selection_and_assign_applies_it(poc_command):
+    assert poc_command("init", "shop", "--example", "shop").code == 0
+    given = "--trial shop/trial.parquet --treatment offer --outcome bought --strata channel"
+    terms = "--population shop/customers.parquet --id customer --value 40 --cost 2 --budget 1000"
+    assert poc_command("init", "mine", *given.split(), *terms.split()).code == 0
+    assert "selection (learned)" in poc_command("run", "mine", "--direct", "--out", "out").out
+    expected = poc.load("out").assignments
+    assert expected["action"].count() == 500
+    for name, read in (("new.parquet", pl.read_parquet), ("new.csv", pl.read_csv)):
+        assert poc_command("assign", "out", "shop/customers.parquet", "--out", name).code == 0
+        assert read(name)["action"].equals(expected["action"])
+    assert "exists" in poc_command("assign", "out", "shop/customers.parquet", "--out", name).err

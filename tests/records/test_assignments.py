@@ -9,7 +9,7 @@ from records.helpers import FRAME, STUDY
 import poc_core as poc
 from poc_core.errors import PocError
 from poc_core.results.store import Store
-from poc_core.stages import assignments
+from poc_core.stages.selecting import spool
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def study(tmp_path):
 def test_small_batches_are_gathered_and_keep_their_order(
     least, files, study, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(assignments, "_LEAST_PIECE", least)
+    monkeypatch.setattr(spool, "_LEAST_PIECE", least)
     result = poc.run(study, tmp_path / "out")
     assert result.assignments["who"].cast(pl.Int64).to_list() == list(range(15))
     assert len(result.manifest["tables"]["assignments"]) == files

@@ -7,15 +7,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from records.helpers import EXPECTED, FRAME, STUDY, cells, count, refusal
+from records.helpers import EXPECTED, FRAME, cells, count, refusal
 
 from poc_core.errors import ServiceError
-from poc_core.records import read_units, unit_parts
+from poc_core.records import read_units
 from poc_core.records.counting import grid, repeats
 from poc_core.records.readers import text_blocks
 from poc_core.records.sources import parts
 from poc_core.records.text_hash import hash_text
-from poc_core.study.load import load_study
 
 
 class Pickling:
@@ -174,7 +173,7 @@ def test_units_come_with_their_stratum(tmp_path):
         "population": {"path": tmp_path / "people.csv", "id": "person", "where": "age >= 18"},
     }
     tally = count(people, **keys)
-    (part,) = pickle.loads(pickle.dumps(unit_parts(load_study(STUDY | keys))))
+    (part,) = pickle.loads(pickle.dumps(tally.population))
     (units,) = read_units(part, tally.counts.ids)
     found = tally.labels[units.stratum].select("site", "old", person=pl.Series(units.ids[0]))
     adults = people.filter(pl.col("age") >= 18)

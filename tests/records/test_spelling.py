@@ -7,13 +7,12 @@ from datetime import date
 
 import polars as pl
 import pytest
-from records.helpers import STUDY, cells, count, refusal, save
+from records.helpers import cells, count, refusal, save
 
 from poc_core.errors import InputError
-from poc_core.records import read_units, unit_parts
+from poc_core.records import read_units
 from poc_core.records.readers import table, text_blocks
 from poc_core.records.sources import parts
-from poc_core.study.load import load_study
 
 MEASURE = {"outcome": {"column": "result", "range": [0, 10**7]}}
 BY_MONTH = {"strata": ["month"], "derive": {"month": "strftime(day, '%m')"}}
@@ -95,7 +94,7 @@ def test_units_are_read_as_they_were_counted(lake, tmp_path, cut_up):
     keys = BY_MONTH | {"population": {"path": path, "id": "person"}}
     trial = pl.DataFrame({"day": date(2026, 1, 5), "arm": "drug", "result": "ill"})
     tally = count(trial, lake=lake, **keys)
-    shares = unit_parts(load_study(STUDY | keys), lake=lake)
+    shares = tally.population
     strata = [s for part in shares for u in read_units(part, tally.counts.ids) for s in u.stratum]
     assert Counter(tally.labels["month"].gather(strata)) == {"01": 50, "02": 1}
 

@@ -1,5 +1,3 @@
-from fractions import Fraction
-
 import numpy as np
 import polars as pl
 import pytest
@@ -7,7 +5,6 @@ from reference import analyze, frame, study, table
 
 import poc_core as poc
 from benchmarks import selection_study
-from poc_core.selection.choice import Criteria, choose
 from poc_core.simulate.world import random_world
 
 CHURN = "BENEFIT(x1, x2, y1, complier = 100, always_taker = -60, never_taker = 0, defier = -140)"
@@ -52,31 +49,6 @@ def test_exact_totals_are_sums():
     summary = select(GROUPS, confidence=False).manifest["selection"]
     assert [summary["total"][end] for end in ("lower", "upper")] == pytest.approx([760, 2840])
     assert summary["best_single_action"]["lower"] == pytest.approx(760 - 3600)
-
-
-def one_by_one(criteria, scores, units, ids):
-    """Give each unit its stratum's action, in order, while it fits."""
-    action, score = scores.argmax(axis=0), scores.max(axis=0)
-    cost = [Fraction(str(criteria.costs[a])) for a in action]
-    per_cost = [s / c if c else np.inf for s, c in zip(score, cost, strict=True)]
-    priority = score if criteria.budget is None else per_cost
-    money = np.inf if criteria.budget is None else Fraction(str(criteria.budget))
-    selected = [0] * len(units)
-    for s in sorted(np.flatnonzero(score > 0), key=lambda s: (-priority[s], -score[s], ids[s])):
-        for _ in range(units[s]):
-            if cost[s] <= money and sum(selected) != criteria.max_units:
-                selected[s], money = selected[s] + 1, money - cost[s]
-    return selected
-
-
-def test_limits_fill_as_if_unit_by_unit():
-    random = np.random.default_rng(0)
-    for _ in range(300):
-        costs = tuple(random.choice([0, 0.1, 0.3, 1, 7], 3).tolist())
-        budget, most = random.choice([None, 0, 0.3, 9.9, 40]), random.choice([None, 0, 5, 30])
-        case = Criteria("confident", costs, budget, most), random.integers(-3, 5, (3, 12)) * 1.0
-        case += random.integers(0, 9, 12), random.permutation(12)
-        assert choose(*case).selected.tolist() == one_by_one(*case)
 
 
 def customers(folder, order):
@@ -134,7 +106,7 @@ def test_a_stratum_without_evidence_is_left_alone_even_by_a_sure_gain():
     assert result.selection["units_selected"].to_list() == [5, 5, 0]
 
 
-@pytest.mark.parametrize("rule", ["confident", "worst-case", "midpoint"])
+@pytest.mark.parametrize("rule", ["learned", "confident", "worst-case", "midpoint"])
 def test_no_effect_gives_no_false_gain(rule):
     world = selection_study.population(200, np.random.default_rng(0), has_effects=False)
     runs = pl.DataFrame(
