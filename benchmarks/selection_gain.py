@@ -142,7 +142,7 @@ class Market:
 
 
 def summary(name: str, runs: list[dict[str, float]]) -> str:
-    """The standard error is that of the total's own errors, which is less than its margin implies."""
+    """The bias is in standard deviations of the total's own errors."""
     truth, best, bias, covers, margin = pl.DataFrame(runs).mean().row(0)
     error = np.std([run["error"] for run in runs]) or np.inf
     figures = f"{best / 1000:,.1f} | {truth / 1000:,.1f} | {bias / error:+.2f} | {covers:.1%}"

@@ -124,7 +124,7 @@ def main() -> None:
     ]
     for has_effects, strata, size in cases:
         world = population(strata, np.random.default_rng(0), has_effects=has_effects)
-        for rule in ("confident", "worst-case", "midpoint"):
+        for rule in ("learned", "confident", "worst-case", "midpoint"):
             runs = pl.DataFrame([trial_run(world, size, seed, rule=rule) for seed in range(200)])
             covers, gains, of_best = runs.mean().row(0)
             design = f"{'real' if has_effects else 'none'} | {strata} | {size:,} | {rule}"

@@ -227,7 +227,7 @@ def _selection(found: "Survey", terms: Terms) -> Iterator[str]:
         own = _toml(gain.replace("{x}", _quoted(label), 1))
         lines.append(f"{_toml(f'give_{label}')} = {{ gain = {own}, {amounts} }}")
     if not is_known:
-        yield "# Put levels in place of the capitals, delete the control's own action, and uncomment."
+        yield "# Put levels in place of the capitals, drop the control's action, and uncomment."
     yield from (line if is_known or line[0] == "#" else f"# {line}" for line in lines)
     yield ""
 

@@ -14,7 +14,8 @@ from poc_core.model import Floats, Ints, quotient, sums
 _GRID, _ROUNDS, _MOST_FITTED = 40, 100, 4000
 
 _TELLING_EVENTS = 25
-"""With this many expected events, a stratum's own variance counts as much as the pooled one."""
+"""With fewer expected events, a stratum's own variance has no say. It would tell of the outcomes of
+the records that are to judge the choice."""
 
 
 def moderated(variance: Floats, step: Floats, base: Floats) -> Floats:
@@ -25,7 +26,8 @@ def moderated(variance: Floats, step: Floats, base: Floats) -> Floats:
     """
     pooled = base * quotient(variance, base).mean()
     events = quotient(pooled, step**2)
-    return np.asarray(pooled + (variance - pooled) * events / (events + _TELLING_EVENTS))
+    own = quotient(np.maximum(events - _TELLING_EVENTS, 0), events)
+    return np.asarray(pooled + (variance - pooled) * own)
 
 
 def shrunk(values: Floats, variance: Floats, levels: Ints) -> Floats:

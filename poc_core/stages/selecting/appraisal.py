@@ -14,7 +14,7 @@ from poc_core.inference.empirical_bayes import moderated, shrunk
 from poc_core.inference.evidence import Evidence
 from poc_core.inference.margins import STEP
 from poc_core.inference.queries import AskedQuery
-from poc_core.model import Estimate, Flags, Floats, Ints, Status, spans
+from poc_core.model import Estimate, Flags, Floats, Ints, Status, quotient, spans
 from poc_core.stages.blocks import Block
 from poc_core.study.design import Design
 
@@ -137,3 +137,10 @@ def _shrunk(gains: Appraisal, values: Floats, levels: Ints, noise: float = 1) ->
             variance = moderated(gains.variance[at], gains.step[at], 1 / gains.records[at])
             found[at] = shrunk(values[at], noise * variance, levels[:, strata])
     return found
+
+
+def cautious(gains: Appraisal, guesses: Floats) -> Floats:
+    """No fold can judge a stratum where an arm has one record, so its luck earns no lower bound."""
+    is_lone = (gains.records > 0) & (gains.records < 1) & (gains.row.status < Status.undefined)
+    mean = quotient((gains.values[0] * is_lone).sum(axis=1), is_lone.sum(axis=1))[:, None]
+    return np.array([np.where(is_lone, np.minimum(guesses[0], mean), guesses[0]), guesses[1]])

@@ -138,6 +138,7 @@ class Selector:
             scores = appraisal.scores(design, self.gains, levels, expected)
             scoring = Scoring(ByStratum(scores, self.gains.records > 0), bars, seed)
         gains = self._by_fold(scoring)
+        expected = appraisal.cautious(self.gains, expected) if design.alpha else expected
         expected = expected[..., self.target.stratum] if self.adjusted else expected
         if is_learned:
             expected = np.array([gains[FINAL].score, expected.sum(axis=0) - gains[FINAL].score])
