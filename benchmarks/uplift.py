@@ -58,7 +58,7 @@ class Task:
         return arms.cast(pl.Enum(self.arms)).to_physical().to_numpy().astype(int)
 
     def within_budget(self, gains: np.ndarray) -> np.ndarray:
-        """The arms that a peer's (units, arms) net gains give, by bisection on the budget's price."""
+        """The arms that (units, arms) net gains give, by bisection on the budget's price."""
         costs, low, high = np.array([0, *self.costs.values()]), 0.0, 1e4
         gains = gains + np.random.default_rng(0).normal(0, 1e-9, gains.shape)
         for _ in range(60 if self.budget else 0):
