@@ -242,7 +242,7 @@ def _greedy(menus: Menus, given: Floats, left: Floats, priority: Floats) -> Floa
             break
         at = np.unravel_index(np.where(is_open, priority, 0).argmax(), priority.shape)
         given[at] += room[at]
-        left[[BUDGET, UNITS, CAPS + at[0]]] -= room[at] * np.array([cost[at], 1, 1])
+        left[[BUDGET, UNITS, CAPS + int(at[0])]] -= room[at] * np.array([cost[at], 1, 1])
     return given
 
 

@@ -64,12 +64,12 @@ class Menus:
         return np.broadcast_to(array, (*array.shape[:-1], len(self)))
 
     def choices(self, prices: Floats) -> Choices:
-        return _choices(*map(np.ascontiguousarray, (self.score, self.priced)), prices)
+        return _choices(np.ascontiguousarray(self.score), np.ascontiguousarray(self.priced), prices)
 
     def totals(self, choices: Choices) -> Floats:
         """The score, and then the usage of each limit."""
-        arrays = map(np.ascontiguousarray, (self.score, self.cost, self.units))
-        return _totals(*arrays, choices)
+        score, cost, units = map(np.ascontiguousarray, (self.score, self.cost, self.units))
+        return _totals(score, cost, units, choices)
 
     def usage(self, given: Floats) -> Floats:
         """Of (actions, rows) units."""

@@ -63,7 +63,9 @@ class Market:
                 break
         used = np.flatnonzero(shares > 1e-13)
         used = used[np.argsort(-totals[used, 0], kind="stable")]
-        vectors = [self._near(duals, at) if tolerance == EXACT else prices[at] for at in used]
+        vectors = [
+            self._near(duals, at) if tolerance == EXACT else prices[at] for at in used.tolist()
+        ]
         return Policy(np.array(vectors), shares[used] / shares[used].sum()), shares @ totals
 
     def _lottery(self, limits: Floats) -> tuple[Floats, Floats]:
