@@ -106,15 +106,32 @@ def show_check(result: FinishedRun) -> None:
     for name, question in manifest["identification"].get("questions", {}).items():
         _say(f"\n{name}: {question['text']}")
         for key in ("order", "sets", "formula"):
-            _say(f"  {key}: {_listing(question[key])}")
+            _say(f"  {key}: {_listing(question[key]) or 'none'}")
+    _show_independences(result)
     _show_quality(result, is_tested=not manifest["study"]["covariates"])
     if manifest["study"]["covariates"]:
         _say(
             "Only `poc run` screens the covariates and fits the models, so conflict, assumptions "
             "and overlap are not yet tested."
         )
-    if not manifest["conflict"]:
+    if not (manifest["conflict"] or _independences(result, "contradicted")):
         _say("No problems found.")
+
+
+def _independences(result: FinishedRun, status: str) -> list[str]:
+    found = result.manifest.get("independences")
+    return [each["text"] for each in found["implied"] if each["status"] == status] if found else []
+
+
+def _show_independences(result: FinishedRun) -> None:
+    """The notes name the contradicted ones."""
+    if not (found := result.manifest.get("independences")):
+        return
+    _say(f"\nIndependences that the graph implies: {len(found['implied']):,}")
+    for each in found["implied"][:MOST_ROWS]:
+        _say(f"  {each['status']}: {each['text']}")
+    if found["nodes_left_out"]:
+        _say(f"  Nothing was tested of {listed(found['nodes_left_out'])}.")
 
 
 def show_simulation(summary: pl.DataFrame, title: str, figure: Path) -> None:

@@ -55,7 +55,9 @@ def in_memory(
 ) -> FinishedRun:
     """The same tables, with nothing written. A `tally` spares the counting."""
     timed, started = Timed(runner), now()
-    tally = tally or count_records(design.study, design.columns, runner=timed, frames=frames)
+    tally = tally or count_records(
+        design.study, design.columns, spare=design.spare, runner=timed, frames=frames
+    )
     analysis = Analysis(design, tally, timed, models=models or Models(), covariates=covariates)
     analysis.answer()
     tables = {
@@ -91,6 +93,10 @@ class Analysis:
 
     def __post_init__(self) -> None:
         study = self.design.study
+        if self.design.plans and self.design.plans.questions:
+            from poc_core.stages.graph_records import with_graph  # networkx is slow to import
+
+            self.tally = self.runner.call("nodes", partial(with_graph, self.design, self.tally))
         ids = study.population.id if study.selection and study.population else None
         names = published_names(study.strata)
         self.store = Store(self.folder, names, published_id(ids or (), names), bool(study.assigned))
@@ -204,10 +210,6 @@ class Analysis:
                 f"{len(self.labels):,} strata and {asked:,} questions make "
                 f"{rows:,} rows, and the limit is {most:,}. Ask fewer, or use coarser strata."
             )
-        if self.design.plans and self.design.plans.questions:
-            from poc_core.stages.plans import check_labels
-
-            check_labels(self.design.plans, self.design.study, self.tally.counts, self.labels)
 
     def manifest(self, run_id: str, started: str, address: Callable[[Path], str]) -> Manifest:
         study, plans = self.design.study, self.design.plans
@@ -235,6 +237,7 @@ class Analysis:
             identification=plans.identification if plans else {},
             takers=self.design.takers,
             changes=None,
+            independences=self.tally.independences,
             notes=self.notes,
             timings=self.runner.seconds,
             report=None,

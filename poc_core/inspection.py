@@ -23,20 +23,22 @@ def inspect(study: Study, runner: Runner) -> FinishedRun:
         check_exports(study)
     with problems.at():
         if columns := columns_to_count(study, design.plans):
-            tally = _counted(study, columns, runner)
+            tally = _counted(study, columns, design.spare, runner)
             if design.plans and design.plans.questions:
-                from poc_core.stages.plans import check_labels  # networkx is slow to import
+                from poc_core.stages.graph_records import with_graph  # networkx is slow to import
 
-                check_labels(design.plans, study, tally.counts, tally.labels)
+                tally = with_graph(design, tally)
     problems.raise_any()
     plans = design.plans and replace(design.plans, questions={}, testable={})
     return in_memory(replace(design, queries=[], actions=[], plans=plans), runner, {}, tally)
 
 
-def _counted(study: Study, columns: dict[Role, list[str]], runner: Runner) -> Tally:
+def _counted(
+    study: Study, columns: dict[Role, list[str]], spare: list[str], runner: Runner
+) -> Tally:
     """With the unused columns that predict the arm, which may also explain a refusal."""
     try:
-        tally = count_records(study, columns, runner=runner, keep_rows=False)
+        tally = count_records(study, columns, spare=spare, runner=runner, keep_rows=False)
     except AllocationError as error:
         raise AllocationError(*error.problems, *clues(study)) from None
     return replace(tally, notes=[*clues(study), *tally.notes])

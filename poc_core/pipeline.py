@@ -26,7 +26,9 @@ def run_pipeline(
     design = timed.call("compile", partial(compile_study, study))
     check_exports(study)
     with open_run(out or default_folder(study), study.name) as run:
-        tally = count_records(study, design.columns, runner=timed, lake=run.lake, refresh=refresh)
+        tally = count_records(
+            study, design.columns, spare=design.spare, runner=timed, lake=run.lake, refresh=refresh
+        )
         models = Models.of(learner)
         if study.covariates and not refresh:
             models.recall_file(run.lake / FILE)

@@ -80,6 +80,32 @@ class AskedPlan:
 
 
 @dataclass(frozen=True)
+class NoEffect:
+    """An effect that the graph alone shows to be 0, and each of its ends."""
+
+    scale: Scale
+    status: Statuses
+
+    @property
+    def value(self) -> Floats:
+        return np.zeros(len(self.status))
+
+    @property
+    def unknown_share(self) -> Floats:
+        return self.value
+
+    @property
+    def ends(self) -> list["NoEffect"]:
+        return [self, self]
+
+    def limit(self, alpha: float) -> Floats:
+        return self.value
+
+    def summand(self, *, exact: bool) -> CrossFit:
+        return CrossFit.unchosen(Moments.exact(self.value[None]))
+
+
+@dataclass(frozen=True)
 class PlanEnd:
     asked: AskedPlan
     terms: Sequence[Term]
@@ -101,7 +127,7 @@ class PlanEnd:
         if self._is_flattered:
             return self._cross_fit.moments.limit(of_sums(alpha, is_chosen=True))
         z = -ndtri_exp(np.log(alpha / 2) - self.asked.log_multiplicity) + 0 * self.value
-        if any(len(term.tree.route) > 1 for term in self.terms):  # a sum over histories
+        if any(term.tree.levels for term in self.terms):  # a sum over histories
             z *= ALLOWANCE
         margin = self._form.margin(z)
         if contender := self._contender:

@@ -1,7 +1,8 @@
 """The sequential back-door criterion (Pearl and Robins 1995).
 
 For rules that read covariates, a later action keeps arrows from its rule's inputs, as in Dawid
-and Didelez (2010). Without them the test accepts plans whose g-formula is wrong.
+and Didelez (2010). Without them the test accepts plans whose g-formula is wrong. A later
+action whose rule reads its natural value keeps its own causes too (Richardson and Robins 2013).
 """
 
 from collections.abc import Collection, Mapping
@@ -37,21 +38,36 @@ class Stage:
 
 
 def identify_plan(
-    graph: CausalGraph, inputs: Inputs, outcome: str, strata: Collection[str] = ()
+    graph: CausalGraph,
+    inputs: Inputs,
+    outcome: str,
+    strata: Collection[str] = (),
+    natural: Collection[str] = (),
 ) -> tuple[Stage, ...]:
-    """An order of the actions with admissible sets. The order as given is tried first."""
-    both = graph.dag.copy()
-    both.add_edges_from((read, action) for action in inputs for read in inputs[action])
-    if loop := cycle(both):
+    """An order of the actions with admissible sets. The order as given is tried first.
+
+    The rules of the `natural` actions read or keep the value that the action would have taken.
+    Actions that cannot affect the outcome under the plan get no stage.
+    """
+    if loop := cycle(_with_rules(graph.dag, inputs)):
         raise InputError(
             f"a rule reads a variable that its own action affects ({loop}). "
             "A rule may read only what is known before the action."
         )
-    search = _Search(graph, both, inputs, outcome)
+    cut = without(graph.dag, into=inputs.keys() - natural)
+    causes = ancestors(_with_rules(cut, inputs), [outcome])
+    inputs = {action: read for action, read in inputs.items() if action in causes}
+    search = _Search(graph, _with_rules(graph.dag, inputs), inputs, outcome, natural)
     stages = search.complete(tuple(inputs), frozenset(strata))
     if stages is None:
         raise InputError(search.refusal())
     return stages
+
+
+def _with_rules(dag: Dag, inputs: Inputs) -> Dag:
+    both = dag.copy()
+    both.add_edges_from((read, action) for action in inputs for read in inputs[action])
+    return both
 
 
 @dataclass
@@ -63,6 +79,7 @@ class _Search:
     """The arrows of the graph and those of the rules."""
     inputs: Inputs
     outcome: str
+    natural: Collection[str]
     tests: int = 0
     dead_ends: set[frozenset[str]] = field(default_factory=set)
     obstacle: str = ""
@@ -89,7 +106,7 @@ class _Search:
     ) -> frozenset[str] | None:
         """The history with W_k, pruned, if that closes every back door from the action."""
         self.tests += 1
-        dag = without(self.graph.dag, into=others, out_of=[action])
+        dag = without(self.graph.dag, into=set(others).difference(self.natural), out_of=[action])
         dag.add_edges_from(
             (read, other) for other in others for read in self.inputs[other] if read != action
         )
@@ -110,7 +127,11 @@ class _Search:
         if given:
             text += f" given {listed(sorted(given))}"
         if ruled := [node for node in path[1:] if node in self.inputs and node not in given]:
-            text += f" (the arrow into {ruled[0]!r} is its rule's)"
+            text += (
+                f" (the rule of {ruled[0]!r} depends on its natural value, so its causes count)"
+                if ruled[0] in self.natural
+                else f" (the arrow into {ruled[0]!r} is its rule's)"
+            )
         return text
 
     def refusal(self) -> str:

@@ -21,14 +21,16 @@ MOST_RULES = 1024
 
 @dataclass(frozen=True)
 class Decision:
-    """An open action. A case is a stratum together with values of the rule's inputs."""
+    """An open action. A case is a stratum, an open branch, and values of that branch's inputs."""
 
     step: Learn
     levels: int
+    """Those that can be chosen, which come first."""
+    cell: Ints
+    """The cells in an open branch."""
     taken: Ints
-    """(cells,)"""
     case: Ints
-    """(cells,)"""
+    """For each of those cells, as `taken` is."""
     witness: Ints
     """(cases,) a cell of the case."""
     stratum: Ints
@@ -36,27 +38,47 @@ class Decision:
 
     @classmethod
     def of(cls, step: Learn, sample: Sample) -> Self:
-        key = sample.stratum
-        for column in (sample.columns[name] for name in step.inputs):
-            _, key = np.unique(key * (column.levels + 1) + column.codes + 1, return_inverse=True)
-        _, witness, case = np.unique(key, return_index=True, return_inverse=True)
-        action = sample.columns[step.column]
-        return cls(step, action.levels, action.codes, case, witness, sample.stratum[witness])
+        cell = np.flatnonzero(step.branch != BLANK)
+        branch = step.branch[cell]
+        key = sample.stratum[cell] * len(step.inputs) + branch
+        for name in dict.fromkeys(name for inputs in step.inputs for name in inputs):
+            column, is_read = sample.columns[name], np.array([name in each for each in step.inputs])
+            code = (column.codes[cell] + 1) * is_read[branch]
+            _, key = np.unique(key * (column.levels + 1) + code, return_inverse=True)
+        _, first, case = np.unique(key, return_index=True, return_inverse=True)
+        action, witness = sample.columns[step.column], cell[first]
+        taken = action.codes[cell]
+        return cls(step, step.choices, cell, taken, case, witness, sample.stratum[witness])
 
     def total(self, values: Floats) -> Floats:
         """Each case's sum of a value per cell."""
-        return sums(self.case, values, len(self.witness))
+        return sums(self.case, values[self.cell], len(self.witness))
 
     def best(self, score: Floats) -> Ints:
-        slot = self.case * self.levels + np.maximum(self.taken, 0)  # a blank action scores 0
-        totals = sums(slot, score, len(self.witness) * self.levels)
+        # A blank action scores 0.
+        slot = self.case * self.levels + np.clip(self.taken, 0, self.levels - 1)
+        totals = sums(slot, score[self.cell], len(self.witness) * self.levels)
         return np.asarray(totals.reshape(-1, self.levels).argmax(axis=1))
 
     def obeying(self, rule: Ints, score: Floats) -> Floats:
-        return np.where(rule[self.case] == self.taken, score, 0.0)
+        left = score.copy()
+        left[self.cell[rule[self.case] != self.taken]] = 0
+        return left
+
+    def following(self, rule: Ints) -> Act:
+        """The policy with the rule's choices as its first cases, and then its fixed ones."""
+        given = self.step.policy
+        options = np.zeros((len(rule), given.options.shape[1]), dtype=np.int64)
+        chances = np.zeros(options.shape)
+        options[:, 0], chances[:, 0] = rule, 1
+        case = np.where(given.case == BLANK, BLANK, given.case + len(rule))
+        case[self.cell] = self.case
+        options, chances = np.vstack([options, given.options]), np.vstack([chances, given.chances])
+        return Act(self.step.column, Policy(case, options, chances, given.reads_natural))
 
     def recalls(self, earlier: Self) -> bool:
-        return {earlier.step.column, *earlier.step.inputs} <= set(self.step.inputs)
+        known = {earlier.step.column, *earlier.step.conditions}.union(*earlier.step.inputs)
+        return all(known <= set(inputs) for inputs in self.step.inputs)
 
 
 def decisions(tree: Tree) -> list[Decision]:
@@ -73,22 +95,21 @@ def learn(tree: Tree, gain: Floats) -> Route:
     score = weights * gain
     places, count = _numbering(enumerated, weights, tree.sample.strata)
 
-    def solve(number: Ints) -> tuple[dict[str, Act], Floats]:
-        left, acts = score, {}
+    def solve(number: Ints) -> tuple[list[tuple[Decision, Ints]], Floats]:
+        left, rules = score, []
         trials = [number[each.stratum] // at % each.levels for each, at in places]
         for index, decision in enumerate([*enumerated, *reversed(induced)]):
             rule = trials[index] if index < len(trials) else decision.best(left)
             left = decision.obeying(rule, left)
-            policy = Policy(decision.case, rule[:, None], np.ones((len(rule), 1)))
-            acts[decision.step.column] = Act(decision.step.column, policy)
-        return acts, tree.sample.total(left)
+            rules.append((decision, rule))
+        return rules, tree.sample.total(left)
 
     winner, highest = np.zeros_like(count), np.full(len(count), -np.inf)
     for number in range(count.max(initial=1)):
         _, value = solve(np.full_like(count, number))
         winner[value > highest] = number
         highest = np.maximum(highest, value)
-    acts, _ = solve(winner)
+    acts = {each.step.column: each.following(rule) for each, rule in solve(winner)[0]}
     return tuple(acts[step.column] if isinstance(step, Learn) else step for step in tree.route)
 
 
@@ -137,15 +158,13 @@ class LearnedRule:
 def learned_rules(open_tree: Tree, tree: Tree) -> list[LearnedRule]:
     """The rules that `tree` follows where `open_tree` left the action open."""
     evidence = open_tree.weights * (tree.sample.outcome.codes != BLANK)
-    acts = {
-        step.column: (step.policy, level)
-        for step, level in zip(tree.route, (*tree.levels, tree.last_action), strict=True)
-        if isinstance(step, Act) and isinstance(level, Choice)
-    }
+    steps = [step for step in tree.route if isinstance(step, Act)]
+    levels = [level for level in (*tree.levels, tree.last_action) if isinstance(level, Choice)]
+    acts = {step.column: (step.policy, level) for step, level in zip(steps, levels, strict=False)}
     rules = []
     for decision in decisions(open_tree):
         policy, level = acts[decision.step.column]
-        case = np.unique(decision.case[level.nodes.witness])
+        case = np.intersect1d(policy.case[level.nodes.witness], np.arange(len(decision.witness)))
         choice = np.where(decision.total(evidence)[case] > 0, policy.options[case, 0], BLANK)
         rules.append(LearnedRule(decision.step, decision.witness[case], choice))
     return rules

@@ -68,7 +68,7 @@ class Form:
 
 
 def _choose(level: Choice, value: Floats) -> Floats:
-    return sums(level.seen.parent, level.seen.chance * value, len(level.nodes))
+    return sums(level.seen.parent, level.seen.chance * value[level.child], len(level.nodes))
 
 
 def lower_bound(trees: Sequence[Tree], payoffs: Sequence[Payoff], *, joint: bool = True) -> Form:
@@ -99,8 +99,11 @@ def _shared_unseen(first: Tree, second: Tree) -> tuple[Ints, Ints]:
         for tree in (first, second)
     )
     keys = first.last_action.unseen_keys
+    # Where a rule reads the natural value, one history can be reached by several branches.
+    steps = (step for step in (*first.route, *second.route) if not isinstance(step, Observe))
+    is_alike = ours == theirs and not any(step.policy.reads_natural for step in steps)
     _, here, there = np.intersect1d(
-        keys if ours == theirs else keys[:0], second.last_action.unseen_keys, return_indices=True
+        keys if is_alike else keys[:0], second.last_action.unseen_keys, return_indices=True
     )
     return here, there
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import Self, TypeAlias
 
 import networkx as nx
@@ -64,6 +64,11 @@ def without(dag: Dag, *, into: Collection[str] = (), out_of: Collection[str] = (
     cut.add_nodes_from(dag)
     cut.add_edges_from((a, b) for a, b in dag.edges if a not in out_of and b not in into)
     return cut
+
+
+def unjoined(dag: Dag, nodes: Sequence[str]) -> Iterator[Edge]:
+    """The pairs of these nodes with no arrow between them."""
+    return (pair for pair in combinations(nodes, 2) if not any(map(dag.has_edge, pair, pair[::-1])))
 
 
 def open_path(dag: Dag, starts: Iterable[str], ends: Collection[str], given: set[str]) -> list[str]:

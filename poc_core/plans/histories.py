@@ -14,7 +14,7 @@ from poc_core.counts.cells import UNITS
 from poc_core.counts.redistribution import Redistribution
 from poc_core.errors import InputError
 from poc_core.model import Flags, Floats, Ints, quotient, sums
-from poc_core.plans.model import BLANK, Act, Column, Observe, Policy, Route, Sample
+from poc_core.plans.model import BLANK, Column, Observe, Policy, Route, Sample
 
 MOST_PLACEMENTS = 10_000_000
 """Pairs of a cell with a blank and a history that it fits, at one level of one block."""
@@ -80,7 +80,8 @@ class Choice:
 
     nodes: Nodes
     seen: Branches
-    """To the next level's nodes, in their order."""
+    child: Ints
+    """The next level's node that each seen branch leads to."""
     unseen: Branches
     unseen_keys: Ints
     """Equal in two trees over the same factors where the histories are equal."""
@@ -134,8 +135,13 @@ def grow(route: Route, sample: Sample) -> Tree:
         if isinstance(step, Observe):
             level, keys, nodes = _observe(sample, nodes, _in_arm(sample, placed, step), column)
         else:
-            policy = step.policy if isinstance(step, Act) else _every_level(column)
-            level, keys, nodes = _act(nodes, placed, column, policy)
+            history, policy = np.arange(len(nodes)), step.policy
+            if policy.reads_natural:
+                case = Column(policy.case, len(policy.options))
+                natural, keys, nodes = _observe(sample, nodes, placed, case)
+                levels.append(natural)
+                history = keys // case.levels
+            level, keys, nodes = _act(nodes, history, placed, column, policy)
         levels.append(level)
         placed, parent = _descend(placed, column, keys), keys // column.levels
         if isinstance(level, Chance):
@@ -143,7 +149,7 @@ def grow(route: Route, sample: Sample) -> Tree:
         else:
             size = sums(placed.node, sample.n[placed.cell], len(nodes))
         complete = complete[parent] * quotient(size, size + dropped[parent])
-    last_action = levels.pop()
+    last_action = levels.pop() if route else _no_action(nodes)
     assert isinstance(last_action, Choice)
     placed, dropped = _drop(sample, placed, sample.outcome, len(nodes))
     outcomes, _, _ = _observe(sample, nodes, placed, sample.outcome, blanks_count=True)
@@ -189,29 +195,32 @@ def _observe(
 
 
 def _act(
-    nodes: Nodes, placed: Placements, column: Column, policy: Policy
+    nodes: Nodes, history: Ints, placed: Placements, column: Column, policy: Policy
 ) -> tuple[Choice, Ints, Nodes]:
+    """A node is a `history`, or a part of one by its natural value. That value is forgotten once
+    the rule has read it, so several nodes may lead to one child."""
     case = policy.case[nodes.witness]
-    parent, slot = np.nonzero(policy.chances[case])
+    parent, slot = np.nonzero(policy.chances[case] * (case != BLANK)[:, None])
     option, chance = policy.options[case[parent], slot], policy.chances[case[parent], slot]
     keys, witness = _continuations(placed, column)
-    found = _find(keys, parent * column.levels + option)
+    found = _find(keys, history[parent] * column.levels + option)
     unseen = found == NOWHERE
-    seen = np.flatnonzero(~unseen)
-    seen = seen[np.argsort(found[seen], kind="stable")]
+    reached, child = np.unique(found[~unseen], return_inverse=True)
+    seen = Branches(parent[~unseen], chance[~unseen])
     level = Choice(
         nodes,
-        Branches(parent[seen], chance[seen]),
+        seen,
+        child,
         Branches(parent[unseen], chance[unseen]),
         nodes.witness[parent[unseen]] * column.levels + option[unseen],
     )
-    children = Nodes(witness[found[seen]], nodes.reach[parent[seen]] * chance[seen])
-    return level, keys[found[seen]], children
+    reach = sums(child, nodes.reach[seen.parent] * seen.chance, len(reached))
+    return level, keys[reached], Nodes(witness[reached], reach)
 
 
-def _every_level(column: Column) -> Policy:
-    options = np.arange(column.levels)[None]
-    return Policy(np.zeros_like(column.codes), options, np.ones(options.shape))
+def _no_action(nodes: Nodes) -> Choice:
+    each, none = np.arange(len(nodes)), np.zeros(0, dtype=np.int64)
+    return Choice(nodes, Branches(each, np.ones(len(each))), each, Branches(none, none * 1.0), none)
 
 
 def _in_arm(sample: Sample, placed: Placements, step: Observe) -> Placements:

@@ -18,6 +18,12 @@ class Column:
     """(cells,) from 0 to `levels - 1`, or `BLANK`."""
     levels: int
 
+    @classmethod
+    def of_keys(cls, keys: Ints) -> Self:
+        """A level for each distinct key but `BLANK`."""
+        distinct, codes = np.unique(np.append(BLANK, keys), return_inverse=True)
+        return cls(codes[1:] - 1, max(len(distinct) - 1, 1))
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -46,11 +52,13 @@ class Policy:
     """A rule: each cell's history falls under a case, which draws among a few levels."""
 
     case: Ints
-    """(cells,)"""
+    """(cells,) `BLANK` where a blank leaves it open."""
     options: Ints
     """(cases, width) levels of the action."""
     chances: Floats
     """(cases, width)"""
+    reads_natural: bool = False
+    """Whether the case depends on the action that the unit would take, and not on history alone."""
 
 
 @dataclass(frozen=True)
@@ -72,14 +80,23 @@ class Act:
 
 @dataclass(frozen=True)
 class Learn:
-    """An action follows the best rule that reads `inputs`."""
+    """An action follows the best rule in some branches of its policy, or in all."""
 
     column: str
-    inputs: tuple[str, ...]
+    policy: Policy
+    """In an open branch it takes every possible level at once."""
+    branch: Ints
+    """(cells,) the open branch that each is in, or `BLANK`."""
+    inputs: tuple[tuple[str, ...], ...]
+    """What each open branch reads."""
+    choices: int
+    """How many of the action's levels can be chosen: all but an absence, which is the last."""
+    conditions: tuple[str, ...] = ()
+    """What tells the branches apart, where the action exists."""
 
 
 Route = tuple[Observe | Act | Learn, ...]
-"""The factors of a g-formula in order. The last is an action, and the outcome follows it."""
+"""The factors of a g-formula in order. Any last one is an action, and the outcome follows it."""
 
 
 def confounded(route: Route) -> Route | None:

@@ -74,6 +74,9 @@ class Recipe:
     is_target: bool = field(default=False, kw_only=True)
     """Whether its units are those that the answers are for."""
 
+    spare: tuple[str, ...] = field(default=(), kw_only=True)
+    """The variables that no answer needs. One with too many values is given up, and is blank."""
+
     @property
     def has_rows(self) -> bool:
         """Whether the records are needed one by one."""

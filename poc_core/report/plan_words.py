@@ -8,6 +8,7 @@ from poc_core.report.formats import CHANGE, NUMBER, POINTS, SHARE, label, series
 from poc_core.report.query_words import level
 from poc_core.report.run import Run
 from poc_core.report.topic import BLANK, Wording
+from poc_core.study.labels import key_of
 from poc_core.study.plans.syntax import (
     Best,
     Comparison,
@@ -15,6 +16,7 @@ from poc_core.study.plans.syntax import (
     DecisionRule,
     Draw,
     Junction,
+    parse_condition,
     parse_effect,
     parse_plan,
 )
@@ -59,7 +61,8 @@ def plan_wording(run: Run, name: str) -> Wording:
             Markup("{} under the plan {}").format(quantity, label(name)),
             SHARE if is_share else NUMBER,
             claim.format(label(name), quantity, BLANK),
-            [Markup("set {} {}").format(label(action), _rule(rule)) for action, rule in steps],
+            [_step(action, rule, identification) for action, rule in steps]
+            or [Markup("leave everything as it is")],
         )
     kind, change = EFFECTS[question["kind"]][0], _change(run, question)
     return Wording(
@@ -84,27 +87,42 @@ def _change(run: Run, question: dict[str, Any]) -> Markup:
     )
 
 
-def _rule(rule: DecisionRule | Best) -> Markup:
-    if isinstance(rule, Best):
-        inputs = series([*map(label, rule.inputs)])
-        return Markup("to what does best in the records") + (inputs and ", given " + inputs)
+def _step(action: str, rule: DecisionRule, identification: dict[str, Any]) -> Markup:
+    words = Markup("set {} {}").format(label(action), _rule(action, rule))
+    for node, text in identification["graph"].get("applies", {}).items():
+        if key_of(node) == key_of(action):
+            return Markup("where {}, {}").format(_condition(parse_condition(text, str)), words)
+    return words
+
+
+def _rule(action: str, rule: DecisionRule) -> Markup:
     cases = [
-        Markup("to {} if {}").format(_draw(draw), _condition(condition))
+        Markup("to {} if {}").format(_draw(draw), _condition(condition, action))
         for draw, condition in zip(rule.draws, rule.conditions, strict=False)
     ]
     return Markup(", otherwise ").join([*cases, "to " + _draw(rule.draws[-1])])
 
 
-def _draw(draw: Draw) -> Markup:
+def _option(name: str | None) -> Markup:
+    return Markup("what it would have been") if name is None else label(name)
+
+
+def _draw(draw: Draw | Best) -> Markup:
+    if isinstance(draw, Best):
+        inputs = series([*map(label, draw.inputs)])
+        return Markup("what does best in the records") + (inputs and ", given " + inputs)
     if len(draw) == 1:
-        return label(draw[0][0])
-    chances = [Markup("{} ({:.3g}%)").format(label(name), 100 * chance) for name, chance in draw]
+        return _option(draw[0][0])
+    chances = [Markup("{} ({:.3g}%)").format(_option(name), 100 * chance) for name, chance in draw]
     return series(chances, "or") + " at random"
 
 
-def _condition(test: Comparison | Junction, *, is_nested: bool = False) -> Markup:
+def _condition(test: Comparison | Junction, action: str = "", *, is_nested: bool = False) -> Markup:
     if isinstance(test, Comparison):
         labels = series([*map(label, test.labels)], "or")
-        return Markup("{} {} {}").format(label(test.column), _TESTS[test.operator], labels)
-    words = series([_condition(part, is_nested=True) for part in test.parts], test.word)
+        subject = label(test.column)
+        if key_of(test.column) == key_of(action):
+            subject = Markup("the {} that would have been given").format(subject)
+        return Markup("{} {} {}").format(subject, _TESTS[test.operator], labels)
+    words = series([_condition(part, action, is_nested=True) for part in test.parts], test.word)
     return Markup("({})").format(words) if is_nested else words

@@ -156,6 +156,29 @@ class Changes(TypedDict):
     """Tables that were not compared: too large, or by other strata."""
 
 
+class Independence(TypedDict):
+    """Two nodes that the graph makes independent, given others."""
+
+    left: str
+    right: str
+    given: list[str]
+    text: str
+    """The same, in words."""
+    status: Literal["consistent", "contradicted", "untested"]
+    p: float | None
+    """Adjusted for the number of tests."""
+    blanks_could_explain: bool
+    """Whether the units that were left out for a blank could undo a contradiction."""
+
+
+class Independences(TypedDict):
+    level: float
+    implied: list[Independence]
+    """The contradicted come first."""
+    nodes_left_out: list[str]
+    """Recorded nodes that were not counted, so that nothing was tested of them."""
+
+
 class Manifest(TypedDict):
     format_version: int
     run_id: str
@@ -189,6 +212,7 @@ class Manifest(TypedDict):
     """Since the good run that was due before it."""
     withheld: NotRequired[Withheld]
     """Only as the report and the exports see the run."""
+    independences: NotRequired[Independences | None]
     notes: list[str]
     timings: dict[str, float]
     report: str | None

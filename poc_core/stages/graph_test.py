@@ -47,7 +47,10 @@ def refutations(
 def _test(design: Design, block: Block) -> _Tested:
     assert design.plans
     first, *others = design.plans.testable.values()
-    contrasts = (replace(each, formulas=each.formulas + first.formulas) for each in others)
+    contrasts = (
+        replace(each, formulas=each.formulas + first.formulas, idle=each.idle + first.idle)
+        for each in others
+    )
     gaps = [gap for each in (first, *others, *contrasts) for gap in _gaps(design, block, each)]
     refutes = np.any([is_violated(gap, len(gaps)) for gap in gaps], axis=0)
     weights = np.minimum(*(block.counts.totals(role) for role in EVIDENCE)) * 1.0 * ~refutes
@@ -58,7 +61,9 @@ def _gaps(design: Design, block: Block, question: PlanQuestion) -> Iterator[Mome
     """Each source's lower bound less the other's upper bound, where both have the records."""
     assert design.plans
     route = partial(Routed, design.plans, design.study, counts=block.counts, labels=block.labels)
-    randomized = replace(question, formulas=tuple(steps[-1:] for steps in question.formulas))
+    # Each formula's one action is the treatment. If that is idle, all are.
+    actions = tuple((step,) for step in question.interventions)
+    randomized = replace(question, formulas=actions, idle=())
     graph, trial = route(question).asked, route(randomized, source="trial").asked
     can_tell = np.maximum(graph.unknown_share, trial.unknown_share) < 0.5
     can_tell &= ~has_blank(design.study, block.labels, question.confounders)

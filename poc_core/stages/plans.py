@@ -7,23 +7,24 @@ from enum import Enum, auto
 import numpy as np
 import polars as pl
 
-from poc_core.counts.cells import MASS, Cells, Counts
+from poc_core.counts.cells import MASS, Counts
 from poc_core.errors import Problems
 from poc_core.inference.answer import Answer, answer, estimate, joined, refuted
-from poc_core.inference.plans import AskedPlan
+from poc_core.inference.plans import AskedPlan, NoEffect
 from poc_core.lazy import lazy
 from poc_core.model import Estimate, Flags, Floats, Ints, Role, Variable
 from poc_core.plans.best import LearnedRule, decisions, learned_rules, log_rules
 from poc_core.plans.histories import Tree, grow
-from poc_core.plans.model import BLANK, Column, Payoff, Route, Sample, confounded
+from poc_core.plans.model import Column, Payoff, Route, Sample, confounded
 from poc_core.plans.terms import Term
 from poc_core.schemas import columns as c
 from poc_core.stages.blocks import has_blank
 from poc_core.stages.frames import answer_frame, named
-from poc_core.study.labels import match_key
+from poc_core.stages.nodes import coded
 from poc_core.study.plans.compile import PlanSet
-from poc_core.study.plans.questions import PlanQuestion
-from poc_core.study.plans.rules import Codebook, bind
+from poc_core.study.plans.questions import Covariate, Intervention, PlanQuestion
+from poc_core.study.plans.rules import Codebook, bind, observed_as
+from poc_core.study.plans.spelling import branch_texts
 from poc_core.study.spec import Study
 
 
@@ -42,7 +43,8 @@ def answer_plans(
         is_refuted = np.zeros(len(counts), dtype=np.bool_)
         if refutes is not None and study.treatment and study.pair[0] in dict(question.rules):
             is_refuted = refutes
-        is_blank = has_blank(study, labels, question.confounders) & ~is_refuted
+        is_blank = has_blank(study, labels, question.confounders if question.steps else ())
+        is_blank &= ~is_refuted
         cases = zip((~is_blank & ~is_refuted, is_blank, is_refuted), Trust, strict=True)
         with problems.at(f"{question.table}.{name}"):
             parts = [
@@ -70,28 +72,6 @@ def answer_plans(
     return tables, answers
 
 
-def check_labels(plans: PlanSet, study: Study, counts: Counts, labels: pl.DataFrame) -> None:
-    """Refuse a rule that names a label which no record has. `labels` holds every stratum."""
-    plans.check_levels(study, counts.sources[plans.source].variables)
-    read = _strata_read(plans, study, labels)
-    plans.check_levels(study, {name: variable for name, (variable, _) in read.items()})
-
-
-def _strata_read(
-    plans: PlanSet, study: Study, labels: pl.DataFrame
-) -> dict[str, tuple[Variable, Column]]:
-    """The strata columns that rules read, each with its levels and a code for each stratum."""
-    rules = (rule for question in plans.questions.values() for _, rule in question.rules)
-    read = {}
-    for name in {name for rule in rules for name in rule.inputs}.intersection(study.strata):
-        key = match_key(pl.nth(1 + study.strata.index(name)), keep_case=study.keeps_case(name))
-        keys = labels.select(key).to_series()
-        levels = tuple(keys.drop_nulls().unique().sort())
-        codes = (keys.rank("dense").cast(pl.Int64) - 1).fill_null(BLANK).to_numpy()
-        read[name] = Variable(name, levels, levels), Column(codes, len(levels))
-    return read
-
-
 class Trust(Enum):
     """What became of the graph in some strata."""
 
@@ -116,21 +96,20 @@ class Routed:
         study, cells = self.study, self.counts.sources[self.source or self.plans.source]
         read = {study.outcome.column, *(step.column for step in self.question.steps)}
         self.cells = cells = cells.marginal([name for name in cells.variables if name in read])
-        variables = dict(cells.variables)
-        columns = {name: _column(cells, name) for name in variables}
-        for name, (variable, column) in _strata_read(self.plans, study, self.labels).items():
-            variables[name] = variable
-            columns[name] = replace(column, codes=column.codes[cells.stratum])
-        outcome, n = columns.pop(study.outcome.column), cells.sums(MASS)
-        sample = Sample(len(self.counts), cells, n, columns, outcome, study.missing == "drop")
-        routes = [
-            bind(each, Codebook(study, variables), columns) for each in self.question.formulas
-        ]
+        levels, columns = coded(self.plans, study, cells, self.labels)
+        steps = self.question.steps
+        routes = [bind(each, levels, columns) for each in self.question.formulas]
+        met = {observed_as(step): _met(step, levels, columns[step.column]) for step in steps}
+        met |= {name: columns[name] for name in study.strata if name in columns}
+        outcome, is_dropped = columns[study.outcome.column], study.missing == "drop"
+        sample = Sample(len(self.counts), cells, cells.sums(MASS), met, outcome, is_dropped)
         self.trees = [self._grown(route, sample) for route in routes]
 
     def _grown(self, route: Route, sample: Sample) -> Tree:
         trusted = route if self.trust is Trust.holds else confounded(route)
-        return grow(trusted, sample) if trusted else grow(route, replace(sample, n=0 * sample.n))
+        if trusted is None or (self.trust is Trust.refuted and self.question.idle):
+            return grow(route, replace(sample, n=0 * sample.n))
+        return grow(trusted, sample)
 
     def _payoff(self, worth: Floats) -> Payoff:
         """From each level's worth, or from the ends of a numeric outcome."""
@@ -149,6 +128,8 @@ class Routed:
         return AskedPlan(terms, self.counts.ids, study.alpha, bool(study.outcome.range))
 
     def answer(self) -> Answer:
+        if self.question.is_null and self.trust is not Trust.refuted:
+            return answer(NoEffect(self.asked.scale, self.asked.status), self.asked.alpha)
         found = answer(self.asked, self.asked.alpha)
         return replace(found, estimate=self._row(found.estimate))
 
@@ -178,28 +159,35 @@ class Routed:
         def spelt(column: str, codes: np.ndarray) -> pl.Series:
             return named([None, *self.cells.variables[column].labels], codes + 1)
 
-        sample = self.trees[0].sample
-        tests = [
-            pl.lit(f"{name} = ") + spelt(name, sample.columns[name].codes[rule.witness])
-            for name in rule.step.inputs
+        sample, step = self.trees[0].sample, rule.step
+        texts = branch_texts(dict(self.question.rules)[step.column])
+        whens = [
+            [pl.lit(text)] * bool(text)
+            + [
+                pl.lit(f"{name} = ") + spelt(name, sample.columns[name].codes[rule.witness])
+                for name in inputs
+            ]
+            for text, inputs in zip(texts, step.inputs, strict=True)
         ]
+        branch = pl.lit(pl.Series(step.branch[rule.witness]))
+        when = pl.coalesce(
+            pl.when(branch == at).then(pl.concat_str(tests or [pl.lit("")], separator=" and "))
+            for at, tests in enumerate(whens)
+        )
         return pl.DataFrame({"row": rows[sample.stratum[rule.witness]]}).with_columns(
             pl.lit(plan).alias(c.QUERY.name),
             pl.lit(rule.step.column).alias(c.RULE_ACTION.name),
-            pl.concat_str(tests or [pl.lit("")], separator=" and ").alias(c.RULE_WHEN.name),
+            when.alias(c.RULE_WHEN.name),
             spelt(rule.step.column, rule.choice).alias(c.RULE_CHOICE.name),
         )
 
 
-def _column(cells: Cells, name: str) -> Column:
-    """A numeric outcome's levels are the values that occur."""
-    if name in cells.codes:
-        codes, levels = cells.codes[name].astype(np.int64), cells.variables[name].blank
-    else:
-        assert cells.values is not None
-        distinct, codes = np.unique(cells.values, return_inverse=True)
-        levels = len(distinct)
-    return Column(np.where(cells.is_blank([name]), BLANK, codes), levels)
+def _met(step: Covariate | Intervention, levels: Codebook, column: Column) -> Column:
+    """The column, as the step meets it."""
+    if not (isinstance(step, Covariate) and step.bands):
+        return column
+    bands = levels.bands(step.bands)
+    return replace(bands, codes=bands.codes[column.codes])
 
 
 def _answer_tables(

@@ -40,6 +40,13 @@ class Design:
         return columns_to_count(self.study, self.plans)
 
     @property
+    def spare(self) -> list[str]:
+        """The nodes that are counted only to test the graph."""
+        if not (self.plans and self.plans.questions):
+            return []
+        return self.plans.graph.spare([name for each in self.columns.values() for name in each])
+
+    @property
     def summed(self) -> list[BoundedQuery]:
         """The queries, and the actions whose net gain is one."""
         offers = zip(self.actions, self.campaign.offers if self.campaign else (), strict=False)

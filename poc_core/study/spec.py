@@ -165,6 +165,8 @@ class Graph(Section):
     dag: str | None = None
     file: str | None = None
     source: Literal["trial", "registry"] | None = None
+    applies: dict[str, str] = {}
+    test: bool = True
 
     @model_validator(mode="after")
     def _is_given_once(self) -> Self:

@@ -1,12 +1,15 @@
 """Ask a study's plans of a count table, through `Counts` made by hand."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
 from poc_core.counts.cells import Cells, Counts
 from poc_core.counts.extremes import with_extremes
 from poc_core.model import Variable
-from poc_core.stages.plans import answer_plans, check_labels
+from poc_core.stages.nodes import settle_nodes
+from poc_core.stages.plans import answer_plans
 from poc_core.study.load import load_study
 from poc_core.study.plans.compile import compile_plans
 
@@ -64,9 +67,9 @@ def counts_of(study, frame):
 
 def ask(study, frame):
     """The tables and the answers."""
-    block = compile_plans(study), study, *counts_of(study, frame)
-    check_labels(*block)
-    return answer_plans(*block)
+    plans, (counts, labels) = compile_plans(study), counts_of(study, frame)
+    cells, _ = settle_nodes(plans, study, counts.sources["registry"], labels)
+    return answer_plans(plans, study, replace(counts, sources={"registry": cells}), labels)
 
 
 def estimates(study, frame):

@@ -51,7 +51,9 @@ def test_an_export_of_dagitty_is_read_and_matched_to_the_studys_columns(tmp_path
 @pytest.mark.parametrize(
     ("dag", "message"),
     [
-        ("x -- y", "cannot read '-- y }' at line 1, column 9"),
+        ("x -- y", "the edge x -- y does not say which causes which"),
+        ("x => y", "cannot read '> y }' at line 1, column 10"),
+        ("{" * 400 + "x" + "}" * 400, "nest at most 20"),
         ("x -> y; u [latnet]", "Did you mean 'latent'?"),
         ("x -> y; s [selected]", "selection bias"),
         ('x [pos="1"]; x -> y', "the position of 'x'"),
@@ -83,14 +85,15 @@ def nested(depth):
     ("text", "message"),
     [
         ("do(x1 = 1", "ends too early"),
-        ("do(x2 = 1 if z = 1)", "cannot read ')'"),
+        ("do(x2 = 1 if z = 1)", "needs an `else`"),
+        ("do(x2 = 1 if z = 1 else 0 if z = 0, x1 = 1)", "`else natural`"),
         ("TE(1, 0)", "Write a plan as"),
         ("do(x11 = 1)", "Did you mean 'x1'?"),
         ("do(x1 = 1, X1 = 0)", "'x1' is set twice"),
         ("do(y = 1)", "'y' is the outcome"),
         ("do(x2 = 1 if u = 1 else 0)", "'u' is marked latent"),
         ("do(x1 = 1 if z = 1 else 0)", "its own action affects (z -> x1 -> z)"),
-        ("do(x1 = best(x1))", "its own action affects (x1 -> x1)"),
+        ("do(x1 = best(x1))", "cannot read the natural value of its own action"),
         ("do(x1 = {1: 0.3, 0: 0.6})", "add up to 1, not 0.9"),
         ("do(x1 = {1: -0.5, 0: 1.5})", "from 0 to 1"),
         ("do(x1 = {1: 0/0})", "from 0 to 1"),

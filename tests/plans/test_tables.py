@@ -122,7 +122,7 @@ def test_memory_follows_the_histories_that_occur():
     """Thirty covariates of 200 levels: the full table would have 10^69 cells."""
     names = [f"z{index}" for index in range(30)]
     frame = pl.DataFrame({name: np.arange(200) for name in names}).with_columns(
-        x=pl.col("z0") % 2, y=pl.lit(1), n=pl.lit(1, pl.Int64)
+        x=pl.col("z0") % 2, y=pl.lit(1), n=pl.lit(2, pl.Int64)
     )
     study = study_of(f"{{{' '.join(names)}}} -> {{x y}}; x -> y", {"p": "do(x = 1)"})
     found = estimates(study, frame)["p"]

@@ -133,14 +133,17 @@ def test_the_criterion_accepts_exactly_what_exhaustive_search_accepts():
         rules = random_plan(rng, world, rng.integers(2, 4))
         inputs = {action: rule[0] for action, rule in rules.items()}
         strata = ["a"] if rng.random() < 0.3 else []
-        exists = any(admissible(world, inputs, order, {*strata}) for order in permutations(rules))
+        planned = nx.DiGraph((a, b) for a, b in world.arrows if b not in rules)
+        planned.update([(name, action) for action in rules for name in inputs[action]], ["y"])
+        inputs = {a: read for a, read in inputs.items() if a in nx.ancestors(planned, "y")}
+        exists = any(admissible(world, inputs, order, {*strata}) for order in permutations(inputs))
         try:
             found = bool(identified(world.dag, {"p": grammar(rules)}, strata=strata))
         except InputError:
             found = False
         assert found == exists, (world.dag, inputs, strata)
         verdicts.append(found)
-    assert 0.3 < np.mean(verdicts) < 0.8
+    assert 0.3 < np.mean(verdicts) < 0.9
 
 
 @pytest.mark.parametrize("better", ["higher", "lower"])

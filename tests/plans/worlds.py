@@ -61,10 +61,13 @@ class World:
     def solve(self, **fixed):
         """Every unit's values, with some nodes set: to a level, or to a level for each unit."""
         values = {}
-        for node, parents in self.parents.items():
-            natural = self.tables[node][(*(values[p] for p in parents), self.noise[node])]
+        for node in self.parents:
+            natural = self.natural(node, values)
             values[node] = np.broadcast_to(fixed.get(node, natural), natural.shape)
         return values
+
+    def natural(self, node, values):
+        return self.tables[node][(*(values[p] for p in self.parents[node]), self.noise[node])]
 
     def frame(self):
         """The observed distribution, as exact counts."""
@@ -81,8 +84,9 @@ class World:
         for levels in product(*(range(self.levels[action]) for action in rules)):
             values = self.solve(**dict(zip(rules, levels, strict=True)))
             chance = 1
-            for (inputs, chances), level in zip(rules.values(), levels, strict=True):
-                chance = chance * chances[(*(values[name] for name in inputs), level)]
+            for (action, (inputs, chances)), level in zip(rules.items(), levels, strict=True):
+                read = (self.natural(n, values) if n == action else values[n] for n in inputs)
+                chance = chance * chances[(*read, level)]
             total = total + chance * values["y"]
         return total
 

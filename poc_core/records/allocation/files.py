@@ -114,7 +114,7 @@ def _by_file(
         members.setdefault(group_of[part.name], []).append(part)
     tasks = [(at, some) for at, its in members.items() for some in grouped(its)]
     scans = Threads().map("count", scan, [Task(recipe, some, cache, False) for _, some in tasks])
-    counter = Counter(split.keys)
+    counter = Counter(split.keys, split.spare)
     for (at, _), found in zip(tasks, scans, strict=True):
         label = Coded(np.zeros(len(found.cube.n), np.int32), pa.array([str(at)], pa.large_string()))
         counter.merge(replace(found.cube, columns=[label, *found.cube.columns]))

@@ -89,7 +89,8 @@ class Cache:
         recipe = self.recipe
         formulas = recipe.own, recipe.shared, recipe.where
         design = recipe.horizon, recipe.cluster, recipe.menu and (recipe.menu, recipe.actions)
-        return digest(self._records_key, recipe.variables, recipe.nodes, formulas, design)
+        nodes = recipe.nodes, recipe.spare
+        return digest(self._records_key, recipe.variables, nodes, formulas, design)
 
 
 def digest(*values: object) -> str:

@@ -13,6 +13,7 @@ from poc_core.model import Ints
 from poc_core.records.coded import Coded
 from poc_core.records.counting.exact_sums import Addends, ExactSums
 from poc_core.records.counting.grid import Grid, Weights, fits_densely, lookups
+from poc_core.study.spec import MOST_LEVELS
 
 MOST_VALUES = 20_000_000
 """In one column; also the most strata."""
@@ -33,8 +34,8 @@ class Cube:
 class Counter:
     """Its memory depends on the number of combinations, and not on the number of records."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self.names = names
+    def __init__(self, names: Sequence[str], spare: Sequence[str] = ()) -> None:
+        self.names, self.spare = names, spare
         self.known: list[pa.Array] = []
         self.grid: Grid | None = None
         self.waiting: list[tuple[Sequence[Coded], int, Weights, Addends | None]] = []
@@ -82,6 +83,10 @@ class Counter:
         """Give new values the next free levels. Returns each piece's levels, by its own codes."""
         arrays = [self.known[column], *(piece.values for piece in pieces)]
         encoded = pc.dictionary_encode(pa.concat_arrays(arrays))
+        if self.names[column] in self.spare and len(encoded.dictionary) > MOST_LEVELS:
+            # Its values stay one too many, which marks it, and it splits no more cells.
+            self.known[column] = encoded.dictionary[: MOST_LEVELS + 1]
+            return [np.zeros(len(piece.values), dtype=np.int64) for piece in pieces]
         if len(encoded.dictionary) > MOST_VALUES:
             raise InputError(
                 f"column {self.names[column]!r} has more than {MOST_VALUES:,} distinct values, "

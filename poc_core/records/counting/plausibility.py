@@ -134,7 +134,8 @@ def _possible_totals(
         if named.any():
             rows = columns[name].per_row(named[matched[name].codes[role]])
             yield rows, f"whose {name!r} is {_labels(matched[name], named)}"
-    names = [v.name for v in recipe.variables if v.name not in recipe.blocks] or recipe.strata
+    aside = *recipe.blocks, *recipe.spare
+    names = [v.name for v in recipe.variables if v.name not in aside] or recipe.strata
     blank = np.ones(len(cube.n), dtype=np.bool_)
     for name in filter(matched.__contains__, names):
         is_blank = matched[name].codes[role] == len(matched[name].levels.keys)

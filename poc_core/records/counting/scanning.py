@@ -88,7 +88,7 @@ def _through_lake(task: Task, cache: Cache, part: Part) -> Scan:
 
 
 def _counted(task: Task, batches: Iterable[Records], accounts: list[Account]) -> Scan:
-    counter, ids, pieces = Counter(task.recipe.keys), [], []
+    counter, ids, pieces = Counter(task.recipe.keys, task.recipe.spare), [], []
     for records in batches:
         counter.add(records.columns, records.rows, records.weights, records.terms)
         if records.ids is not None:
@@ -116,7 +116,7 @@ def _note_arms(account: Account, arms: Coded, units: Weights) -> None:
 
 
 def _merged(recipe: Recipe, scans: Iterable[Scan]) -> Scan:
-    counter, ids, accounts, pieces = Counter(recipe.keys), [], [], []
+    counter, ids, accounts, pieces = Counter(recipe.keys, recipe.spare), [], [], []
     for one in scans:
         counter.merge(one.cube)
         ids.append(one.ids)

@@ -21,6 +21,7 @@ from poc_core.records.counting.counter import MOST_VALUES, Cube
 from poc_core.records.counting.grid import Grid, Packing, lookups, opens_run, sorting_order
 from poc_core.records.recipe import Recipe
 from poc_core.records.text_hash import hash_text
+from poc_core.study.labels import key_of, keys_of
 from poc_core.study.spec import MOST_LEVELS
 
 
@@ -84,8 +85,10 @@ def _match(name: str, spellings: Mapping[Role, Spellings], recipes: Sequence[Rec
         levels = declared_levels(variable, texts, keep_case=keep_case)
     else:
         units = np.concatenate([found.units for found in spellings.values()])
+        units *= name not in recipe.spare or len(texts) <= MOST_LEVELS
         levels = found_levels(texts, units, keep_case=keep_case, na=not is_grouping)
-    if not is_grouping and not 0 < len(levels.keys) <= MOST_LEVELS:
+    is_node = any(key_of(name) in keys_of(each.nodes) for each in recipes)  # the plans judge those
+    if not (is_grouping or is_node) and not 0 < len(levels.keys) <= MOST_LEVELS:
         raise InputError(
             f"Column {name!r} has {len(levels.keys):,} distinct values, and a variable needs from "
             f"1 to {MOST_LEVELS:,}. Band a continuous column in [derive]."

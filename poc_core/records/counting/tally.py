@@ -30,7 +30,7 @@ from poc_core.records.rows.shelf import Shelf
 from poc_core.records.rows.snapshot import Contents, Snapshot
 from poc_core.records.sources.parts import FilePart, Part, parts_of
 from poc_core.records.units import UnitPart
-from poc_core.results.manifest import Input, SourceSummary
+from poc_core.results.manifest import Independences, Input, SourceSummary
 from poc_core.runner import Runner
 from poc_core.schemas.records import MOST_UNITS, WEIGH
 from poc_core.study.spec import Study
@@ -50,6 +50,8 @@ class Tally:
     records: Snapshot | None = None
     """The records one by one, if the study has covariates or reads its units' own columns."""
     population: Sequence[UnitPart] = ()
+    independences: Independences | None = None
+    """Those that a graph implies, once the records have been put to them."""
 
 
 def count_records(
@@ -62,13 +64,15 @@ def count_records(
     refresh: bool = False,
     keep_rows: bool = True,
     kinds: Mapping[str, Kind] | None = None,
+    spare: Sequence[str] = (),
 ) -> Tally:
     """Count each source in `columns` by the strata and the columns listed for it.
 
     A frame takes the place of its source's location. With a `lake`, which the caller has locked,
     unchanged files are not read again unless `refresh` is set; without one, nothing is written.
     Without `keep_rows`, which needs no lake, covariates are checked but no record is kept.
-    Their `kinds` are found from the records, unless they are given.
+    Their `kinds` are found from the records, unless they are given. The graph's source is also
+    counted by the `spare` nodes, unless its records are kept one by one.
     """
     problems = Problems()
     sources: dict[Role, _Source] = {}
@@ -77,6 +81,8 @@ def count_records(
             recipe = replace(
                 recipe_for(study, role, names), keeps_rows=keep_rows, kinds=kinds or {}
             )
+            if spare and role == study.graph_source and not recipe.has_rows:
+                recipe = replace(recipe_for(study, role, [*names, *spare]), spare=tuple(spare))
             with problems.at(role):
                 parts, notes = parts_of(study, role, frames, lake)
                 sources[role] = _Source(recipe, parts, Cache(lake, recipe) if lake else None, notes)
@@ -247,7 +253,9 @@ def _count(
     ]
     for source in sources.values():
         source.accounts, source.pieces = [], []
-    counters = {role: Counter(source.recipe.keys) for role, source in sources.items()}
+    counters = {
+        role: Counter(each.recipe.keys, each.recipe.spare) for role, each in sources.items()
+    }
     with ExitStack() as stack:
         repeats = {role: stack.enter_context(closing(Repeats())) for role in sources}
         for task, result in zip(tasks, runner.map("count", scan, tasks), strict=True):

@@ -12,20 +12,20 @@ import numpy as np
 from poc_core.bounds.query import Event, Query, collect
 from poc_core.errors import InputError, Problems, suggest
 from poc_core.model import SIGNS, Floats, Role, Variable
-from poc_core.plans.backdoor import identify_plan
+from poc_core.plans.graph import descendants
 from poc_core.plans.mediation import identify_mediation
 from poc_core.study.domain import Domain
 from poc_core.study.labels import key_of
 from poc_core.study.outcome import utilities
+from poc_core.study.plans.formulas import formula_of
 from poc_core.study.plans.graph import StudyGraph
 from poc_core.study.plans.questions import Covariate, Formula, Intervention, PlanQuestion
 from poc_core.study.plans.rules import Codebook
 from poc_core.study.plans.syntax import (
-    Best,
+    Condition,
     Contrast,
     DecisionRule,
     Effect,
-    Plan,
     parse_effect,
     parse_plan,
 )
@@ -46,6 +46,11 @@ class PlanSet:
     """If a trial can test the graph: for each treatment, the plan that gives it to everyone."""
     as_queries: Mapping[str, Query]
     """The questions that only give everyone one treatment, in a trial that randomized it."""
+    graph: StudyGraph
+
+    @property
+    def applies(self) -> Mapping[str, Condition]:
+        return self.graph.applies
 
     def check_levels(self, study: Study, variables: Mapping[str, Variable]) -> None:
         """Refuse labels that are no levels of these variables, once the records have told them."""
@@ -54,6 +59,9 @@ class PlanSet:
             for action, rule in question.own_rules:
                 with problems.at(f"{question.table}.{name}"):
                     levels.check(action, rule)
+        for node, condition in self.applies.items():
+            with problems.at(f"graph: applies.{node}"):
+                levels.check_comparisons(condition.comparisons())
         problems.raise_any()
 
 
@@ -81,9 +89,8 @@ def compile_plans(study: Study) -> PlanSet:
     assert graph is not None
     outcome = study.outcome.column
     testable = _testable(graph, questions)
-    used = (
-        step.column for each in (*questions.values(), *testable.values()) for step in each.steps
-    )
+    asked = *questions.values(), *testable.values()
+    used = [step.column for each in asked for step in (*each.steps, *each.idle)]
     identification = {
         "source": source,
         "graph": graph.describe(),
@@ -91,7 +98,7 @@ def compile_plans(study: Study) -> PlanSet:
         "quantity": _quantity(study, worth),
         "is_probability": _is_probability(study, worth),
     }
-    columns = (*dict.fromkeys(used), outcome)
+    columns = (*graph.with_conditions(used), outcome)
     return PlanSet(
         source,
         columns,
@@ -100,6 +107,7 @@ def compile_plans(study: Study) -> PlanSet:
         worth,
         testable,
         _as_queries(study, questions, worth),
+        graph,
     )
 
 
@@ -118,7 +126,7 @@ def _as_queries(
             s for s in question.steps if isinstance(s, Intervention) and s.column == study.pair[0]
         )
         arms = [treatment.code(step.constant) for step in steps if step.constant is not None]
-        if len(arms) == len(question.steps) and not question.confounders:
+        if len(arms) == len(question.steps) == len(question.formulas) and not question.confounders:
             terms = product(zip(arms, SIGNS, strict=False), enumerate(worth.tolist()))
             queries[name] = Query(
                 collect((Event(((x, frozenset([y])),)), sign * u) for (x, sign), (y, u) in terms)
@@ -137,8 +145,8 @@ def _testable(graph: StudyGraph, questions: Mapping[str, PlanQuestion]) -> dict[
         return {}
 
     def always(level: str, graph: StudyGraph) -> PlanQuestion:
-        formula = _formula(graph, {treatment.name: DecisionRule.always(level)})
-        return PlanQuestion("plan", level, (formula,), (*graph.strata,))
+        formula, idle = formula_of(graph, {treatment.name: DecisionRule.always(level)})
+        return PlanQuestion("plan", level, (formula,), (*graph.strata,), idle=idle)
 
     with suppress(InputError):  # the graph may identify a question, and not the treatment's effect
         return {x: _with_confounders(graph, partial(always, x)) for x in treatment.labels}
@@ -179,29 +187,14 @@ def _questions(graph: StudyGraph, problems: Problems) -> dict[str, PlanQuestion]
 
 def _plan(graph: StudyGraph, text: str) -> PlanQuestion:
     plan, outcome = parse_plan(text, graph.variable), graph.study.outcome
-    learns = any(isinstance(rule, Best) for rule in plan.values())
+    learns = any(rule.learns for rule in plan.values())
     if learns and outcome.utility is None and outcome.better is None:
         raise InputError(
             'best() must know which outcomes are better. Give [outcome] `better = "higher"`, '
             '`better = "lower"` or a `utility`.'
         )
-    return PlanQuestion(
-        "best" if learns else "plan", text, (_formula(graph, plan),), (*graph.strata,)
-    )
-
-
-def _formula(graph: StudyGraph, plan: Plan) -> Formula:
-    if fixed := [action for action in plan if action in graph.study.strata]:
-        raise InputError(f"{fixed[0]!r} is a stratum column, so it cannot be set.")
-    graph.refuse_affected_strata(plan)
-    inputs = {
-        action: [name for name in rule.inputs if name in graph.causal.observed]
-        for action, rule in plan.items()
-    }
-    steps: list[Covariate | Intervention] = []
-    for stage in identify_plan(graph.causal, inputs, graph.study.outcome.column, graph.strata):
-        steps += [*map(Covariate, stage.covariates), Intervention(stage.action, plan[stage.action])]
-    return tuple(steps)
+    formula, idle = formula_of(graph, plan)
+    return PlanQuestion("best" if learns else "plan", text, (formula,), (*graph.strata,), idle=idle)
 
 
 def _effect(graph: StudyGraph, text: str, plans: Mapping[str, PlanQuestion]) -> PlanQuestion:
@@ -209,7 +202,10 @@ def _effect(graph: StudyGraph, text: str, plans: Mapping[str, PlanQuestion]) -> 
     if isinstance(effect, Contrast):
         formulas = tuple(_named_plan(study, name, plans) for name in effect.plans)
         confounders = tuple(column for name in effect.plans for column in plans[name].confounders)
-        return PlanQuestion("contrast", text, formulas, (*graph.strata,), confounders=confounders)
+        idle = tuple(step for name in effect.plans for step in plans[name].idle)
+        return PlanQuestion(
+            "contrast", text, formulas, (*graph.strata,), confounders=confounders, idle=idle
+        )
     if study.treatment is None:
         raise InputError(f"{effect.kind} is an effect of the treatment. Add a [treatment] table.")
     treatment, arms = graph.column(study.treatment.column), (effect.level, effect.reference)
@@ -218,14 +214,15 @@ def _effect(graph: StudyGraph, text: str, plans: Mapping[str, PlanQuestion]) -> 
     held = {column: DecisionRule.always(label) for column, label in effect.held}
     if treatment in (*held, *(effect.via or ())):
         raise InputError(f"{treatment!r} is the treatment, so it cannot be a mediator.")
-    if effect.kind in ("TE", "CDE"):
-        formulas = tuple(
-            _formula(graph, {treatment: DecisionRule.always(arm), **held}) for arm in arms
-        )
-        mediators = tuple(held)
-    else:
+    question = partial(PlanQuestion, effect.kind, text, strata=(*graph.strata,), arms=arms)
+    is_cause = study.outcome.column in descendants(graph.causal.dag, [treatment])
+    if is_cause and effect.kind not in ("TE", "CDE"):
         formulas, mediators = _natural(graph, treatment, effect)
-    return PlanQuestion(effect.kind, text, formulas, (*graph.strata,), arms, mediators)
+        return question(formulas, mediators=mediators)
+    (first, idle), (second, _) = (
+        formula_of(graph, {treatment: DecisionRule.always(arm), **held}) for arm in arms
+    )
+    return question((first, second), mediators=tuple(held), idle=idle)
 
 
 def _named_plan(study: Study, name: str, plans: Mapping[str, PlanQuestion]) -> Formula:

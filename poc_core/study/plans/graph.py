@@ -1,17 +1,23 @@
 """The study's graph, with its nodes named as the study names its columns."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import networkx as nx
 
-from poc_core.errors import InputError, suggest
-from poc_core.plans.graph import CausalGraph, descendants
+from poc_core.errors import InputError, Problems, suggest
+from poc_core.model import Variable
+from poc_core.plans.graph import CausalGraph, descendants, unjoined
 from poc_core.study.labels import key_of, keys_of
 from poc_core.study.lineage import origins
 from poc_core.study.plans.dagitty import Diagram, Node, read_diagram
+from poc_core.study.plans.syntax import Condition, parse_condition
 from poc_core.study.spec import Study
+
+MOST_SPARE = 12
+"""Nodes that are counted only to test the graph. Each multiplies the cells."""
 
 
 @dataclass(frozen=True)
@@ -22,17 +28,51 @@ class StudyGraph:
     names: dict[str, str]
     """Each node, by the key that it is matched by."""
     hidden: tuple[str, ...] = ()
+    applies: Mapping[str, Condition] = field(default_factory=dict)
+    """Where each of these nodes exists, in causal order."""
 
     @classmethod
     def of(cls, study: Study) -> Self:
         diagram = _respelt(read_diagram(study), study)
-        latent = [name for name in diagram.nodes if name not in diagram.observed]
-        edges = sorted(diagram.arrows), sorted(diagram.bidirected)
-        causal = CausalGraph.of(diagram.observed, latent, *edges)
-        graph = cls(study, diagram, causal, {key_of(name): name for name in diagram.nodes})
+        graph = cls(study, diagram, _causal(diagram), {key_of(n): n for n in diagram.nodes})
         for column in (study.outcome.column, *graph.strata):
             graph.column(column)
-        return graph
+        return graph._with_applies()
+
+    def _with_applies(self) -> Self:
+        """What decides whether a node exists is a cause of it, drawn or not."""
+        assert self.study.graph
+        problems, applies, arrows = Problems(), dict[str, Condition](), set(self.diagram.arrows)
+        for name, text in self.study.graph.applies.items():
+            with problems.at(f"applies.{name}"):
+                if (node := self._optional(name)) in applies:
+                    raise InputError(f"{node!r} has two conditions. Join them with `and`.")
+                applies[node] = condition = parse_condition(text, self.variable)
+                read = {each.column for each in condition.comparisons()} & self.causal.observed
+                if later := sorted(read & descendants(self.causal.dag, [node])):
+                    raise InputError(
+                        f"the condition reads {later[0]!r}, which is {node!r} or follows from it. "
+                        "It may read only what comes before."
+                    )
+                arrows |= {(column, node) for column in read}
+        problems.raise_any()
+        if not applies:
+            return self
+        diagram = replace(self.diagram, arrows=arrows)
+        causal = _causal(diagram)
+        ordered = {n: applies[n] for n in nx.topological_sort(causal.dag) if n in applies}
+        return replace(self, diagram=diagram, causal=causal, applies=ordered)
+
+    def _optional(self, name: str) -> str:
+        """A node that some units may lack."""
+        node, study = self.column(name), self.study
+        if node in study.strata or study.variable(node) != Variable(node):
+            raise InputError(
+                f"every unit needs the outcome, the treatment and the strata, so {node!r} cannot "
+                "be absent. Give those units a level of their own under [derive], or leave them "
+                "out with `where`."
+            )
+        return node
 
     @property
     def strata(self) -> list[str]:
@@ -42,6 +82,28 @@ class StudyGraph:
             for column in self.study.strata
             if column in self.diagram.nodes and column not in self.hidden
         ]
+
+    def with_conditions(self, nodes: Iterable[str]) -> list[str]:
+        """The nodes, and the columns besides the strata that say where they exist."""
+        needed = dict.fromkeys(nodes)
+        for node in reversed(list(self.applies)):
+            if node in needed:
+                needed |= dict.fromkeys(each.column for each in self.applies[node].comparisons())
+        return [name for name in needed if name not in self.study.strata]
+
+    def spare(self, counted: Sequence[str]) -> list[str]:
+        """Other nodes to count, so that the graph can be tested: those nearest to the outcome."""
+        study, source = self.study, self.study.sources.get(self.study.graph_source)
+        if not (study.graph and study.graph.test and source):
+            return []
+        design = source.count, source.weight, study.outcome.time, *source.cluster
+        taken = keys_of([*counted, *study.strata, *filter(None, design)])
+        near = nx.shortest_path_length(self.causal.dag.to_undirected(), study.outcome.column)
+        others = [name for name in self.diagram.observed if key_of(name) not in taken]
+        others = sorted(others, key=lambda name: near.get(name, math.inf))[:MOST_SPARE]
+        if not any(unjoined(self.causal.dag, self.diagram.observed)):
+            return []
+        return [name for name in self.with_conditions(others) if key_of(name) not in taken]
 
     def hiding(self, column: str) -> Self:
         """The same graph, in a stratum where that column is blank."""
@@ -91,8 +153,9 @@ class StudyGraph:
                     )
 
     def describe(self) -> dict[str, Any]:
-        diagram = self.diagram
+        diagram, given = self.diagram, self.study.graph.applies if self.study.graph else {}
         return {
+            "applies": {self.column(name): text for name, text in given.items()},
             "nodes": [
                 {
                     "name": name,
@@ -104,6 +167,12 @@ class StudyGraph:
             "edges": [[*ends, "->"] for ends in sorted(diagram.arrows)]
             + [[*ends, "<->"] for ends in sorted(diagram.bidirected)],
         }
+
+
+def _causal(diagram: Diagram) -> CausalGraph:
+    latent = [name for name in diagram.nodes if name not in diagram.observed]
+    edges = sorted(diagram.arrows), sorted(diagram.bidirected)
+    return CausalGraph.of(diagram.observed, latent, *edges)
 
 
 def _respelt(diagram: Diagram, study: Study) -> Diagram:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from poc_core.study.plans.syntax import Best, DecisionRule
+from poc_core.study.plans.syntax import Comparison, Condition, DecisionRule
 
 
 @dataclass(frozen=True)
@@ -11,26 +11,46 @@ class Covariate:
     column: str
     among: tuple[str, str] | None = None
     """For a mediator, the treatment and the level whose distribution it keeps."""
+    bands: tuple[Comparison, ...] = ()
+    """If only rules need the column: their thresholds, between which its values count as one."""
 
 
 @dataclass(frozen=True)
 class Intervention:
     column: str
-    rule: DecisionRule | Best
+    rule: DecisionRule
+    applies: Condition | None = None
+    """Elsewhere the action does not exist, and the rule has no say."""
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        return [*(self.applies.comparisons() if self.applies else ()), *self.rule.comparisons]
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """What the history must hold, so that the rule can be followed."""
+        read = dict.fromkeys([*(each.column for each in self.comparisons), *self.rule.inputs])
+        return tuple(name for name in read if name != self.column)
+
+    @property
+    def reads_natural(self) -> bool:
+        return self.rule.keeps_natural or self.column in self.rule.inputs
+
+    @property
+    def is_left_alone(self) -> bool:
+        return self.rule == DecisionRule.always(None)
 
     @property
     def constant(self) -> str | None:
         """The level, if the action is unconditional."""
-        if (
-            isinstance(self.rule, DecisionRule)
-            and len(self.rule.draws) == len(self.rule.draws[0]) == 1
-        ):
-            return self.rule.draws[0][0][0]
-        return None
+        if self.applies or self.rule.conditions or self.rule.learns:
+            return None
+        ((label, _), *others) = self.rule.lotteries[0]
+        return None if others else label
 
 
 Formula = tuple[Covariate | Intervention, ...]
-"""The variables of a history in order, still in the study's labels."""
+"""The variables of a history in order, still in the study's labels. With none, it is the mean."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +66,8 @@ class PlanQuestion:
     mediators: tuple[str, ...] = ()
     confounders: tuple[str, ...] = ()
     """The strata columns without which the formulas do not hold."""
+    idle: tuple[Intervention, ...] = ()
+    """What the formulas leave out: actions that are left alone, or cannot affect the outcome."""
 
     @property
     def table(self) -> str:
@@ -56,17 +78,26 @@ class PlanQuestion:
         return [step for formula in self.formulas for step in formula]
 
     @property
-    def rules(self) -> list[tuple[str, DecisionRule | Best]]:
-        return [(step.column, step.rule) for step in self.steps if isinstance(step, Intervention)]
+    def interventions(self) -> list[Intervention]:
+        return [step for step in (*self.steps, *self.idle) if isinstance(step, Intervention)]
 
     @property
-    def own_rules(self) -> list[tuple[str, DecisionRule | Best]]:
+    def rules(self) -> list[tuple[str, DecisionRule]]:
+        return [(step.column, step.rule) for step in self.interventions]
+
+    @property
+    def own_rules(self) -> list[tuple[str, DecisionRule]]:
         """A contrast has none: its plans answer for theirs."""
         return [] if self.kind == "contrast" else self.rules
 
     @property
     def learns(self) -> bool:
-        return any(isinstance(rule, Best) for _, rule in self.rules)
+        return any(rule.learns for _, rule in self.rules)
+
+    @property
+    def is_null(self) -> bool:
+        """Whether this is an effect that the graph alone shows to be 0."""
+        return self.formulas[:1] == self.formulas[1:]
 
     @property
     def adjusted_for(self) -> list[str]:
@@ -85,6 +116,7 @@ class PlanQuestion:
             "text": self.text,
             "order": [action for action, _ in shared],
             "sets": [covariates for _, covariates in shared],
+            "idle": list(dict.fromkeys(step.column for step in self.idle)),
             "adjusted_for": self.adjusted_for,
             "formula": " - ".join(_spell(formula, outcome) for formula in self.formulas),
         }
@@ -114,14 +146,22 @@ def _spell(formula: Formula, outcome: str) -> str:
             continue
         if isinstance(step, Covariate):
             arm = ["=".join(step.among)] if step.among else []
-            factors.append(f"P({_given(step.column, [*arm, *history])})")
+            factors.append(f"P({_given(_named(step), [*arm, *history])})")
         else:
-            name = "best" if isinstance(step.rule, Best) else "rule"
-            factors.append(f"{name}({_given(step.column, [*step.rule.inputs])})")
-        history.append(step.column)
-        summed.append(step.column)
+            name, inputs = "best" if step.rule.learns else "rule", [*step.inputs]
+            if step.reads_natural:
+                inputs.append(natural := f"{step.column}*")
+                factors.append(f"P({_given(natural, history)})")
+                summed.append(natural)
+            factors.append(f"{name}({_given(step.column, inputs)})")
+        history.append(_named(step))
+        summed.append(_named(step))
     over = [f"sum_{{{', '.join(summed)}}}"] if summed else []
     return " ".join([*over, f"E[{_given(outcome, history)}]", *factors])
+
+
+def _named(step: Covariate | Intervention) -> str:
+    return f"band({step.column})" if isinstance(step, Covariate) and step.bands else step.column
 
 
 def _given(name: str, conditions: list[str]) -> str:

@@ -16,6 +16,7 @@ DEEPEST = 20
 MOST_ACTIONS = 50
 
 _PLAN = f"Write a plan as `do(x1 = 1, x2 = 1 if z = 1 else 0)`. {QUOTE_HINT}"
+_CONDITION = f"Write a condition as in a rule: `alive = 1 and stage in {{2, 3}}`. {QUOTE_HINT}"
 _EFFECT = (
     "Write `TE(1, 0)`, `CDE(1, 0, m = 1)`, `NDE(1, 0)`, `NIE(1, 0, via = {m})`, `TNIE(1, 0)`, "
     f"or a contrast of two plans' names, `a - b`. {QUOTE_HINT}"
@@ -43,28 +44,13 @@ class Junction:
             yield from part.comparisons()
 
 
-Draw = tuple[tuple[str, float], ...]
-"""Codebook of an action, with their probabilities."""
+Condition = Comparison | Junction
 
+NATURAL = "natural"
+"""Unquoted, it stands for the value that an action would take if it were left alone."""
 
-@dataclass(frozen=True)
-class DecisionRule:
-    """The draw of the first condition that holds, or else the last draw."""
-
-    draws: tuple[Draw, ...]
-    conditions: tuple[Comparison | Junction, ...] = ()
-
-    @classmethod
-    def always(cls, label: str) -> "DecisionRule":
-        return cls((((label, 1.0),),))
-
-    @property
-    def comparisons(self) -> list[Comparison]:
-        return [each for condition in self.conditions for each in condition.comparisons()]
-
-    @property
-    def inputs(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(each.column for each in self.comparisons))
+Draw = tuple[tuple[str | None, float], ...]
+"""Levels of an action, with their probabilities. None is the natural value."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +58,47 @@ class Best:
     inputs: tuple[str, ...]
 
 
-Plan = dict[str, DecisionRule | Best]
+@dataclass(frozen=True)
+class DecisionRule:
+    """The draw of the first condition that holds, or else the last draw.
+
+    In these conditions the action's own name is its natural value. Later rules see it as set.
+    """
+
+    draws: tuple[Draw | Best, ...]
+    conditions: tuple[Condition, ...] = ()
+
+    @classmethod
+    def always(cls, label: str | None) -> "DecisionRule":
+        return cls((((label, 1.0),),))
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        return [each for condition in self.conditions for each in condition.comparisons()]
+
+    @property
+    def bests(self) -> list[Best]:
+        return [draw for draw in self.draws if isinstance(draw, Best)]
+
+    @property
+    def lotteries(self) -> list[Draw]:
+        return [draw for draw in self.draws if not isinstance(draw, Best)]
+
+    @property
+    def learns(self) -> bool:
+        return bool(self.bests)
+
+    @property
+    def keeps_natural(self) -> bool:
+        return any(label is None for draw in self.lotteries for label, _ in draw)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        learned = (name for best in self.bests for name in best.inputs)
+        return tuple(dict.fromkeys([*(each.column for each in self.comparisons), *learned]))
+
+
+Plan = dict[str, DecisionRule]
 """Each action's rule, in the order written."""
 
 
@@ -102,6 +128,11 @@ def parse_plan(text: str, resolve: Resolve) -> Plan:
 def parse_effect(text: str, resolve: Resolve) -> Effect | Contrast:
     effect: Effect | Contrast = _read("effect", text, resolve, _EFFECT)
     return effect
+
+
+def parse_condition(text: str, resolve: Resolve) -> Condition:
+    condition: Condition = _read("condition", text, resolve, _CONDITION)
+    return condition
 
 
 def _read(start: str, text: str, resolve: Resolve, example: str) -> Any:
@@ -142,7 +173,7 @@ class _PlanReader(Transformer[Token, Any]):
     def label(self, token: Token) -> str:
         return unquote(token)
 
-    def plan(self, *actions: tuple[str, DecisionRule | Best]) -> Plan:
+    def plan(self, *actions: tuple[str, DecisionRule]) -> Plan:
         return _once_each(actions)
 
     def setting(self, name: str, value: Any) -> tuple[str, Any]:
@@ -155,18 +186,31 @@ class _PlanReader(Transformer[Token, Any]):
         return Best(inputs or ())
 
     def rule(self, *parts: Any) -> DecisionRule:
+        if len(parts) % 2 == 0:
+            raise InputError(
+                "a rule with `if` needs an `else`, which says what the other units get. Add a "
+                f"level, as in `else 0`, or `else {NATURAL}` to leave them as they would be."
+            )
         return DecisionRule(parts[::2], parts[1::2])
 
-    def certainly(self, label: str) -> Draw:
+    def condition(self, condition: Condition) -> Condition:
+        return condition
+
+    def option(self, token: Token) -> str | None:
+        return None if token == NATURAL else unquote(token)
+
+    def certainly(self, label: str | None) -> Draw:
         return ((label, 1.0),)
 
-    def chance(self, label: str, number: Token, divisor: Token | None) -> tuple[str, float]:
+    def chance(
+        self, label: str | None, number: Token, divisor: Token | None
+    ) -> tuple[str | None, float]:
         top, bottom = float(number), float(divisor or 1)
         if not (0 <= top <= bottom < math.inf and bottom > 0):
-            raise InputError(f"the probability of {label!r} must be from 0 to 1.")
+            raise InputError(f"the probability of {label or NATURAL!r} must be from 0 to 1.")
         return label, top / bottom
 
-    def lottery(self, *chances: tuple[str, float]) -> Draw:
+    def lottery(self, *chances: tuple[str | None, float]) -> Draw:
         total = math.fsum(chance for _, chance in chances)
         if not math.isclose(total, 1, abs_tol=1e-6):
             raise InputError(
