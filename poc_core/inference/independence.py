@@ -52,7 +52,7 @@ class _Groups:
         self.mass, self.squares = cells.sums(MASS), cells.sums(SQUARES)
         self.total = self._sum(self.mass)
         self.size = quotient(self.total**2, self._sum(self.squares))
-        is_even = np.isclose(self.size, self._sum(cells.n * 1.0))
+        is_even = np.isclose(self.size, sums(group, cells.n, self.count))
         self.is_used = np.where(is_even, self.size > 1.5, self.size >= LEAST_WEIGHTED)
 
     def _sum(self, values: Floats) -> Floats:

@@ -167,6 +167,6 @@ def _policy(step: Intervention, draw: Ints, levels: Codebook, action: Column) ->
     keys, found = np.unique((draw * action.levels + natural)[is_known], return_inverse=True)
     case = np.full(len(draw), BLANK)
     case[is_known] = found
-    row, kept = np.divmod(np.append(keys, 0), action.levels)  # never empty
-    options = np.where(options[row] == BLANK, kept[:, None], options[row])
-    return Policy(case, options, chances[row], reads_natural=True)
+    drawn, kept = np.divmod(np.append(keys, 0), action.levels)  # never empty
+    options = np.where(options[drawn] == BLANK, kept[:, None], options[drawn])
+    return Policy(case, options, chances[drawn], reads_natural=True)
