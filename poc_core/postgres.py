@@ -14,6 +14,13 @@ if TYPE_CHECKING:
 
 _FORM = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
 
+# Quotes, comments and names are matched too, so that a $ inside one is left alone.
+PARAMETER = re.compile(
+    r"""[eE]'(?:[^'\\]|\\.)*'|'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$\w*\$).*?\1|\w[\w$]*"""
+    r"|\$(?P<name>[^\W\d]\w*)",
+    re.DOTALL,
+)
+
 # libpq quotes pieces of an address that it cannot use, and any piece may be part of a password.
 # So its words only choose among ours. It gives no SQLSTATE for a failed connection.
 _REFUSALS: tuple[tuple[str, type[PocError], str], ...] = (

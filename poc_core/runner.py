@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from time import perf_counter
 from typing import Protocol, TypeVar
@@ -45,6 +45,20 @@ class Threads:
                 yield pending.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def interruptible(work: Callable[[], R], cancel: Callable[[], object]) -> R:
+    """Waits for a library that heeds no signal. If one arrives, `cancel` must end the work."""
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(work)
+        try:
+            while not wait([future], timeout=0.2).done:
+                pass
+        finally:
+            while not future.done():  # again, since a cancel between two statements is lost
+                cancel()
+                wait([future], timeout=0.2)
+        return future.result()
 
 
 class Timed:

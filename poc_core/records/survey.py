@@ -13,8 +13,8 @@ from poc_core.model import Role, Variable
 from poc_core.records.allocation.clues import clues
 from poc_core.records.cleaning.binding import lacking
 from poc_core.records.counting.tally import Tally, count_records
+from poc_core.records.locating import locate
 from poc_core.records.recipe import recipe_for
-from poc_core.records.sources.parts import parts_of
 from poc_core.runner import Threads
 from poc_core.schemas.records import MOST_UNITS
 from poc_core.study.labels import key_of
@@ -92,7 +92,8 @@ def _as_measure(
 def _with_count(role: Role, source: Mapping[str, Any], needed: Sequence[str]) -> Mapping[str, Any]:
     """A count table has a column such as `n`, and one row for most combinations of the others."""
     study = _study({role: source}, ())
-    recipe, (part, *_) = recipe_for(study, role, needed), parts_of(study, role, {}, None)[0]
+    recipe = recipe_for(study, role, needed)
+    part = locate(study, recipe).parts[0]
     header = part.open(recipe.source, partial(lacking, recipe)).header
     spare = [name for name in header if key_of(name) not in map(key_of, needed)]
     count = next((name for name in spare if key_of(name) in _COUNT_NAMES), None)

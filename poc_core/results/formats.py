@@ -14,6 +14,7 @@ from poc_core.study.spec import (
     Selection,
     Source,
     Study,
+    Table,
     Treatment,
     Trial,
 )
@@ -80,5 +81,7 @@ def stored_study(manifest: Manifest) -> Study:
     for role in ("trial", "registry", "population"):
         if keys[role] and isinstance(keys[role]["id"], str):
             keys[role] = keys[role] | {"id": [keys[role]["id"]]}
+        if tables := keys[role] and keys[role].get("tables"):
+            keys[role] = keys[role] | {"tables": {n: Table(**it) for n, it in tables.items()}}
     keys |= {at: kind.model_construct(**keys[at]) for at, kind in _SECTIONS.items() if keys[at]}
     return Study.model_construct(**keys)

@@ -82,19 +82,38 @@ class Outcome(Section):
         return self
 
 
+Blanks = dict[str, Annotated[list[Label], BeforeValidator(_as_list)]]
+
+
+class Table(Section):
+    """Files that a source's `query` reads. It takes the source's value of a key that it lacks."""
+
+    path: Names = Field(min_length=1)
+    na: Blanks = {}
+    sheet: str | None = None
+    encoding: str | None = None
+    separator: str | None = Field(default=None, min_length=1, max_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str | Path | list | tuple) else value
+
+
 class Source(Section):
     """Where records are, and how to read them. A frame given in Python needs no location."""
 
     path: Names = []
     url_env: str | None = None
     table: str | None = None
+    tables: dict[str, Table] = {}
     query: str | None = None
     count: str | None = None
     id: Names | None = None
     weight: str | None = None
     cluster: Names = []
     rename: dict[str, str] = {}
-    na: dict[str, Annotated[list[Label], BeforeValidator(_as_list)]] = {}
+    na: Blanks = {}
     derive: dict[str, str] = {}
     where: str | None = None
     sheet: str | None = None
@@ -103,6 +122,14 @@ class Source(Section):
 
     @model_validator(mode="after")
     def _is_in_one_place(self) -> Self:
+        if self.tables:
+            if self.path or self.url_env or self.table or not self.query:
+                raise ValueError("`tables` needs a `query`, and no `path`, `url_env` or `table`")
+            if len({name.lower() for name in self.tables}) < len(self.tables):
+                raise ValueError("the names in `tables` must differ by more than letter case")
+            return self
+        if self.query and not self.url_env:
+            raise ValueError("`query` needs the files that it reads in `tables`, or `url_env`")
         if self.url_env and self.path:
             raise ValueError("give `path` or `url_env`, not both")
         if bool(self.url_env) != bool(self.table) + bool(self.query):

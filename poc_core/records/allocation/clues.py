@@ -14,8 +14,8 @@ from poc_core.records.allocation.draws import arm_draws, codes_of
 from poc_core.records.allocation.sample import samples, spare_columns
 from poc_core.records.cleaning.levels import declared_levels
 from poc_core.records.cleaning.values import as_dates, is_blank
+from poc_core.records.locating import locate
 from poc_core.records.recipe import Recipe, recipe_for
-from poc_core.records.sources.parts import parts_of
 from poc_core.study.design import columns_to_count
 from poc_core.study.labels import match_keys
 from poc_core.study.spec import Study
@@ -33,7 +33,7 @@ def clues(study: Study) -> list[str]:
     if not (study.trial and study.treatment):
         return []
     recipe = recipe_for(study, "trial", columns_to_count(study, None)["trial"])
-    parts, _ = parts_of(study, "trial", {}, None)
+    parts = locate(study, recipe).parts
     ends = (name for part in (parts[0], parts[-1]) for name in spare_columns(recipe, part))
     spare, found = list(dict.fromkeys(ends)), list[tuple[float, str]]()
     for sample in samples(recipe, parts, spare) if recipe.arm else ():

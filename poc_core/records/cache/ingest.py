@@ -17,8 +17,8 @@ from poc_core.records.cleaning.batch import Records
 from poc_core.records.cleaning.reading import Account, read_part
 from poc_core.records.readers.table import Lacking, SourceTable
 from poc_core.records.recipe import Recipe
-from poc_core.records.sources.files import File, version_of
 from poc_core.records.sources.parts import FilePart, Part
+from poc_core.records.sources.scratch import own_file
 from poc_core.study.spec import Source
 
 _ABOUT = b"poc_core"
@@ -33,8 +33,7 @@ class CopyPart:
     account: Account
 
     def open(self, source: Source, lacking: Lacking) -> SourceTable:
-        status = self.path.stat()
-        file = File(str(self.path), self.name, status.st_size, version_of(status))
+        file = own_file(self.path, self.name)
         table, spelling = FilePart(file).open(source, lacking), self.account.spelling
         about = json.loads(pq.read_metadata(self.path).metadata[_ABOUT])
         header, separator, self.account.skipped, shown, spelling.assumed = about

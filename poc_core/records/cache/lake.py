@@ -7,6 +7,7 @@ never updated, only replaced and swept away.
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -30,11 +31,12 @@ from poc_core.records.counting.exact_sums import ExactSums
 from poc_core.records.recipe import Recipe
 from poc_core.records.sources.files import READERS
 from poc_core.records.sources.parts import FilePart, Part
+from poc_core.records.sources.scratch import FOLDER
 
 if TYPE_CHECKING:
     from poc_core.records.rows.pieces import Piece
 
-_FOLDERS = ("counts", "records", "rows")
+_FOLDERS = ("counts", "records", "rows", FOLDER)
 _FORMAT = 5
 _TEXT_READERS = ("delimited", "json_lines", "workbook")
 
@@ -77,7 +79,7 @@ class Cache:
         formulas = (*recipe.own, *recipe.shared, *menu, *filter(None, [recipe.where]))
         return digest(
             (_FORMAT, version("poc-core"), pl.__version__, recipe.role, recipe.keep_case),
-            recipe.source.model_dump(exclude={"path", "where", "derive"}),
+            recipe.source.model_dump(exclude={"path", "where", "derive", "tables"}),
             recipe.is_target and bool(recipe.menu),
             (recipe.strata, recipe.covariates, [(v.name, bool(v.range)) for v in recipe.variables]),
             recipe.horizon and recipe.horizon.time,
@@ -97,17 +99,17 @@ def digest(*values: object) -> str:
     return hashlib.blake2b(ascii(values).encode(), digest_size=16).hexdigest()
 
 
-def prepare(lake: Path, *, has_rows: bool) -> None:
+def prepare(lake: Path, *more: str) -> None:
     lake.mkdir(parents=True, exist_ok=True)
     lake.chmod(0o700)
-    for name in _FOLDERS if has_rows else _FOLDERS[:-1]:
+    for name in (*_FOLDERS[:2], *more):
         (lake / name).mkdir(mode=0o700, exist_ok=True)
 
 
 def sweep(lake: Path, in_use: Iterable[Path | None]) -> None:
     """Remove the entries of files that changed or are gone, and what a killed run left."""
     for entry in {path for name in _FOLDERS for path in lake.glob(f"{name}/*")}.difference(in_use):
-        entry.unlink(missing_ok=True)
+        shutil.rmtree(entry, True) if entry.is_dir() else entry.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """One pass over one part: its records, cleaned, and an account of every row."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from poc_core.records.cleaning.fields import Fields
 from poc_core.records.cleaning.spelling import Shown, Spelling
 from poc_core.records.recipe import Recipe
 from poc_core.records.sources.parts import Part
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -48,6 +51,13 @@ class Account:
 
 def read_part(recipe: Recipe, part: Part, account: Account) -> Iterator[Records]:
     """Yield each batch. Mistakes are left in the account, to be reported together."""
+    return read_batches(recipe, part, account, lambda fields: _entered(clean(fields), account))
+
+
+def read_batches(
+    recipe: Recipe, part: Part, account: Account, take: Callable[[Fields], T]
+) -> Iterator[T]:
+    """What `take` makes of each batch. It enters the rows and their faults in the account."""
     place = part.name
     account.spelling.shown |= recipe.shown.get(part.name, {})
     try:
@@ -64,7 +74,7 @@ def read_part(recipe: Recipe, part: Part, account: Account) -> Iterator[Records]
             for batch in table.read(binding.columns or {table.header[0]: True}):
                 account.skipped += batch.skipped
                 if batch.rows:
-                    yield _entered(clean(Fields(binding, table, batch, account.spelling)), account)
+                    yield take(Fields(binding, table, batch, account.spelling))
         finally:
             before = table.rows_before() if account.faults else 0
             account.faults = [

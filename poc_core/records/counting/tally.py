@@ -10,7 +10,7 @@ from types import MappingProxyType
 import polars as pl
 
 from poc_core.counts.cells import Cells, Counts
-from poc_core.errors import AllocationError, Problems, listed
+from poc_core.errors import AllocationError, Problems
 from poc_core.model import Role
 from poc_core.records.allocation.declared import declaration_problems
 from poc_core.records.allocation.draws import is_declared
@@ -23,12 +23,14 @@ from poc_core.records.counting.exact_sums import MOST_TERMS
 from poc_core.records.counting.repeats import Repeats
 from poc_core.records.counting.scanning import Task, grouped, scan
 from poc_core.records.counting.strata import Matched, assemble, match_columns
+from poc_core.records.locating import locate
 from poc_core.records.recipe import Kind, Recipe, recipe_for
 from poc_core.records.rows.census import coding_of, kind_of
 from poc_core.records.rows.pieces import Piece, are_read_as, tickets
 from poc_core.records.rows.shelf import Shelf
 from poc_core.records.rows.snapshot import Contents, Snapshot
-from poc_core.records.sources.parts import FilePart, Part, parts_of
+from poc_core.records.sources.located import Located
+from poc_core.records.sources.parts import Part, copies_among
 from poc_core.records.units import UnitPart
 from poc_core.results.manifest import Independences, Input, SourceSummary
 from poc_core.runner import Runner
@@ -84,11 +86,11 @@ def count_records(
             if spare and role == study.graph_source and not recipe.has_rows:
                 recipe = replace(recipe_for(study, role, [*names, *spare]), spare=tuple(spare))
             with problems.at(role):
-                parts, notes = parts_of(study, role, frames, lake)
-                sources[role] = _Source(recipe, parts, Cache(lake, recipe) if lake else None, notes)
+                found = locate(study, recipe, frames.get(role), lake, runner, refresh=refresh)
+                sources[role] = _Source(recipe, found, Cache(lake, recipe) if lake else None)
     with_rows = {role: source for role, source in sources.items() if source.recipe.has_rows}
     if lake:
-        prepare(lake, has_rows=bool(with_rows))
+        prepare(lake, *["rows"] * bool(with_rows))
     counted = _count(sources, runner, refresh=refresh)
     if misread := {role: source for role, source in sources.items() if source.learn_spelling()}:
         counted |= _count(misread, runner, refresh=False)
@@ -123,7 +125,11 @@ def count_records(
     return Tally(
         counts,
         labels,
-        [entry for source in sources.values() for entry in source.inputs()],
+        [
+            entry
+            for source in sources.values()
+            for entry in source.located.inputs or source.inputs()
+        ],
         {role: source.summary(counts.sources[role], matched) for role, source in sources.items()},
         notes,
         records,
@@ -134,13 +140,16 @@ def count_records(
 @dataclass
 class _Source:
     recipe: Recipe
-    parts: Sequence[Part]
+    located: Located
     cache: Cache | None
-    notes: list[str]
     accounts: list[Account] = field(default_factory=list)
     pieces: list[Piece] = field(default_factory=list)
     read: set[str] = field(default_factory=set)
     """The names of the parts whose counts were not all in the cache."""
+
+    @property
+    def parts(self) -> Sequence[Part]:
+        return self.located.parts
 
     def learn_spelling(self) -> bool:
         """Whether to count again: a part read a value in a way that the rest of its file belies."""
@@ -163,6 +172,7 @@ class _Source:
         ]
 
     def entries(self) -> Iterator[Path | None]:
+        yield from self.located.entries
         for part in self.parts:
             yield from (self.cache.counts(part), self.cache.records(part)) if self.cache else ()
         yield from (self.cache.lake / str(name) for name in tickets(self.pieces) if self.cache)
@@ -192,7 +202,7 @@ class _Source:
         return summary
 
     def all_notes(self) -> list[str]:
-        notes = list(self.notes)
+        notes = list(self.located.notes)
         if n := sum(account.skipped for account in self.accounts):
             notes.append(f"{n:,} wholly blank row(s) were skipped, and count as no units.")
         if n := sum(account.undecided for account in self.accounts):
@@ -209,37 +219,26 @@ class _Source:
         if problems := [f"trial: {text}" for text in found]:
             raise AllocationError(*problems)
 
-    def _copies(self) -> Iterator[str]:
-        """A folder often holds a file beside its compressed or converted copy."""
-        stems = {part.name: part.file.stem for part in self.parts if isinstance(part, FilePart)}
-        alike: dict[tuple[str, int], list[str]] = {}
-        for entry in self.inputs():
-            if entry["path"] in stems and entry["rows"]:
-                alike.setdefault((stems[entry["path"]], entry["rows"]), []).append(entry["path"])
-        for (_, rows), names in alike.items():
-            if len(names) > 1 and not set(names) <= set(self.recipe.source.path):
-                yield (
-                    f"{listed(names)} differ only in suffix, and each has {rows:,} rows, so they "
-                    "look like copies. Remove one, or if both count, name both in `path`."
-                )
-
     def problems(self, cube: Cube) -> Iterator[str]:
         yield from problems_in(self.accounts)
         if any(account.problems for account in self.accounts):
             return
-        yield from self._copies()
+        read = {entry["path"]: entry["rows"] for entry in self.inputs()}
+        yield from copies_among(self.parts, read, self.recipe.source)
         is_sound = not any(account.faults for account in self.accounts)
         if is_sound and sum(account.counted for account in self.accounts) > MOST_UNITS:
             yield f"the counts add up to more than the limit of {MOST_UNITS:.0e} units. {WEIGH}"
         if cube.sums is not None and sum(account.rows for account in self.accounts) > MOST_TERMS:
             yield f"there are more than the limit of {MOST_TERMS:.1e} rows with weights."
-        for entry in sorted(set.intersection(*(set(a.unmatched) for a in self.accounts))):
+        unmatched = set.intersection(*(set(account.unmatched) for account in self.accounts))
+        for entry in sorted(unmatched.difference(self.located.applied)):
             yield f"`{entry}` names a column that the records do not have. Correct or remove it."
         if not len(cube.n) and is_sound:
             rows = sum(account.rows for account in self.accounts)
             filtered = sum(account.filtered for account in self.accounts)
             cause = "`where` leaves out every row" if filtered == rows else "every count is 0"
-            yield f"there are no records: {cause if rows else 'there is only a header'}."
+            empty = "the query gives no row" if self.located.inputs else "there is only a header"
+            yield f"there are no records: {cause if rows else empty}."
 
 
 def _count(

@@ -8,17 +8,11 @@ from datetime import date, datetime
 from typing import Any
 
 from poc_core.errors import InputError
-from poc_core.postgres import connect, quoted
+from poc_core.postgres import PARAMETER, connect, quoted
 from poc_core.records.readers.table import Batch, Columns, Lacking, SourceTable, numbered
 from poc_core.study.load import parameter_of
 from poc_core.study.spec import Parameter, Source
 
-# Quotes, comments and names are matched too, so that a $ inside one is left alone.
-_PARAMETER = re.compile(
-    r"""[eE]'(?:[^'\\]|\\.)*'|'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$\w*\$).*?\1|\w[\w$]*"""
-    r"|\$(?P<name>[^\W\d]\w*)",
-    re.DOTALL,
-)
 _CASTS = {float: "numeric", date: "date", datetime: "timestamp"}
 _AS_THEY_ARE = ("boolean", "smallint", "integer", "bigint", "real", "double precision", "interval")
 
@@ -55,7 +49,7 @@ class DatabasePart:
         with connect(str(self.source.url_env)) as connection, connection.cursor() as cursor:
             cursor.execute("SET TRANSACTION READ ONLY")
             if self.source.query:
-                query = _PARAMETER.sub(lambda found: self._bound(cursor, found), self.source.query)
+                query = PARAMETER.sub(lambda found: self._bound(cursor, found), self.source.query)
                 yield cursor, f"({query.rstrip().rstrip(';')}\n) AS records"
             else:
                 yield cursor, _table(cursor, str(self.source.table))

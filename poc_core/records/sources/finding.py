@@ -142,7 +142,7 @@ def _holds_results(folder: str, folders: Sequence[str], names: Sequence[str]) ->
     """Whether it is some study's output folder, or one of its runs, or its lake."""
     path = Path(folder)
     is_run = path.parent.name == "runs" and "manifest.json" in names
-    is_lake = path.name == "lake" and set(folders) == {"counts", "records"}
+    is_lake = path.name == "lake" and set(folders) >= {"counts", "records"}
     return ("latest.json" in names and "runs" in folders) or is_run or is_lake
 
 

@@ -10,10 +10,8 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from poc_core.errors import InputError
-from poc_core.model import Role
+from poc_core.errors import InputError, listed
 from poc_core.records.coded import constant
-from poc_core.records.readers.frames import frame_parts
 from poc_core.records.readers.table import Batch, Columns, Lacking, Request, Share, SourceTable
 from poc_core.records.sources.files import READERS, File, codec, damaged
 from poc_core.records.sources.finding import Finder
@@ -89,27 +87,31 @@ class FilePart:
             raise damaged(self.file.compression or self.file.suffix or "records") from None
 
 
-def parts_of(
-    study: Study, role: Role, frames: Mapping[Role, object], lake: Path | None
-) -> tuple[Sequence[Part], list[str]]:
-    """A source's parts, and notes on what was passed over."""
-    source = study.sources[role]
-    if frames.get(role) is not None:
-        return frame_parts(frames[role]), []
-    if source.url_env:
-        from poc_core.records.readers.database import DatabasePart
-
-        return [DatabasePart(source, study.params)], []
-    if not source.path:
-        raise InputError("say where the records are, with `path` or `url_env`, or pass a frame.")
+def file_parts(study: Study, source: Source, lake: Path | None) -> tuple[list[FilePart], list[str]]:
+    """The parts of the files in a source's `path`, and notes on what was passed over."""
     exported = [study.folder / export.path for export in study.exports.values() if export.path]
     finder = Finder(study.folder, [*exported, *([lake, lake.parent] if lake else [])])
     files = finder.files(source.path)
-    parts = [FilePart(file, share) for file in files for share in _shares(file, source)]
+    parts = [FilePart(file, share) for file in files for share in shares_of(file, source)]
     return parts, list(finder.notes())
 
 
-def _shares(file: File, source: Source) -> list[Share]:
+def copies_among(parts: Sequence[Part], rows: Mapping[str, int], source: Source) -> Iterator[str]:
+    """A folder often holds a file beside its compressed or converted copy. `rows` is by file."""
+    stems = {part.name: part.file.stem for part in parts if isinstance(part, FilePart)}
+    alike: dict[tuple[str, int], list[str]] = {}
+    for name, stem in stems.items():
+        if rows.get(name):
+            alike.setdefault((stem, rows[name]), []).append(name)
+    for (_, size), names in alike.items():
+        if len(names) > 1 and not set(names) <= set(source.path):
+            yield (
+                f"{listed(names)} differ only in suffix, and each has {size:,} rows, so they "
+                "look like copies. Remove one, or if both count, name both in `path`."
+            )
+
+
+def shares_of(file: File, source: Source) -> list[Share]:
     """Decided by the size alone, so that a file whose counts are cached is never opened."""
     reader = READERS.get(file.suffix)
     divisible = reader == "parquet" or (reader == "delimited" and codec(source.encoding) == "utf-8")
