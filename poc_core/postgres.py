@@ -46,6 +46,10 @@ _FAULTS: dict[str, type[PocError]] = {
     **dict.fromkeys(("0A", "21", "22", "25", "28", "3D", "3F", "42"), InputError),
     **dict.fromkeys(("08", "40", "53", "55", "57", "58"), ServiceError),
 }
+_LOCKED = (
+    "stayed locked for longer than `lock_timeout`. Another session holds it, as one does while it "
+    "loads or alters a table: see pg_locks, and run again when it has ended."
+)
 _CUT_OFF = re.compile("connection|server closed|could not (send|receive)|SSL|canceling statement")
 
 
@@ -85,6 +89,8 @@ def connect(url_env: str) -> Iterator["Connection"]:
         # In the middle of a stream, the driver's errors arrive as Arrow's.
         if not isinstance(error, driver.Error) and "[libpq]" not in str(error):
             raise
+        if getattr(error, "sqlstate", None) == "55P03" or "due to lock timeout" in str(error):
+            _raise_alone(ServiceError(f"A table of the PostgreSQL server in ${url_env} {_LOCKED}"))
         kind = _fault(getattr(error, "sqlstate", None), str(error))
         _raise_alone(kind(f"The PostgreSQL server in ${url_env} says: {_headline(str(error))}"))
 

@@ -1,8 +1,10 @@
 """From a source's keys to its parts: a frame, files, a query's result or a database."""
 
+from functools import partial
 from pathlib import Path
 
 from poc_core.errors import InputError
+from poc_core.records.cache.copying import copy_of
 from poc_core.records.readers.frames import frame_parts
 from poc_core.records.recipe import Recipe
 from poc_core.records.sources.located import Located
@@ -30,7 +32,10 @@ def locate(
     if source.url_env:
         from poc_core.records.readers.database import DatabasePart
 
-        return Located([DatabasePart(source, study.params)])
+        part = DatabasePart(source, study.params)
+        if recipe.role == "population" and source.id and study.selection:
+            return runner.call("copy", partial(copy_of, part, recipe, lake))
+        return Located([part])
     if not source.path:
         raise InputError(
             "say where the records are, with `path`, `tables` or `url_env`, or pass a frame."

@@ -5,13 +5,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime
+from functools import partial
 from typing import Any
 
 from poc_core.errors import InputError
 from poc_core.postgres import PARAMETER, connect, quoted
 from poc_core.records.readers.table import Batch, Columns, Lacking, SourceTable, numbered
+from poc_core.runner import interruptible
 from poc_core.study.load import parameter_of
 from poc_core.study.spec import Parameter, Source
+
+LOCK_SECONDS = 30
+"""How long to wait for a locked table, unless the server or the address sets `lock_timeout`."""
 
 _CASTS = {float: "numeric", date: "date", datetime: "timestamp"}
 _AS_THEY_ARE = ("boolean", "smallint", "integer", "bigint", "real", "double precision", "interval")
@@ -28,7 +33,7 @@ class DatabasePart:
 
     def open(self, source: Source, lacking: Lacking) -> SourceTable:
         with self._relation() as (cursor, relation):
-            cursor.execute(f"SELECT * FROM {relation} LIMIT 0")
+            _execute(cursor, f"SELECT * FROM {relation} LIMIT 0")
             header = tuple(cursor.fetch_arrow_table().schema.names)
 
         def read(columns: Columns) -> Iterator[Batch]:
@@ -36,10 +41,13 @@ class DatabasePart:
             with self._relation() as (cursor, relation):
                 # COALESCE gives a domain's base type, and the join one row to take types from.
                 asked = ", ".join(f"pg_typeof(COALESCE({name}, NULL))::text" for name in names)
-                cursor.execute(f"SELECT {asked} FROM (SELECT) AS one LEFT JOIN {relation} ON false")
+                one_row = f"(SELECT) AS one LEFT JOIN {relation} ON false"
+                _execute(cursor, f"SELECT {asked} FROM {one_row}")
                 chosen = ", ".join(map(_selected, names, cursor.fetchall()[0]))
-                cursor.execute(f"SELECT {chosen} FROM {relation}")
-                yield from numbered(cursor.fetch_record_batch())
+                _execute(cursor, f"SELECT {chosen} FROM {relation}")
+                batches = numbered(cursor.fetch_record_batch())
+                while batch := interruptible(partial(next, batches, None), cursor.adbc_cancel):
+                    yield batch
 
         return SourceTable(header, read)
 
@@ -48,6 +56,11 @@ class DatabasePart:
         """A cursor in a read-only transaction, and what to select from."""
         with connect(str(self.source.url_env)) as connection, connection.cursor() as cursor:
             cursor.execute("SET TRANSACTION READ ONLY")
+            cursor.execute(
+                f"SELECT set_config('lock_timeout', '{LOCK_SECONDS}s', true) "
+                "WHERE current_setting('lock_timeout') = '0'"
+            )
+            cursor.fetchall()
             if self.source.query:
                 query = PARAMETER.sub(lambda found: self._bound(cursor, found), self.source.query)
                 yield cursor, f"({query.rstrip().rstrip(';')}\n) AS records"
@@ -68,6 +81,10 @@ class DatabasePart:
         literal = cursor.fetchall()[0][0]
         kind = "timestamptz" if getattr(value, "tzinfo", None) else _CASTS.get(type(value))
         return f"({literal}::{kind})" if kind else f"({literal})"
+
+
+def _execute(cursor: Any, statement: str) -> None:
+    interruptible(partial(cursor.execute, statement), cursor.adbc_cancel)
 
 
 def _table(cursor: Any, name: str) -> str:

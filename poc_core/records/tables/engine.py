@@ -1,4 +1,4 @@
-"""DuckDB, shut in: it can open one scratch folder, and no other file, address or extension."""
+"""DuckDB, confined: it can open one scratch folder, and no other file, address or extension."""
 
 import os
 import re

@@ -83,7 +83,8 @@ def choose_types(columns: Sequence[Column], usage: Usage) -> None:
 
 
 def joined(columns: Sequence[Column], usage: Usage) -> list[list[Column]]:
-    shared = [{key} for key, n in Counter(column.key for column in columns).items() if n > 1]
+    names = Counter([*(column.key for column in columns), *usage.aliases])
+    shared = [usage.origins([name]) for name, n in names.items() if n > 1 or name in usage.aliases]
     groups = usage.joined + (shared if usage.is_natural else [])
     return [[column for column in columns if column.key in names] for names in groups]
 
