@@ -81,7 +81,8 @@ def test_every_treated_arm_is_compared_with_the_control(tmp_path):
 @pytest.mark.parametrize("name", example_names())
 def test_examples(name, tmp_path):
     study = load_study(init_example(tmp_path, name))
-    assert all(list(tmp_path.glob(p)) for source in study.sources.values() for p in source.path)
+    places = [each for one in study.sources.values() for each in (one, *one.tables.values())]
+    assert all(list(tmp_path.glob(path)) for place in places for path in place.path)
     with pytest.raises(InputError, match="already has"):
         init_example(tmp_path, name)
     with pytest.raises(InputError, match=f"Did you mean '{name}'"):

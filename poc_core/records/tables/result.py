@@ -105,8 +105,8 @@ def _tables(
     tables, notes = [], []
     shared = source.model_dump(include={"sheet", "encoding", "separator"})
     for name, table in source.tables.items():
-        given = table.model_dump(exclude_none=True) | {"na": source.na | table.na}
-        own = Source(**shared | given)
+        na = source.na | {key: [*source.na.get(key, ()), *more] for key, more in table.na.items()}
+        own = Source.model_validate(shared | table.model_dump(exclude_none=True) | {"na": na})
         with problems.at(f"tables.{name}"):
             parts, passed_over = file_parts(study, own, lake)
             tables.append(InputTable(name, own, parts))

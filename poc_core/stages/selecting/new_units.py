@@ -11,6 +11,8 @@ import polars as pl
 from poc_core.errors import InputError
 from poc_core.model import Role
 from poc_core.records import count_records
+from poc_core.records.cleaning.binding import bind
+from poc_core.records.recipe import recipe_for
 from poc_core.records.units import ROW
 from poc_core.results.formats import stored_study
 from poc_core.results.run import FinishedRun
@@ -21,6 +23,7 @@ from poc_core.stages.selecting.assignments import Assigner
 from poc_core.stages.selecting.rule import FILE, Rule
 from poc_core.stages.selecting.spool import candidates_in
 from poc_core.study.design import compile_study
+from poc_core.study.labels import key_of, keys_of
 from poc_core.study.spec import Source, Study
 
 
@@ -79,6 +82,10 @@ def _with_population(run: FinishedRun, path: list[str], id: list[str] | None) ->
         {"id", "where", "sheet", "encoding", "separator"} if study.population else set()
     )
     keys = {key: getattr(old, key) for key in kept} | {"path": path} | ({"id": id} if id else {})
+    if old.tables:  # whose `na` may name columns that only the query reads
+        read = keys_of(bind(recipe_for(study, study.target, []), ()).lacking)
+        read += keys_of([*old.rename, *old.derive, *study.derive])
+        keys["na"] = {name: blanks for name, blanks in old.na.items() if key_of(name) in read}
     selection = study.selection.model_copy(update={"compare": {}})
     asked: dict[str, object] = {
         "queries": {},
