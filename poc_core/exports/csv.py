@@ -8,12 +8,11 @@ import polars.selectors as cs
 from poc_core.exports.files import destination, foreign_path_error, staging_for, write_lock
 from poc_core.exports.tables import EXPORTED, refuse_shared_names, sheets
 from poc_core.results.run import FinishedRun
+from poc_core.results.spreadsheets import as_text
 from poc_core.study.spec import Export, Study
 
 _HEADER = b'"run_id",'
 # Text that already starts with an apostrophe gets one more, so that no two labels become one.
-_FORMULA = r"^['\s]*[=+\-@\uff1d\uff0b\uff0d\uff20]"
-_NUMBER = r"^[+-][0-9]+(\.[0-9]+)?$"
 
 
 def check(study: Study, export: Export) -> None:
@@ -45,11 +44,5 @@ def _files(study: Study, folder: Path) -> dict[str, Path]:
 
 def escaped(rows: pl.LazyFrame) -> pl.LazyFrame:
     names = pl.DataFrame({"name": rows.collect_schema().names()})
-    header = dict(zip(names["name"], names.select(_as_text(pl.all()))["name"], strict=True))
-    return rows.with_columns(_as_text(cs.string())).rename(header)
-
-
-def _as_text(text: pl.Expr) -> pl.Expr:
-    """Put an apostrophe before whatever a spreadsheet would run as a formula."""
-    is_formula = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
-    return pl.when(is_formula).then(text.str.replace("^", "'")).otherwise(text)
+    header = dict(zip(names["name"], names.select(as_text(pl.all()))["name"], strict=True))
+    return rows.with_columns(as_text(cs.string())).rename(header)

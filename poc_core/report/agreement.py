@@ -29,14 +29,22 @@ def agreement(run: Run) -> Agreement | None:
         return None
     tested = run.strata.drop_nulls("p_conflict")
     order = [pl.col("status") == "ok", "p_conflict", -pl.col("units"), "stratum_id"]
-    if not len(tested) or not len(cells := _cells(run, tested.bottom_k(MOST_CELLS, by=order))):
+    if not len(tested) or not len(cells := cells_of(run, tested.bottom_k(MOST_CELLS, by=order))):
         return None
+    if run.study.outcome.range:  # the top of the range carries its mean
+        cells = cells.filter(outcome="high")
     is_all = len(tested) <= MOST_CELLS and len(cells) <= MOST_CELLS
     shown = cells if is_all else cells.sort("slack", maintain_order=True).head(MOST_CELLS)
     return Agreement(_listing(run, shown), is_all)
 
 
-def _cells(run: Run, strata: pl.DataFrame) -> pl.DataFrame:
+def scale_of(run: Run) -> tuple[float, float, Format]:
+    """What shares of 0 and of 1 stand for, and how such figures are written."""
+    span = run.study.outcome.range
+    return (*span, NUMBER.fitted(*span)) if span else (0, 1, SHARE)
+
+
+def cells_of(run: Run, strata: pl.DataFrame) -> pl.DataFrame:
     """A row for each cell of each arm that has records. `slack` is negative outside the range.
 
     The registry allows P(x, y) <= P(y_x) <= P(x, y) + 1 - P(x). The trial's blanks could be in a
@@ -66,8 +74,7 @@ def _cells(run: Run, strata: pl.DataFrame) -> pl.DataFrame:
             slack=pl.min_horizontal(pl.col("most") - pl.col("floor"), pl.col("ceiling") - trial)
         )
     )
-    # The top of a numeric range carries its mean.
-    return run.with_names(cells.filter(outcome="high") if outcome.range else cells)
+    return run.with_names(cells)
 
 
 def _shares(run: Run, ids: pl.Series) -> pl.DataFrame:
@@ -93,8 +100,7 @@ def _shares(run: Run, ids: pl.Series) -> pl.DataFrame:
 
 def _listing(run: Run, cells: pl.DataFrame) -> Listing:
     outcome = run.study.outcome
-    low, high = outcome.range or (0, 1)
-    written: Format = NUMBER.fitted(low, high) if outcome.range else SHARE
+    low, high, written = scale_of(run)
     ends = ("floor", "ceiling", "least", "most")
     cells = cells.with_columns(pl.col(ends).round(12).clip(0, 1) * (high - low) + low)
     rows, allowed, found = [], [], {False: list[Segment](), True: []}

@@ -1,13 +1,12 @@
 """The whole population's answers, as sentences and as a table."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 from markupsafe import Markup
 
-from poc_core.report.formats import NUMBER, SHARE, Cell, Format, Table, clipped
+from poc_core.report.formats import NUMBER, SHARE, Cell, Format, Table, clipped, label
 from poc_core.report.questions import assumptions
 from poc_core.report.run import LONGEST_NAME, Ends, Run
 from poc_core.report.topic import NO_ANSWER, Topic, amount
@@ -24,7 +23,7 @@ class Statement:
     topic: Topic
     sentence: Markup
     caveats: list[str]
-    """Its interval, what it assumes, and what it lacks."""
+    """What it assumes, and what it lacks."""
 
 
 def statements(run: Run, topics: Iterable[Topic]) -> list[Statement]:
@@ -39,23 +38,30 @@ def assumed(run: Run) -> str:
     return clauses and Markup("Assumes: {}.").format(clauses)
 
 
+def headline(run: Run, topic: Topic) -> Markup:
+    """The whole population's answer as a sentence, with its interval."""
+    ends, wording = Ends.of(topic.answer), topic.wording
+    sentence = wording.sentence(ends, topic.answer["status"], is_exact=not run.level)
+    if ends and wording.format.suffix and (ends.lower, ends.upper) == (0, 1):
+        return sentence + " In other words, these data cannot tell."
+    if ends and run.level:
+        return sentence[:-1] + f" ({_interval(run, ends, wording.format)})."
+    return sentence
+
+
 def _statement(run: Run, topic: Topic, assumption: str) -> Statement:
-    row, written = topic.answer, topic.wording.format
-    ends, caveats = Ends.of(row), list[str]()
-    if ends and topic.wording.format.suffix and (ends.lower, ends.upper) == (0, 1):
-        caveats.append("In other words, these data cannot tell.")
-    elif ends and run.level:
-        interval = written.span(ends.ci_lower, ends.ci_upper) + written.unit
-        caveats.append(f"Allowing for chance ({run.level} interval): {interval}.")
+    if twin := run.twins.get(topic.name):
+        say = Markup("The best rule in the records comes to the same answer as the plan {}.")
+        return Statement(topic, say.format(label(twin)), [])
+    row, caveats = topic.answer, list[str]()
     if topic.table in ("plans", "effects"):
         caveats.append("Assumes that the causal graph is right.")
     elif assumption:
         caveats.append(assumption)
-    if ends and row["unknown_share"]:
+    if row["lower"] is not None and row["unknown_share"]:
         share = SHARE(row["unknown_share"])
         caveats.append(f"Of the evidence that it needs, {share} is blank, unseen or set aside.")
-    sentence = topic.wording.sentence(ends, row["status"], is_exact=not run.level)
-    return Statement(topic, sentence, caveats)
+    return Statement(topic, headline(run, topic), caveats)
 
 
 def quoted(run: Run, ends: Ends, written: Format) -> Markup:
@@ -76,14 +82,6 @@ def _interval(run: Run, ends: Ends, written: Format) -> str:
     return f"{run.level} interval: {written.span(ends.ci_lower, ends.ci_upper)}"
 
 
-def end_cells(run: Run, row: Mapping[str, Any], written: Format) -> dict[str, Cell]:
-    """An answer's numbers in any table."""
-    headings = {"Range from": "lower", "Range to": "upper"}
-    if run.level:
-        headings |= {"Interval from": "ci_lower", "Interval to": "ci_upper"}
-    return {heading: written.cell(row[end]) for heading, end in headings.items()}
-
-
 def other_answers(run: Run, topics: Iterable[Topic]) -> Table:
     """The questions that have no sentence, as plain numbers."""
     featured = {topic.name for topic in topics} | {offer.name for offer in run.offers}
@@ -91,8 +89,8 @@ def other_answers(run: Run, topics: Iterable[Topic]) -> Table:
     return [
         {
             "Question": clipped(row["query"], LONGEST_NAME),
-            **end_cells(run, row, NUMBER.fitted(row["ci_lower"], row["ci_upper"])),
-            "Status": STATUSES[row["status"]],
+            "Answer": answer_cell(run, Ends.of(row), written, STATUSES[row["status"]]),
         }
         for row in islice(rows, MOST_ROWS)
+        for written in [NUMBER.fitted(row["ci_lower"], row["ci_upper"])]
     ]

@@ -4,6 +4,7 @@ So labels wrap on a phone, come out in any script, and cost no layout time here.
 """
 
 import io
+import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ class Axis:
     @classmethod
     def around(cls, values: Iterable[float], written: Format) -> Self:
         """From one round number to another. A change is always seen against zero."""
-        shown = [*values, *[0.0] * written.signed] or [0.0, 1.0]
+        shown = [*filter(math.isfinite, values), *[0.0] * written.signed] or [0.0, 1.0]
         low, high = min(shown), max(shown)
         if high - low <= 1e-9 * abs(high):
             low, high = min(low, 0), max(high, 0) if low else 1
@@ -38,6 +39,10 @@ class Axis:
         margin = 0.04 * (ticks[-1] - ticks[0])
         labelled = tuple((tick, written.short(tick)) for tick in ticks)
         return cls(ticks[0] - margin, ticks[-1] + margin, labelled)
+
+    def held(self, value: float) -> float:
+        """An infinite end runs to the edge."""
+        return min(max(value, self.start), self.stop)
 
     def percent(self, value: float) -> float:
         return round(100 * (value - self.start) / (self.stop - self.start), 2)

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from poc_core.report.formats import NUMBER, SHARE, Cell, Format, Table, clipped
+from poc_core.report.answers import STATUSES, answer_cell
+from poc_core.report.formats import NUMBER, SHARE, Format, Table, clipped
 from poc_core.report.run import LONGEST_NAME, Ends, Run
-from poc_core.report.topic import NO_ANSWER, Topic
+from poc_core.report.topic import Topic
 from poc_core.results.gathering import without_covariates
 
 MOST_ROWS = 200
@@ -30,20 +31,16 @@ class CovariatesSection:
         rows = self.run.scan("without_covariates").filter(by="").collect()
         plain = {row["query"]: row for row in rows.iter_rows(named=True)}
         return [
-            {"Question": clipped(topic.name, LONGEST_NAME), "Covariates": which}
-            | self._answer(Ends.of(row), row["status"], topic.wording.format)
+            {"Question": clipped(topic.name, LONGEST_NAME)}
+            | {
+                heading: answer_cell(
+                    self.run, Ends.of(row), topic.wording.format, STATUSES[row["status"]]
+                )
+                for heading, row in (("With", topic.answer), ("Without", plain[topic.name]))
+            }
             for topic in self.topics
-            if topic.name in plain
-            for which, row in (("with", topic.answer), ("without", plain[topic.name]))
+            if topic.name in plain and topic.table == "bounds"
         ]
-
-    def _answer(self, ends: Ends | None, status: str, written: Format) -> dict[str, Cell | str]:
-        answer = written.span(ends.lower, ends.upper) + written.unit if ends else None
-        cells: dict[str, Cell | str] = {"Answer": answer or f"no answer: {NO_ANSWER[status]}"}
-        if self.run.level:
-            interval = written.span(ends.ci_lower, ends.ci_upper) if ends else ""
-            cells[f"{self.run.level} interval"] = interval
-        return cells
 
     def models(self) -> Table:
         return [
@@ -88,7 +85,7 @@ class CovariatesSection:
         return [
             {
                 "Sample": clipped(each["sample"], LONGEST_NAME),
-                "Units that it cannot speak for": SHARE.cell(each["share"]),
+                f"{self.run.nouns.heading} that it cannot speak for": SHARE.cell(each["share"]),
                 "What sets them apart most": each["who"] or "",
             }
             for each in self.run.manifest["overlap"]

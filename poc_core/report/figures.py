@@ -41,7 +41,7 @@ def plot(result: FinishedRun, name: str) -> Figure:
         fix = suggest(name, asked) if asked else "This run has none."
         raise InputError(f"There is no query, action, plan or effect called {name!r}. {fix}")
     topics = [asked[name]]
-    (forest,) = forests(run, topics, Subgroups.of(run, topics), is_paged=False)
+    (forest,) = forests(run, topics, Subgroups.of(run, topics))
     return _figure(forest.listing, f"{name}\n{fill(topics[0].wording.title.striptags(), 90)}")
 
 

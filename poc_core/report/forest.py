@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import polars as pl
@@ -47,12 +47,10 @@ class Forest:
         return ALONE in self.listing.headings
 
 
-def forests(
-    run: Run, topics: Sequence[Topic], subgroups: Subgroups, *, is_paged: bool = True
-) -> list[Forest]:
-    plotted = {topic.name: subgroups.plotted(run, topic.name) for topic in topics}
+def forests(run: Run, topics: Sequence[Topic], subgroups: Subgroups) -> list[Forest]:
+    plotted = {topic.name: subgroups.plotted(run, topic) for topic in topics}
     alone = _trial_alone(run, plotted)
-    return [_forest(run, topic, plotted[topic.name], alone, is_paged=is_paged) for topic in topics]
+    return [_forest(run, topic, plotted[topic.name], alone) for topic in topics]
 
 
 def side_by_side(run: Run, topics: Sequence[Topic], asides: Mapping[str, str]) -> Listing:
@@ -65,12 +63,12 @@ def side_by_side(run: Run, topics: Sequence[Topic], asides: Mapping[str, str]) -
     return _listing(run, lines, finest)
 
 
-def families(run: Run, topics: Sequence[Topic]) -> list[tuple[str, Listing]]:
+def families(run: Run, topics: Sequence[Topic]) -> list[Listing]:
     """For each text that stands for several queries, those queries side by side."""
     found = defaultdict[tuple[str, Format], list[Topic]](list)
     for topic in (topic for topic in topics if topic.table == "bounds"):
         found[topic.text, replace(topic.wording.format, decimals=0)].append(topic)
-    return [(text, side_by_side(run, kin, {})) for (text, _), kin in found.items() if len(kin) > 1]
+    return [side_by_side(run, kin, {}) for kin in found.values() if len(kin) > 1]
 
 
 def _trial_alone(
@@ -87,22 +85,16 @@ def _key(row: dict[str, Any]) -> Key:
 
 
 def _forest(
-    run: Run,
-    topic: Topic,
-    plotted: Mapping[str, pl.DataFrame],
-    alone: Mapping[Key, Ends | None],
-    *,
-    is_paged: bool,
+    run: Run, topic: Topic, plotted: Mapping[str, pl.DataFrame], alone: Mapping[Key, Ends | None]
 ) -> Forest:
     def line(row: dict[str, Any]) -> Line:
-        aside = [run.nouns.count(row["units"])] if "units" in row else []
+        aside = [run.nouns.count(row["units"])] if row.get("units") is not None else []
         aside += ["repaired"] * (row["status"] == "repaired" and "by" not in row)
         trial = alone.get(_key(row))
         return Line(row["subgroup"], row["status"], Ends.of(row), trial, ", ".join(aside))
 
     everyone, lines, written = Line(WHOLE_POPULATION), [], topic.wording.format
-    # An action's gain for everyone is among the policies, and a page gives it once.
-    if "status" in topic.answer and (topic.table != "selection" or not is_paged):
+    if topic.name in run.population:
         everyone = line({**topic.answer, "subgroup": WHOLE_POPULATION, "units": run.units})
         lines.append(replace(everyone, is_main=True))
     for heading, rows in plotted.items():
@@ -125,29 +117,34 @@ def _compared(run: Run, everyone: Line, written: Format) -> str | None:
 def _listing(run: Run, lines: Sequence[Line], written: Format) -> Listing:
     both = [(float(at), line.ends) for at, line in enumerate(lines) if line.ends]
     alone = [(at + 0.32, line.alone) for at, line in enumerate(lines) if line.alone]
-    reach = [end for _, ends in both for end in (ends.ci_lower, ends.ci_upper)]
+    reach = [end for _, ends in both for end in astuple(ends)]
     reach += [end for _, ends in alone for end in (ends.lower, ends.upper)]
+    axis = Axis.around(reach, written)
+    both, alone = (
+        [(at, Ends(*map(axis.held, astuple(ends)))) for at, ends in each] for each in (both, alone)
+    )
     marks = [
         strokes([across(ends.ci_lower, ends.ci_upper, at) for at, ends in both], INK, 1.2),
         strokes(_bars(both), BLUE, 9),
-        strokes(_caps(both, 0.2), BLUE, 3),
+        strokes(_caps(both, 0.2, axis), BLUE, 3),
         strokes(_bars(alone), GREY, 2, dashed=True),
-        strokes(_caps(alone, 0.08), GREY, 2),
+        strokes(_caps(alone, 0.08, axis), GREY, 2),
     ]
     headings = [ANSWER] + [f"{run.level} interval"] * bool(run.level) + [ALONE] * bool(alone)
     rows = [
         Row(line.label, _cells(line, written, headings), line.aside, line.is_main) for line in lines
     ]
-    return Listing.of(headings, rows, Axis.around(reach, written), marks, written.unit)
+    return Listing.of(headings, rows, axis, marks, written.unit)
 
 
 def _bars(answers: Sequence[tuple[float, Ends]]) -> list[Segment]:
     return [across(ends.lower, ends.upper, at) for at, ends in answers]
 
 
-def _caps(answers: Sequence[tuple[float, Ends]], reach: float) -> list[Segment]:
-    """These keep a range of no width in sight."""
-    return [upright(end, at, reach) for at, ends in answers for end in (ends.lower, ends.upper)]
+def _caps(answers: Sequence[tuple[float, Ends]], reach: float, axis: Axis) -> list[Segment]:
+    """These keep a range of no width in sight. An infinite end has none."""
+    tips = [(end, at) for at, ends in answers for end in (ends.lower, ends.upper)]
+    return [upright(end, at, reach) for end, at in tips if axis.start < end < axis.stop]
 
 
 def _cells(line: Line, written: Format, headings: Sequence[str]) -> tuple[str, ...]:

@@ -32,8 +32,10 @@ class Format:
 
     def fitted(self, least: float | None, most: float | None) -> Self:
         """With enough decimals for numbers in this range, and to tell its ends apart."""
-        if least is None or most is None or not (size := max(abs(least), abs(most)) * self.scale):
+        ends = [end for end in (least, most) if end is not None and math.isfinite(end)]
+        if not (size := max(map(abs, ends), default=0) * self.scale):
             return self
+        least, most = min(ends), max(ends)
         digits = 2 if self.scale == 100 else 3
         decimals = max(self.decimals, digits - 1 + _place(size))
         if most > least:
@@ -41,6 +43,8 @@ class Format:
         return replace(self, decimals=decimals)
 
     def __call__(self, value: float) -> str:
+        if math.isinf(value):
+            return self._written(value, "f").replace("inf", "∞")
         value, decimals = value * self.scale + 0.0, self.decimals
         # Rounding must not turn "rare" into "never", nor "nearly all" into "all".
         gap = min(abs(value), abs(100 - value)) if self.suffix else abs(value)

@@ -7,11 +7,14 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from poc_core.report import provenance
 from poc_core.report.agreement import agreement
-from poc_core.report.answers import assumed, other_answers, statements
+from poc_core.report.answers import other_answers, statements
 from poc_core.report.covariates import CovariatesSection
+from poc_core.report.directory import Directory
+from poc_core.report.doubts import doubts, unanswered
+from poc_core.report.findings import Findings
 from poc_core.report.forest import families, forests
 from poc_core.report.formats import NUMBER, SHARE, counted, label, series
-from poc_core.report.plans import PlansSection
+from poc_core.report.plans import PlansSection, contradictions
 from poc_core.report.quality import QualitySection
 from poc_core.report.questions import featured
 from poc_core.report.run import Run
@@ -25,21 +28,23 @@ from poc_core.results.run import FinishedRun
 def write_report(result: FinishedRun, path: Path) -> None:
     """Write a run's report: one HTML file that needs no network."""
     run = Run(result)
-    topics = featured(run)
-    planned = [topic for topic in topics if topic.table in ("plans", "effects")]
-    subgroups = Subgroups.of(run, topics) if topics else None
-    # Without strata, the plots that compare plans or effects already say it all.
-    plotted = [topic for topic in topics if run.study.strata or topic.table == "bounds"]
+    topics, selection = featured(run), _selection(run)
+    plans = PlansSection(run, [topic for topic in topics if topic.table in ("plans", "effects")])
+    plain = [topic for topic in topics if topic.name not in plans.technical]
+    sections = _by_subgroup(run, [it for it in plain if it.name not in run.twins], plans, selection)
     page = _render(
         "page.html",
         run,
-        topics,
+        **sections,
+        selection=selection,
+        statements=statements(run, plain),
+        technical=statements(run, (topic for topic in topics if topic.name in plans.technical)),
+        doubts=doubts(run, topics),
+        actions=[topic for topic in topics if topic.table == "selection"],
         other_answers=other_answers(run, topics),
-        plans=PlansSection(run, planned) if planned else None,
-        forests=forests(run, plotted, subgroups) if subgroups else [],
+        plans=plans if plans.topics else None,
+        contradictions=contradictions(run),
         families=families(run, topics),
-        subgroups=subgroups,
-        subgroup_table=subgroups.table(run, topics) if subgroups and run.study.strata else [],
         covariates=CovariatesSection(run, topics) if "balance" in result.tables else None,
         own_mix=own_mix(run.manifest),
         quality=QualitySection(run),
@@ -53,16 +58,39 @@ def write_report(result: FinishedRun, path: Path) -> None:
 def notebook_html(result: FinishedRun) -> str:
     """The answers alone, with no script, and no style that could leak into the notebook."""
     run = Run(result)
-    return _render("notebook.html", run, featured(run))
+    said = statements(run, featured(run))
+    return _render("notebook.html", run, statements=said, selection=_selection(run))
 
 
-def _render(name: str, run: Run, topics: list[Topic], **sections: object) -> str:
-    selection = (summary := run.manifest["selection"]) and SelectionSection(run, summary)
-    page = _templates().get_template(name)
-    sections["design"] = described(run.manifest, "subgroup")
-    sections["actions"] = [topic for topic in topics if topic.table == "selection"]
-    sections |= {"unit": run.nouns.one, "units": run.nouns.many}
-    return page.render(sections, run=run, statements=statements(run, topics), selection=selection)
+def _selection(run: Run) -> SelectionSection | None:
+    summary = run.manifest["selection"]
+    return SelectionSection(run, summary) if summary else None
+
+
+def _by_subgroup(
+    run: Run, topics: list[Topic], plans: PlansSection, selection: SelectionSection | None
+) -> dict[str, object]:
+    if not topics:
+        return {"findings": [], "forests": [], "directory": None}
+    subgroups = Subgroups.of(run, topics)
+    # An action's gain for everyone is among the policies. Without strata, the plots that compare
+    # plans or effects say it all.
+    tables = ("bounds", "plans", "effects") if run.study.strata else ("bounds",)
+    return {
+        "subgroups": subgroups,
+        "findings": list(Findings(run, topics, subgroups, plans)),
+        "forests": forests(run, [topic for topic in topics if topic.table in tables], subgroups),
+        "directory": Directory.of(run, topics, subgroups, None if run.alarm else selection),
+    }
+
+
+def _render(name: str, run: Run, **sections: object) -> str:
+    design = described(run.manifest, "subgroup")
+    sections["design"] = {
+        run.nouns.heading if part == "Units" else part: text for part, text in design.items()
+    }
+    sections |= {"unit": run.nouns.one, "units": run.nouns.many, "unanswered": [*unanswered(run)]}
+    return _templates().get_template(name).render(sections, run=run)
 
 
 @cache
@@ -79,5 +107,4 @@ def _templates() -> Environment:
         "series": series,
         "share": SHARE,
     }
-    templates.globals["assumed"] = assumed
     return templates

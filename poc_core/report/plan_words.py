@@ -29,11 +29,11 @@ EFFECTS = {
         "giving {x} instead of {reference}, with {via} left as under {reference},",
     ),
     "NIE": (
-        "indirect effect",
+        "pure indirect effect",
         "keeping {reference}, but letting {via} respond as if to {x},",
     ),
     "TNIE": (
-        "total indirect effect",
+        "indirect effect",
         "with {x} given, letting {via} respond to it rather than to {reference}",
     ),
     "contrast": ("difference between plans", "following the plan {x} instead of {reference}"),

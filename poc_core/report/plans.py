@@ -1,22 +1,41 @@
 """Plans and effects: the graph, the adjustments, the comparisons and the learned rules."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any
 
 import polars as pl
+from markupsafe import Markup
 
-from poc_core.report.answers import end_cells
+from poc_core.report.answers import STATUSES, answer_cell
 from poc_core.report.charts import Listing
 from poc_core.report.forest import side_by_side
-from poc_core.report.formats import SHARE, Table
+from poc_core.report.formats import SHARE, Table, label, series
 from poc_core.report.graph import Drawing, draw_graph
 from poc_core.report.plan_words import EFFECTS
 from poc_core.report.run import Ends, Run
 from poc_core.report.topic import Topic
+from poc_core.study.plans.syntax import Contrast, parse_effect
 
 MOST_STRATA, MOST_ROWS = 50, 500
+
+
+def contradictions(run: Run) -> list[Markup]:
+    """Where the records go against the graph."""
+    tested, found = run.manifest.get("independences"), []
+    for each in tested["implied"] if tested else ():
+        if each["status"] == "contradicted":
+            given = series([*map(label, each["given"])])
+            among = given and Markup(" among {} with the same {}").format(run.nouns.many, given)
+            blanks = ", though blanks could explain that" * each["blanks_could_explain"]
+            say = Markup(
+                "By the graph, {} and {} are unrelated{}. In the records they are related{}."
+            )
+            found.append(say.format(label(each["left"]), label(each["right"]), among, blanks))
+    return found
 
 
 @dataclass(frozen=True)
@@ -24,22 +43,55 @@ class PlansSection:
     run: Run
     topics: Sequence[Topic]
 
-    @property
+    @cached_property
     def questions(self) -> dict[str, Any]:
-        described = self.run.manifest["identification"]["questions"]
+        described = self.run.manifest["identification"].get("questions", {})
         return {topic.name: described[topic.name] for topic in self.topics}
 
-    def drawing(self) -> Drawing | None:
+    @cached_property
+    def technical(self) -> set[str]:
+        """The pure indirect effects beside which the study has the one to quote."""
+        paths = {
+            name: (each["kind"], each["treatment"], each["reference"], set(each["mediators"]))
+            for name, each in self.questions.items()
+            if each["kind"] in ("NIE", "TNIE")
+        }
+        return {
+            name
+            for name, (kind, *path) in paths.items()
+            if kind == "NIE" and ("TNIE", *path) in paths.values()
+        }
+
+    def drawing(self) -> Drawing:
         actions = {action for question in self.questions.values() for action in question["order"]}
         graph = self.run.manifest["identification"]["graph"]
         return draw_graph(graph, actions, self.run.study.outcome.column)
 
+    def independences(self) -> dict[str, int]:
+        """How many of those that the graph implies have each status."""
+        tested = self.run.manifest.get("independences")
+        return Counter(each["status"] for each in tested["implied"]) if tested else Counter()
+
     def compared(self, table: str) -> Listing | None:
         """The whole population's plans, or its effects, on one scale."""
-        topics = [topic for topic in self.topics if topic.table == table]
+        elsewhere = {*self.technical, *self.run.twins}
+        topics = [it for it in self.topics if it.table == table and it.name not in elsewhere]
         kinds = {"best": "learned", **{kind: name for kind, (name, _) in EFFECTS.items()}}
         asides = {name: kinds.get(each["kind"], "") for name, each in self.questions.items()}
+        asides |= {plan: f"also learned, as {name}" for name, plan in self.run.twins.items()}
         return side_by_side(self.run, topics, asides) if topics else None
+
+    def contrast(self, one: str, other: str) -> Ends | None:
+        """One plan's answer less another's, if the study asks for it either way round."""
+        for name, question in self.questions.items():
+            if question["kind"] == "contrast" and (ends := Ends.of(self.run.population[name])):
+                effect = parse_effect(question["text"], str)
+                assert isinstance(effect, Contrast)
+                if tuple(effect.plans) == (one, other):
+                    return ends
+                if tuple(effect.plans) == (other, one):
+                    return Ends(-ends.upper, -ends.lower, -ends.ci_upper, -ends.ci_lower)
+        return None
 
     def adjustments(self) -> Table:
         return [
@@ -60,7 +112,7 @@ class PlansSection:
                 "Share of the total effect": self._ratio(name, total),
             }
             for name, part in self.questions.items()
-            if part["kind"] in ("NDE", "NIE", "TNIE") and (total := self._total_of(part))
+            if (total := self.total_of(part))
         ]
 
     def rules(self) -> Table:
@@ -76,25 +128,33 @@ class PlansSection:
         ]
 
     def outcomes(self) -> Table:
+        """A plan's answer that is itself one outcome's share is not given a second time."""
+        if self.run.manifest["identification"]["is_probability"]:
+            return []
         return [
             {
                 "Plan": row["query"],
                 "Subgroup": row["subgroup"],
                 "Outcome": row["outcome"],
-                **end_cells(self.run, row, SHARE),
+                "Share": answer_cell(self.run, Ends.of(row), SHARE, STATUSES[row["status"]]),
             }
             for row in self._of_largest("plan_outcomes")
+            if row["query"] not in self.run.twins
         ]
+
+    def total_of(self, part: dict[str, Any]) -> str | None:
+        """The total effect that a natural effect is a part of."""
+        if part["kind"] not in ("NDE", "NIE", "TNIE"):
+            return None
+        wanted = {"kind": "TE", "treatment": part["treatment"], "reference": part["reference"]}
+        totals = (name for name, each in self.questions.items() if wanted.items() <= each.items())
+        return next(totals, None)
 
     def _of_largest(self, table: str) -> list[dict[str, Any]]:
         is_large = pl.col("stratum_id").is_in(self.run.largest(MOST_STRATA).implode())
         rows = self.run.with_names(self.run.scan(table).filter(is_large).collect())
-        return rows.sort("units", descending=True, maintain_order=True).head(MOST_ROWS).to_dicts()
-
-    def _total_of(self, part: dict[str, Any]) -> str | None:
-        wanted = {"kind": "TE", "treatment": part["treatment"], "reference": part["reference"]}
-        totals = (name for name, each in self.questions.items() if wanted.items() <= each.items())
-        return next(totals, None)
+        rows = rows.sort("units", descending=True, nulls_last=True, maintain_order=True)
+        return rows.head(MOST_ROWS).to_dicts()
 
     def _ratio(self, name: str, total: str) -> str:
         part, whole = (Ends.of(self.run.population[each]) for each in (name, total))

@@ -1,6 +1,7 @@
 """What was run, on what. Only named settings appear, so no address or database query can."""
 
 from datetime import datetime
+from itertools import islice
 
 from poc_core.report.formats import NUMBER, Table, clipped
 from poc_core.report.run import LONGEST_NAME, Run
@@ -21,6 +22,23 @@ def inputs(run: Run) -> Table:
             "Counts": "reused from an earlier run" if each["reused"] else "read in this run",
         }
         for each in run.manifest["inputs"][:MOST_INPUTS]
+    ]
+
+
+def definitions(run: Run) -> Table:
+    study = run.study
+    actions = study.selection.actions if study.selection else {}
+    kinds = {
+        "query": study.queries,
+        "action's gain": {name: action.gain for name, action in actions.items()},
+        "policy": study.selection.compare if study.selection else {},
+        "plan": study.plans,
+        "effect": study.effects,
+    }
+    written = ((kind, *each) for kind, texts in kinds.items() for each in texts.items())
+    return [
+        {"Name": clipped(name, LONGEST_NAME), "Kind": kind, "Text": clipped(text, 2000)}
+        for kind, name, text in islice(written, MOST_INPUTS)
     ]
 
 

@@ -1,9 +1,11 @@
 """Data quality: what was read, and where the trial and the registry disagree."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
+from poc_core.report.faults import Faults
 from poc_core.report.formats import NUMBER, SHARE, Cell, Table, clipped
 from poc_core.report.run import LONGEST_NAME, Run
 
@@ -19,24 +21,31 @@ STATUSES = {
     "conflict": "The samples disagree beyond chance, so there is no answer.",
 }
 
+_IS_FLAGGED = pl.col("status").is_in(["repaired", "refuted", "conflict"])
+
 
 @dataclass(frozen=True)
 class QualitySection:
     run: Run
 
     def sources(self) -> Table:
+        units = self.run.nouns.heading
         is_timed = any("censored" in source for source in self.run.manifest["sources"].values())
         return [
             {
                 "Source": role,
                 "Rows read": NUMBER.cell(source["rows"]),
                 "Rows filtered out": NUMBER.cell(source["filtered"]),
-                "Units counted": NUMBER.cell(source["units"]),
-                "Units with a blank": ", ".join(
-                    f"{column}: {units:,}" for column, units in source["blank"].items()
+                f"{units} counted": NUMBER.cell(source["units"]),
+                f"{units} with a blank": ", ".join(
+                    f"{column}: {n:,}" for column, n in source["blank"].items()
                 )
                 or "none",
-                **({"Units censored": NUMBER.cell(source.get("censored", 0))} if is_timed else {}),
+                **(
+                    {f"{units} censored": NUMBER.cell(source.get("censored", 0))}
+                    if is_timed
+                    else {}
+                ),
             }
             for role, source in self.run.manifest["sources"].items()
         ]
@@ -48,7 +57,7 @@ class QualitySection:
             {
                 "Status": status,
                 "Subgroups": NUMBER.cell(found[status][0]),
-                "Share of units": SHARE.cell(min(found[status][1], 1)),
+                f"Share of {self.run.nouns.many}": SHARE.cell(min(found[status][1], 1)),
                 "Meaning": meaning,
             }
             for status, meaning in STATUSES.items()
@@ -56,21 +65,31 @@ class QualitySection:
         ]
 
     @property
+    def all_flagged(self) -> int:
+        return len(self.run.strata.filter(_IS_FLAGGED))
+
+    @cached_property
     def flagged(self) -> pl.DataFrame:
-        """The strata that are not `ok`, the gravest first."""
+        """The strata that were repaired or have no answer, the gravest first."""
         order = [pl.col("status") == "repaired", pl.col("p_conflict").fill_null(1), "stratum_id"]
-        return (
-            self.run.strata.filter(pl.col("status") != "ok")
-            .bottom_k(MOST_ROWS, by=order)
-            .sort(order)
-        )
+        return self.run.strata.filter(_IS_FLAGGED).bottom_k(MOST_ROWS, by=order).sort(order)
 
     def faults(self) -> Table:
+        faults = Faults(self.run, self.flagged)
         return [
             {
                 "Subgroup": row["subgroup"],
-                "Units": NUMBER.cell(row["units"]),
+                self.run.nouns.heading: NUMBER.cell(row["units"]),
                 "Status": row["status"],
+                "Why": faults.reason(row),
+            }
+            for row in self.flagged.iter_rows(named=True)
+        ]
+
+    def tests(self) -> Table:
+        return [
+            {
+                "Subgroup": row["subgroup"],
                 "At fault": clipped(row["detail"] or "", 2 * LONGEST_NAME),
                 "p-value": Cell("" if (p := row["p_conflict"]) is None else f"{p:.2g}", p),
             }

@@ -23,6 +23,12 @@ _RELATIONS = {
     "=": "the same {} {} as {}",
     "!=": "a different {} {} than {}",
 }
+_NEARNESS = {
+    ">": "an outcome nearer to {} {} than {}",
+    "<": "an outcome further from {} {} than {}",
+    ">=": "an outcome at least as near to {} {} as {}",
+    "<=": "an outcome no nearer to {} {} than {}",
+}
 
 
 class Regime(NamedTuple):
@@ -76,24 +82,22 @@ class Words:
         if event.taken is not None:
             parts.append(Markup("received {}").format(self._levels(treatment, event.taken)))
         if event.seen is not None:
-            parts.append(Markup("had {}").format(self._outcome(event.seen)))
+            parts.append(self._outcome(event.seen, "had", "did not have"))
         parts += [self._in_arm(arm, shown) for arm, shown in event.assigned]
         parts += [
             "would take " + _related("treatment", relation, self._if(left), self._if(right))
             for left, relation, right in event.orders
         ]
-        # "Any outcome but" goes last, or it would seem to reach over what follows.
-        targets = sorted(event.targets, key=lambda target: len(target[1]))
-        would = [
-            Markup("{} {}").format(self._outcome(levels, is_first=not at), self._under(arm))
-            for at, (arm, levels) in enumerate(targets)
+        parts += [
+            Markup("{} {}").format(
+                self._outcome(levels, "would have", "would not have"), self._under(arm)
+            )
+            for arm, levels in sorted(event.targets, key=lambda target: len(target[1]))
         ]
-        would += [
-            _related("outcome", relation, self._under(left), self._under(right))
+        parts += [
+            "would have " + self._compared(relation, self._under(left), self._under(right))
             for left, relation, right in event.comparisons
         ]
-        if would:
-            parts.append(Markup("would have {}").format(series(would)))
         return series(parts)
 
     def _in_arm(self, arm: int, event: Event) -> Markup:
@@ -103,7 +107,7 @@ class Words:
                 Markup("take {}").format(self._levels(self.vocabulary.treatment, event.taken))
             )
         if event.seen is not None:
-            does.append(Markup("have {}").format(self._outcome(event.seen)))
+            does.append(self._outcome(event.seen, "have", "not have"))
         return Markup("would {} {}").format(series(does), self._if(arm))
 
     def _if(self, arm: int) -> Markup:
@@ -130,13 +134,15 @@ class Words:
         first, second = _only_target(more), _only_target(less)
         if not (first and second and first[1] == second[1] and first[0].is_arm == second[0].is_arm):
             return Wording(subject, POINTS, Markup("{}, is {}").format(subject, BLANK))
-        claim = Markup("{} {} instead of {} changes the share of units with {} by {}")
+        claim = Markup("{} {} instead of {} changes the share of units {} by {}")
         arms = (
             "assigning" if first[0].is_arm else "giving",
             self._name(first[0]),
             self._name(second[0]),
         )
-        return Wording(subject, POINTS, claim.format(*arms, self._outcome(first[1]), BLANK))
+        return Wording(
+            subject, POINTS, claim.format(*arms, self._outcome(first[1], "with", "without"), BLANK)
+        )
 
     def _sum(self, query: Query) -> Wording:
         means, rest = self._means(query)
@@ -192,12 +198,21 @@ class Words:
         assert variable
         return self._levels(variable, frozenset([world.at]))
 
-    def _outcome(self, levels: Levels, *, is_first: bool = True) -> Markup:
+    def _outcome(self, levels: Levels, having: str, lacking: str) -> Markup:
         outcome = self.vocabulary.outcome
         others = frozenset(range(len(outcome.labels))) - levels
-        if len(others) == 1 < len(levels):
-            return Markup("any outcome but {}").format(self._levels(outcome, others))
-        return "the outcome " * is_first + self._levels(outcome, levels)
+        verb, named = (lacking, others) if len(others) == 1 < len(levels) else (having, levels)
+        return Markup("{} the outcome {}").format(verb, self._levels(outcome, named))
+
+    def _compared(self, relation: str, left: Markup, right: Markup) -> Markup:
+        """A "higher" outcome could be more health or more disease, so its top level is named."""
+        outcome = self.vocabulary.outcome
+        if relation not in _NEARNESS:
+            return _related("outcome", relation, left, right)
+        if outcome.range:
+            return _related(label(outcome.name), relation, left, right)
+        top = level(outcome.name, outcome.labels[-1])
+        return Markup(_NEARNESS[relation]).format(top, left, right)
 
     @staticmethod
     def _levels(variable: Variable, levels: Levels) -> Markup:
@@ -205,7 +220,7 @@ class Words:
 
 
 def _related(noun: str, relation: str, left: Markup, right: Markup) -> Markup:
-    article = ("an " if noun == "outcome" else "a ") * (relation in (">=", "<="))
+    article = "a " * (relation in (">=", "<="))
     return Markup(_RELATIONS[relation]).format(article + noun, left, right)
 
 

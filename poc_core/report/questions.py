@@ -7,8 +7,8 @@ from functools import partial
 import polars as pl
 from markupsafe import Markup
 
-from poc_core.bounds.query import Event, Query
-from poc_core.report.formats import label
+from poc_core.bounds.query import FACTUAL, Assumption, Event, Query
+from poc_core.report.formats import label, series
 from poc_core.report.plan_words import plan_wording
 from poc_core.report.query_words import Words
 from poc_core.report.run import Run
@@ -78,21 +78,52 @@ def featured(run: Run) -> list[Topic]:
 
 def assumptions(run: Run) -> list[Markup]:
     """What the study assumes of its queries and actions."""
-    return [run.nouns.reworded(_assumption(run, text)) for text in run.study.assume]
+    return [assumption(run, text) for text in run.study.assume]
 
 
-def _assumption(run: Run, text: str) -> Markup:
+def assumption(run: Run, text: str) -> Markup:
     if is_unconfounded(text):
         among = "within a subgroup"
         if run.study.covariates:
             also = "subgroup and " * bool(run.study.strata)
-            among = f"among units with the same {also}covariates"
+            among = f"among {run.nouns.many} with the same {also}covariates"
         return Markup("{}, the registry is as good as a randomized trial").format(among)
     words = _words(run)
-    event = parse_assumptions(text, words.vocabulary)[0].event
-    if event == Event() or event.is_impossible:
-        return Markup("<code>{}</code>").format(text)
-    return Markup("all units {}").format(words.clause(event))
+    clauses = [_clause(words, each) for each in parse_assumptions(text, words.vocabulary)]
+    if not all(clauses):
+        say = Markup('limit {} of <a href="#provenance">the study\'s assumptions</a> holds')
+        return say.format(1 + run.study.assume.index(text))
+    return run.nouns.reworded(series(clauses))
+
+
+def _clause(words: Words, assumed: Assumption) -> Markup:
+    """Empty where only algebra could say it."""
+    if assumed.event != Event():
+        said = Markup("all units {}").format(words.clause(assumed.event))
+        return Markup() if assumed.event.is_impossible else said
+    weights = dict(assumed.at_most_zero)
+    limit = -weights.pop(Event(), 0)
+    if not weights:
+        return Markup()
+    first = next(iter(weights.values()))
+    wording = words.query(Query({event: weight / first for event, weight in weights.items()}))
+    if wording.terms or not wording.format.suffix + wording.format.unit:
+        return Markup()
+    amount = wording.format.plain(limit / first) + wording.format.unit
+    return Markup("{} is at {} {}").format(
+        wording.subject, "most" if first > 0 else "least", amount
+    )
+
+
+def ordered_pairs(run: Run, text: str) -> Iterator[tuple[str, str]]:
+    """The treatments whose outcomes an assumption puts in order, the higher first."""
+    vocabulary = _words(run).vocabulary
+    labels = vocabulary.treatment.labels
+    for each in parse_assumptions(text, vocabulary):
+        for left, relation, right in each.event.comparisons:
+            if FACTUAL not in (left, right) and relation != "!=":
+                yield from [(labels[left], labels[right])] * ("<" not in relation)
+                yield from [(labels[right], labels[left])] * (">" not in relation)
 
 
 def _words(run: Run) -> Words:

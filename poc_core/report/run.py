@@ -10,11 +10,13 @@ from poc_core.report.formats import CHANGE, Format
 from poc_core.report.nouns import Nouns
 from poc_core.results.formats import stored_study
 from poc_core.results.run import FinishedRun
+from poc_core.schemas.columns import WITHHELD
 from poc_core.schemas.tables import TABLES
 from poc_core.study.design import is_unconfounded
 from poc_core.study.selection import Offer, campaign_of
 
 WHOLE_POPULATION = "Whole population"
+BLANK_LABEL = "(blank)"
 LONGEST_NAME = 200
 
 
@@ -40,6 +42,11 @@ class Run:
         self.result, self.manifest = result, result.manifest
         self.study = stored_study(result.manifest)
         self.nouns = Nouns.of(self.study.units)
+
+    @property
+    def alarm(self) -> str | None:
+        """Why the run must not be acted on."""
+        return self.manifest["conflict"]
 
     @property
     def money(self) -> Format:
@@ -72,12 +79,18 @@ class Run:
         rows = self.result.scan(table).select("stratum_id", *name, *own)
         return rows.rename({"action": "query"}) if table == "selection" else rows
 
+    def has_withheld(self, table: str) -> bool:
+        return bool(
+            self.result.scan(table).select((pl.col("status") == WITHHELD).any()).collect().item()
+        )
+
     def height(self, table: str) -> int:
         return int(self.result.scan(table).select(pl.len()).collect().item())
 
     @cached_property
     def strata(self) -> pl.DataFrame:
-        return self.scan("strata", named=True).filter(pl.col("status") != "withheld").collect()
+        """Those that are not withheld."""
+        return self.scan("strata", named=True).filter(pl.col("status") != WITHHELD).collect()
 
     @cached_property
     def units(self) -> int:
@@ -90,9 +103,29 @@ class Run:
         rows = self.scan("rollups").filter(by="").collect()
         return {row["query"]: row for row in rows.iter_rows(named=True)}
 
+    @property
+    def asked(self) -> int:
+        """How many queries, plans and effects there are."""
+        return len(self.population.keys() - {offer.name for offer in self.offers})
+
+    @cached_property
+    def twins(self) -> dict[str, str]:
+        """Each learned plan that came to the very answer of a written one, and that plan."""
+        questions = self.manifest["identification"].get("questions", {})
+        ends = {
+            name: (round(row["lower"], 10), round(row["upper"], 10))
+            for name, row in self.population.items()
+            if name in questions and row["lower"] is not None and row["unknown_share"] < 1
+        }
+        written = {at: name for name, at in ends.items() if questions[name]["kind"] == "plan"}
+        learned = {name: at for name, at in ends.items() if questions[name]["kind"] == "best"}
+        return {name: written[at] for name, at in learned.items() if at in written}
+
     def largest(self, most: int) -> pl.Series:
         """The ids of the strata with the most units."""
-        return self.strata.top_k(most, by=["units", "stratum_id"])["stratum_id"]
+        order = ["units", "stratum_id"]
+        rows = self.strata.select(order).top_k(most, by=order)
+        return rows.sort(order, descending=True, nulls_last=True)["stratum_id"]
 
     def with_names(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Adds each stratum's `subgroup` and `units`, and sorts as the published tables do."""
@@ -109,10 +142,12 @@ class Run:
     def _name(self, *, is_rolled_up: bool) -> pl.Expr:
         parts = []
         for at, column in enumerate(self.study.strata, start=1):
-            part = pl.lit(f"{column}:\N{NO-BREAK SPACE}") + pl.nth(at).fill_null("(blank)")
+            part = pl.lit(f"{column}: ") + pl.nth(at).fill_null(BLANK_LABEL)
             if is_rolled_up:  # here a null is either a blank or a column that was summed over
                 is_kept = ("," + pl.col("by") + ",").str.contains(f",{column},", literal=True)
                 part = pl.when(is_kept).then(part)
             parts.append(part)
         name = pl.concat_str(parts or [pl.lit(WHOLE_POPULATION)], separator=", ", ignore_nulls=True)
-        return name.str.head(LONGEST_NAME).alias("subgroup")
+        is_long = name.str.len_chars() > 2 * LONGEST_NAME
+        clipped = pl.when(is_long).then(name.str.head(2 * LONGEST_NAME) + "…").otherwise(name)
+        return clipped.alias("subgroup")

@@ -1,6 +1,7 @@
 """Unit selection: who gets which action, and who gets none and why."""
 
 from base64 import b64encode
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,15 +9,17 @@ import polars as pl
 from markupsafe import Markup
 
 from poc_core.report.answers import answer_cell
-from poc_core.report.formats import NUMBER, Cell, Format, Table, clipped
+from poc_core.report.formats import NUMBER, Cell, Format, Table, clipped, label
 from poc_core.report.policies import Policies
 from poc_core.report.run import LONGEST_NAME, Ends, Run
 from poc_core.report.verdicts import MEANINGS, NO_VERDICT, VERDICTS, verdict_on
 from poc_core.results.manifest import SelectionSummary
+from poc_core.results.spreadsheets import as_text
+from poc_core.schemas.columns import WITHHELD
 
-MOST_ROWS, MOST_LISTED = 200, 5000
+MOST_NAMED, MOST_ROWS, MOST_LISTED = 6, 200, 5000
 
-DECISIONS = SELECTED, BEYOND, ALONE = "Selected", "Beyond the limit", "Left alone"
+SELECTED, BEYOND, ALONE, HIDDEN = "Selected", "Beyond the limit", "Left alone", "Withheld"
 
 RULES = {
     "learned": "the low end of its range, with what looks like chance taken out",
@@ -54,16 +57,21 @@ class SelectionSection:
         hope = pl.col("verdict").replace_strict({code: at for at, code in enumerate(VERDICTS)})
         order = -pl.col("units_selected"), ~pl.col("chosen"), hope, -pl.col("lower")
         is_cut = pl.col("chosen") & (pl.col("units") > 0)
+        cases = {
+            SELECTED: _IS_GIVEN,
+            HIDDEN: pl.col("is_hidden"),
+            BEYOND: is_cut,
+            ALONE: pl.lit(True),
+        }
         return (
             self.rows.lazy()
-            .with_columns(selected=pl.sum("units_selected").over("stratum_id"))
-            .sort(order, maintain_order=True)
-            .unique("stratum_id", keep="first")
             .with_columns(
-                decision=pl.when(_IS_GIVEN)
-                .then(pl.lit(SELECTED))
-                .otherwise(pl.when(is_cut).then(pl.lit(BEYOND)).otherwise(pl.lit(ALONE)))
+                selected=pl.sum("units_selected").over("stratum_id"),
+                is_hidden=(pl.col("status") == WITHHELD).any().over("stratum_id"),
             )
+            .sort(order, nulls_last=True, maintain_order=True)
+            .unique("stratum_id", keep="first")
+            .with_columns(decision=pl.coalesce(pl.when(cases[it]).then(pl.lit(it)) for it in cases))
             .collect()
         )
 
@@ -87,13 +95,32 @@ class SelectionSection:
             text = f"Nobody is selected, since {cause}."
         return self.run.nouns.reworded(text)
 
-    def given(self) -> list[tuple[str, int]]:
-        """The actions that some unit gets outside the holdout, and how many do."""
+    def given(self) -> list[Markup]:
+        """Who gets what. The numbers add up to the selection's units."""
         rows = self.listed.group_by("query").agg(units=pl.sum("units_selected"))
-        return rows.sort(-pl.col("units"), "query").rows()
+        named = rows.sort(-pl.col("units"), "query").head(MOST_NAMED).rows()
+        parts, holdout = (
+            [(label(action), units) for action, units in named],
+            self.summary["holdout"],
+        )
+        if len(rows) > MOST_NAMED or self.run.has_withheld("selection"):
+            rest = self.summary["total"]["units"] - holdout - sum(units for _, units in named)
+            parts.append((Markup("actions that are not shown here"), rest))
+        parts.append((Markup("an action by lot"), holdout))
+        say = Markup("{} for {}")
+        return [say.format(what, self.run.nouns.count(units)) for what, units in parts if units > 0]
+
+    @property
+    def unlisted(self) -> int:
+        """The units that are selected where the rows that would say so are withheld."""
+        table, summary = "subgroups" if self.summary["sql"] else "selection", self.summary
+        if not self.run.has_withheld(table):
+            return 0
+        shown: int = self.run.result.scan(table).select(pl.sum("units_selected")).collect().item()
+        return max(summary["total"]["units"] - summary["holdout"] - shown, 0)
 
     def decisions(self) -> Table:
-        """Every stratum is in one row."""
+        """Every stratum that is not withheld is in one row."""
         verdict = pl.when(pl.col("decision") == ALONE).then("verdict")
         rows = self.decided.group_by("decision", verdict).agg(pl.len(), pl.sum("units", "selected"))
         found, nouns = {row[:2]: row[2:] for row in rows.iter_rows()}, self.run.nouns
@@ -112,6 +139,26 @@ class SelectionSection:
             for key, why in whys.items()
             if key in found
         ]
+
+    def by_stratum(self, ids: pl.Series) -> dict[int, dict[str, str]]:
+        """These strata's cells in the table of subgroups."""
+        is_wanted, gets = pl.col("stratum_id").is_in(ids.implode()), defaultdict(list)
+        given = self.listed.filter(is_wanted)["stratum_id", "query", "units_selected"]
+        for at, action, units in given.iter_rows():
+            gets[at].append(f"{action} for {units:,}")
+        rows = self.decided.filter(is_wanted)["stratum_id", "decision", "verdict"]
+        return {
+            at: {
+                "Decision": decision,
+                "Gets": ", ".join(gets[at]) or "nothing" * (decision != HIDDEN),
+            }
+            | (
+                {}
+                if self.is_by_unit
+                else {"Best action's verdict": VERDICTS[verdict] * (decision != HIDDEN)}
+            )
+            for at, decision, verdict in rows.iter_rows()
+        }
 
     def verdicts(self) -> dict[str, str]:
         return {VERDICTS[code]: meaning for code, meaning in MEANINGS.items()}
@@ -132,7 +179,7 @@ class SelectionSection:
         by_verdict = {
             f"Verdict: {heading}": pl.col("units").filter(pl.col("verdict") == code).sum()
             for code, heading in VERDICTS.items()
-            if (self.rows["verdict"] == code).any()
+            if self.rows.filter(verdict=code)["units"].sum()
         }
         rows = self.rows.group_by("query", maintain_order=True).agg(
             pl.sum("units_selected").alias("Goes to"), **by_verdict
@@ -179,9 +226,7 @@ class SelectionSection:
             labels = self.run.labels(rows["stratum_id"])
         own = rows.select("units_selected", "units", action="query")
         frame = labels.hstack(own["action", "units_selected", "units"])
-        # A spreadsheet would run a label that starts like a formula.
-        formula = r"^([=@\t\r]|[+-].*[^\d.])"
-        text = frame.with_columns(pl.col(pl.String).str.replace(formula, "'$1")).write_csv()
+        text = frame.with_columns(as_text(pl.col(pl.String)).name.keep()).write_csv()
         return "data:text/csv;base64," + b64encode(text.encode("utf-8-sig")).decode()
 
     def _selected(self, selected: int, units: int) -> dict[str, Cell | str]:

@@ -1,5 +1,6 @@
 """A question, in words."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -77,9 +78,19 @@ class Topic:
 
 def amount(ends: Ends, written: Format, *, is_exact: bool) -> str:
     lower, upper = written(ends.lower), written(ends.upper)
+    if math.isinf(ends.lower) or math.isinf(ends.upper):
+        return _unbounded(ends, lower, upper)
     if lower != upper:
         return f"between {lower} and {upper}{written.unit}"
     return f"{'' if is_exact and ends.lower == ends.upper else 'about '}{lower}{written.unit}"
+
+
+def _unbounded(ends: Ends, lower: str, upper: str) -> str:
+    if ends.lower == ends.upper:
+        return "infinite" if ends.lower > 0 else "infinitely negative"
+    if math.isfinite(ends.lower):
+        return f"{lower} or more, with no upper limit"
+    return f"{upper} or less, with no lower limit" if math.isfinite(ends.upper) else "any number"
 
 
 def _capitalized(text: Markup) -> Markup:

@@ -18,7 +18,7 @@ MEANINGS = {
     "need_more_data": "It seems to gain, or to lose, but that could be chance.",
     "undecided": "Its range holds both a loss and a gain, which more of the same data seldom ends.",
     "loses": "It loses, even at best.",
-    NO_VERDICT: "The records disagree, contradict an assumption, or are too few to show.",
+    NO_VERDICT: "The records disagree, or contradict an assumption.",
 }
 
 

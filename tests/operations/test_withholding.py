@@ -136,6 +136,6 @@ def test_one_persons_outcome_reaches_no_export(lonely, database, tmp_path, monke
 
 @pytest.mark.parametrize("rows", [7, 40, 900])
 def test_the_report_stands_however_much_is_withheld(rows, tmp_path):
-    run = poc.analyze(KEYS | {"selection": None}, uneven(0, rows), uneven(0, rows))
+    run = poc.analyze(KEYS, uneven(0, rows), uneven(0, rows))
     write_report(withheld(run), tmp_path / "report.html")
     assert "withheld" in (tmp_path / "report.html").read_text()

@@ -78,6 +78,45 @@ def campaign(mail=(), **selection):
     }
 
 
+def wordy_run(n=20_000):
+    """Queries, a selection and a graph of eight nodes, all with names of an ordinary length."""
+    levels = {
+        "sales_region": ["South East England", "Yorkshire and the Humber", "Northern Ireland"],
+        "subscription_plan": ["Basic monthly", "Premium annual with family sharing"],
+        "years_as_customer": ["1", "7", "10"],
+        "support_tickets_last_quarter": ["none", "some"],
+        "household_income_band": ["low", "high"],
+        "retention_offer_received": ["no_offer", "loyalty_discount"],
+        "opened_follow_up_email": ["ignored", "opened"],
+        "status_after_twelve_months": ["cancelled", "renewed"],
+    }
+    *before, x, mediator, y = levels
+    frames = (
+        pl.DataFrame({name: random.choice(values, n) for name, values in levels.items()})
+        for random in map(np.random.default_rng, (0, 1))
+    )
+    arrows = "; ".join(f"{name} -> {x}; {name} -> {y}" for name in before)
+    helped = "PNS(loyalty_discount, no_offer, renewed)"
+    keys = {
+        "name": "retention_campaign_autumn_subscribers",
+        "units": "subscribers",
+        "money": "EUR",
+        "strata": before[:3],
+        "treatment": {"column": x, "levels": levels[x]},
+        "outcome": {"column": y, "levels": levels[y], "utility": {"cancelled": 0, "renewed": 1}},
+        "queries": {"renews_only_because_of_the_discount": helped},
+        "selection": {
+            "actions": {"send_loyalty_discount_letter": f"2000 * {helped} + 300"},
+            "compare": {"everyone_in_their_first_year": "'send_loyalty_discount_letter'"},
+            "max_units": 15_000,
+        },
+        "graph": {"dag": f"dag {{ {arrows}; {x} -> {mediator} -> {y}; {x} -> {y} }}"},
+        "plans": {"discount_for_everyone": f"do({x} = loyalty_discount)"},
+        "effects": {"through_the_follow_up_email": "TNIE(loyalty_discount, no_offer)"},
+    }
+    return poc.analyze(keys | {"trial": {}, "registry": {}}, *frames)
+
+
 def section(html, name):
     """The text of one part of a page."""
     return text_of(re.search(f'<section id="{name}">.*?</section>', html, re.DOTALL)[0])

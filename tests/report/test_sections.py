@@ -74,14 +74,15 @@ def test_the_agreement_of_a_numeric_outcome_is_on_its_mean():
     }
 
 
-def test_the_largest_and_the_extremes_are_found_across_slices(many, monkeypatch):
+def test_the_largest_and_those_that_stand_out_are_found_across_slices(monkeypatch):
     monkeypatch.setattr(subgroups, "_ROWS_AT_ONCE", 1000)
-    shown = [row.label.split()[-1] for row in first_plot(many)[1:] if row.cells]
-    answers = many.bounds.filter(query="q[worse]")
-    units = dict(many.strata["site", "units"].rows())
+    planted = table(best=[0, 0, 150, 50, 50, 50], worst=[80, 80, 0, 50, 50, 50])
+    trial = pl.concat([counts(SITES), planted])
+    result = analyzed(study(registry=None, queries={"q": "P(Y[drug] = cured)"}), trial)
+    shown = [row.label.split()[-1] for row in first_plot(result)[1:] if row.cells]
+    units = dict(result.strata["site", "units"].rows())
     assert [units[site] for site in shown[:4]] == sorted(units.values(), reverse=True)[:4]
-    assert shown[4:7] == answers.sort("ci_lower", descending=True)["site"][:3].to_list()
-    assert shown[7:] == answers.sort("ci_upper")["site"][:3].to_list()
+    assert shown[4:] == ["best", "worst"]
 
 
 def test_a_large_run_says_what_it_left_out(many, tmp_path):
@@ -90,8 +91,7 @@ def test_a_large_run_says_what_it_left_out(many, tmp_path):
     assert {row.cells[-1] for row in strata if row.cells} == {""}
     text = text_of(page_of(many, tmp_path))
     assert "the trial alone is not shown for single subgroups" in text
-    assert "Of 3,000 subgroups, this table has the 666 largest" in text
-    assert "of 9,000 rows" in text
+    assert "Of 3,000 subgroups, this table has the 2,000 largest" in text
 
 
 def test_the_shares_of_the_total_effect(runs, tmp_path):

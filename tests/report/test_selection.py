@@ -85,7 +85,7 @@ def test_parameters_a_holdout_and_an_action_without_a_roll_up(tmp_path):
     assert result.rollups.is_empty()
     text, summary = text_of(page_of(result, tmp_path)), result.manifest["selection"]
     assert "Act on 750 of 4,000 customers, at a cost of 1,500 EUR" in text
-    assert f"mail for {750 - summary['holdout']} customers, and an action by lot for" in text
+    assert f"mail for {750 - summary['holdout']} customers and an action by lot for" in text
     assert "The budget of 1,500 EUR" in text
     assert "each customer's own margin" in text
     assert result.plot("mail").axes

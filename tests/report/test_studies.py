@@ -1,5 +1,7 @@
 """Every kind of run gets a report, which says what is special about it."""
 
+import re
+
 import polars as pl
 import pytest
 
@@ -33,15 +35,15 @@ CASES = {
     ),
     "limit": (
         lambda: analyzed(study(assume=["P(Y[drug] < Y[placebo]) <= 0.3"])),
-        "Assumes: P(Y[drug] < Y[placebo]) <= 0.3",
+        "further from cured under drug than under placebo is at most 30%.",
     ),
     "refuted": (
         lambda: analyzed(
             study(assume=["Y[drug] >= Y[placebo]"], registry=None),
             table(a=[500, 0, 0, 0, 0, 500]),
         ),
-        "has no answer: the data contradict an assumption. Assumes: all units would have at least "
-        "as high an outcome under drug as under placebo.",
+        "has no answer: the data contradict an assumption. Assumes: all units would have an "
+        "outcome at least as near to cured under drug as under placebo.",
     ),
     "undefined": (
         lambda: analyzed(
@@ -73,7 +75,7 @@ CASES = {
         lambda: analyzed(study(selection={"actions": {"give": LIFT}}), counts(treatments=["drug"])),
         "records that an action needs are missing",
     ),
-    "constant": (lambda: analyzed(study(queries={"q": "0", "r": "1"})), "is about 0."),
+    "constant": (lambda: analyzed(study(queries={"q": "0", "r": "1"})), "is about 0 ("),
     "no budget": (
         lambda: analyzed(
             study(selection={"actions": {"give": {"gain": "5", "cost": 1}}, "budget": 0})
@@ -99,6 +101,8 @@ def test_each_example_names_every_question(example, runs):
     result = runs(example)
     text = text_of((result.folder / result.manifest["report"]).read_text(encoding="utf-8"))
     assert all(name in text for name in result.rollups["query"])
+    plain = text[: text.rindex("For analysts")]
+    assert not re.search(r"[PE]\(|[XY]\[|p-value|\bT?N[DI]E\b|sharp|\bstrat(um|a)\b", plain)
 
 
 def test_a_run_in_conflict_says_so_first_and_names_the_cell(tmp_path):
@@ -108,10 +112,12 @@ def test_a_run_in_conflict_says_so_first_and_names_the_cell(tmp_path):
         role: {"path": tmp_path / f"{role}.csv", "count": "n"} for role in ("trial", "registry")
     }
     with pytest.raises(poc.ConflictError) as caught:
-        poc.run(study(**sources), tmp_path / "out")
+        poc.run(study(**sources, selection={"actions": {"give": "1"}}), tmp_path / "out")
     text = text_of((caught.value.folder / "report.html").read_text(encoding="utf-8"))
     assert text.index("Do not act on this run") < text.index("of units would have")
-    assert "site: b 600 conflict P(X = drug, Y = worse) in the registry exceeds" in text
+    assert "site: b P(X = drug, Y = worse) in the registry exceeds" in text
+    assert "100% of all units received drug and had the outcome worse" in text
+    assert "Act on" not in text
     assert "worse under drug site: b 100% 33.3% ✗ outside" in text
 
 
@@ -145,7 +151,7 @@ def test_many_questions_are_summarized(tmp_path):
         registry=None,
     )
     html = page_of(analyzed(keys, counts("a", treatments, outcomes)), tmp_path)
-    assert html.count('class="sentence"') == 30
+    assert html.partition('id="answers"')[2].count('class="sentence"') == 30
     assert "<h3>mine</h3>" in html
     assert "holds 1,000 of 1,302 rows" in text_of(html)
 

@@ -1,5 +1,7 @@
 """Sentences say what the algebra means, and rounding never changes that."""
 
+import math
+
 import polars as pl
 import pytest
 
@@ -29,23 +31,23 @@ def said(text, **outcome):
     [
         (
             "PNS(placebo, drug, cured)",
-            "Between 10.0% and 20.0% of units would have the outcome cured under placebo and any "
-            "outcome but cured under drug.",
+            "Between 10.0% and 20.0% of units would have the outcome cured under placebo and "
+            "would not have the outcome cured under drug.",
         ),
         (
             "PN(drug, placebo, cured)",
             "Among units that received drug and had the outcome cured, between 10.0% and 20.0% "
-            "would have any outcome but cured under placebo.",
+            "would not have the outcome cured under placebo.",
         ),
         (
             "PS(drug, placebo, cured)",
-            "Among units that received placebo and had any outcome but cured, between 10.0% and "
-            "20.0% would have the outcome cured under drug.",
+            "Among units that received placebo and did not have the outcome cured, between 10.0% "
+            "and 20.0% would have the outcome cured under drug.",
         ),
         (
             "P(Y[drug] > Y)",
-            "Between 10.0% and 20.0% of units would have a higher outcome under drug than under "
-            "the treatment received.",
+            "Between 10.0% and 20.0% of units would have an outcome nearer to cured under drug "
+            "than under the treatment received.",
         ),
         (
             "- P(Y[drug] = cured) + P(Y[placebo] = cured)",
@@ -67,8 +69,8 @@ def test_shares(query, sentence):
 def test_a_weighted_sum_lists_its_terms_and_is_no_percentage():
     sentence, written = said("10 * P(Y[drug] <= Y[placebo]) - 2")
     assert sentence.endswith(
-        "| +10 for each unit that would have no higher an outcome under drug than under placebo "
-        "| \N{MINUS SIGN}2 for every unit"
+        "| +10 for each unit that would have an outcome no nearer to cured under drug than under "
+        "placebo | \N{MINUS SIGN}2 for every unit"
     )
     assert written(0.1) == "+0.100"
 
@@ -96,6 +98,8 @@ def test_means(query, outcome, part):
         (SHARE, 0.99999, "99.999%"),
         (POINTS, -0.0001, "\N{MINUS SIGN}0.01"),
         (CHANGE, -0.0, "0"),
+        (NUMBER.fitted(1.2, math.inf), 1.5, "1.50"),
+        (CHANGE, -math.inf, "\N{MINUS SIGN}∞"),
         (NUMBER.fitted(1000.2, 1000.7), 1000.4, "1,000.4"),
         (NUMBER.fitted(64161, 95577), 74951.9, "74,952"),
     ],
@@ -107,7 +111,7 @@ def test_numbers(written, value, text):
 def test_plans_and_effects(runs):
     adaptive, aspirin = (text_of(runs(name)._repr_html_()) for name in ("adaptive", "aspirin"))
     value = runs("adaptive").rollups.filter(pl.col("query") == "responsive")["lower"].item()
-    assert f"plan responsive, the probability that y = 1 would be about {value:.1%}." in adaptive
+    assert f"plan responsive, the probability that y = 1 would be about {value:.1%} (" in adaptive
     assert "set x2 to 1 (90%) or 0 (10%) at random if z is 1, otherwise to 0" in adaptive
     assert (
         "Keeping treatment = 0, but letting aspirin respond as if to treatment = 1, changes the "

@@ -1,0 +1,139 @@
+"""The first sentences, and the reasons given for distrust, on records whose truth is planted."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import poc_core as poc
+from poc_core.report.questions import featured
+from poc_core.report.run import Run
+from poc_core.report.subgroups import Subgroups
+from poc_core.results.withholding import withheld
+from report.studies import OUTCOMES, PNS, analyzed, counts, page_of, section, study, table
+
+EFFECT = "P(Y[drug] = cured) - P(Y[placebo] = cured)"
+EVEN = [100] * 6
+
+
+def findings(result, folder):
+    return section(page_of(result, folder), "findings")
+
+
+def test_those_helped_and_harmed_most_are_named(runs, tmp_path):
+    """The clinic's simulated drug helps the young and harms the old."""
+    helped, harmed = findings(runs("clinic"), tmp_path).split(" harmed ")
+    assert "stands out as high for age_band: 18-49" in helped
+    assert "stands out as high for age_band: 70+" in harmed
+
+
+@pytest.mark.parametrize(
+    ("sites", "size", "rate"), [(8, 200, 0.3), (400, 20, 0.35), (100, 99, 0.02)]
+)
+def test_no_subgroup_stands_out_where_all_are_alike(sites, size, rate):
+    """Each run has 3 questions and two sides, and may err in 1 of 20."""
+    queries = {"effect": EFFECT, "helped": PNS, "cured": "P(Y[drug] = cured)"}
+    cells, erring, naive = counts([f"s{at}" for at in range(sites)]), 0, 0
+    for random in map(np.random.default_rng, range(10)):
+        drawn = random.multinomial(size, [0.5, 0.5 - rate, rate], 2 * sites)
+        result = analyzed(
+            study(registry=None, queries=queries), cells.with_columns(n=drawn.ravel())
+        )
+        topics = featured(run := Run(result))
+        found = Subgroups.of(run, topics)
+        erring += any(found.standout(it, side) for it in topics for side in ("high", "low"))
+        naive += result.bounds.filter(query="effect")["ci_lower"].max() > 0
+    assert erring <= 1
+    assert naive >= 2
+
+
+def test_a_refuted_subgroup_is_named_among_the_findings_and_the_answers(tmp_path):
+    keys = study(assume=["Y[drug] >= Y[placebo]"], registry=None, units="patients")
+    html = page_of(analyzed(keys, table(a=[900] * 6, b=[200, 80, 20, 100, 50, 150])), tmp_path)
+    said = "In 1 subgroup, with 10.0% of the patients, the data contradict an assumption: site: b."
+    assert said in section(html, "findings")
+    assert said in section(html, "answers")
+    assert (
+        "In the trial, the share with the outcome cured was 6.7% under drug and 50.0% under placebo"
+    ) in section(html, "quality")
+
+
+def test_a_repair_is_explained_by_its_two_percentages(tmp_path):
+    result = analyzed(study(), table(a=[30, 30, 40, 40, 40, 20]), table(a=[66, 4, 30, 40, 40, 20]))
+    assert (
+        "repaired In the registry, 33.0% of all units received drug and had the outcome worse. At "
+        "least as many should have it when all receive drug, but the trial found 30.0%."
+    ) in section(page_of(result, tmp_path), "quality")
+
+
+def test_a_confounded_registry_is_explained_by_its_two_percentages(tmp_path):
+    keys = study(assume=["unconfounded"])
+    result = analyzed(keys, table(a=EVEN, b=EVEN), table(a=[3000] * 6, b=[60, 60, 180, *EVEN[3:]]))
+    said = "Under drug, the share with the outcome cured was 33.3% in the trial and 60.0% in the"
+    assert said in section(page_of(result, tmp_path), "quality")
+
+
+def test_a_learned_plan_that_is_a_written_one_gets_no_second_interval(runs, tmp_path):
+    html = page_of(runs("adaptive"), tmp_path)
+    learned = runs("adaptive").rollups.filter(query="optimal").row(0, named=True)
+    assert "The plan responsive does best" in section(html, "findings")
+    assert "clearly ahead of the next, always" in section(html, "findings")
+    assert f"{learned['ci_lower']:.1%} to {learned['ci_upper']:.1%}" not in html
+
+
+@pytest.mark.parametrize(
+    ("size", "lead"), [(1, "do not show that it is ahead of treat"), (100, "clearly ahead")]
+)
+def test_the_best_plan_follows_the_better_direction(size, lead, tmp_path):
+    keys = study(
+        strata=[],
+        outcome={"column": "y", "levels": [0, 1], "better": "lower"},
+        queries={},
+        trial=None,
+        graph={"dag": "dag { x -> y }"},
+        plans={"treat": "do(x = drug)", "wait": "do(x = placebo)"},
+    )
+    registry = counts("a", outcomes=[0, 1]).with_columns(n=pl.Series([10, 12, 12, 10]) * size)
+    text = findings(analyzed(keys, registry=registry), tmp_path)
+    assert "The plan wait does best" in text
+    assert lead in text
+
+
+def test_one_indirect_effect_is_offered_and_it_adds_up(runs, tmp_path):
+    html = page_of(runs("aspirin"), tmp_path)
+    text = section(html, "findings")
+    assert "+46.0 percentage points. The part that bypasses aspirin is +32.0" in text
+    assert "The part that goes through aspirin is +14.0" in text
+    assert "+3.5" not in text + section(html, "answers") + section(html, "plans")
+    assert "+3.5 percentage points" in section(html, "analysts")
+
+
+def test_withheld_subgroups_are_counted_and_not_shown(tmp_path):
+    keys = study(registry=None, selection={"actions": {"give": "1"}})
+    result = analyzed(keys, table(large=EVEN, tiny=[0, 0, 1, 1, 0, 0]))
+    html = page_of(withheld(result), tmp_path)
+    assert "tiny" not in html
+    assert "The answers of 1 subgroup are withheld" in section(html, "findings")
+    assert "give for 600 units and actions that are not shown here for 2" in section(
+        html, "findings"
+    )
+    assert "This list leaves out 2 units" in section(html, "selection")
+
+
+@pytest.mark.parametrize("keys", [{"units": ""}, {"units": ["a", "b", "c"]}, {"money": 5}])
+def test_bad_words_are_refused(keys):
+    with pytest.raises(poc.InputError, match=next(iter(keys))):
+        analyzed(study(**keys))
+
+
+def test_a_graph_that_the_records_contradict_is_distrusted(tmp_path):
+    keys = study(strata=[], queries={}, trial=None, plans={"treat": "do(x = drug)"})
+    keys["outcome"] = {
+        "column": "y",
+        "levels": OUTCOMES,
+        "utility": {"worse": 0, "same": 1, "cured": 2},
+    }
+    keys["graph"] = {"dag": "dag { site -> x -> y }"}
+    said = "By the graph, site and y are unrelated among units with the same x. In the records"
+    for other, is_said in (([300, 50, 50] * 2, True), (EVEN, False)):
+        text = findings(analyzed(keys, registry=table(a=EVEN, b=other)), tmp_path)
+        assert (said in text) == is_said
