@@ -1,6 +1,7 @@
 """The command line, and the pipeline as a Prefect flow: `run_study`."""
 
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ for _name, _value in {
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "1000",
 }.items():
     os.environ.setdefault(_name, _value)
+if _context := sys.modules.get("prefect.context"):  # it was imported first, and must read again
+    _context.refresh_global_settings_context()
 
 
 def __getattr__(name: str) -> Any:

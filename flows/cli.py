@@ -5,19 +5,24 @@ import gc
 import io
 import json
 import os
-import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 from poc_core import __version__
-from poc_core.errors import ConflictError, InputError, PocError, printable
+from poc_core.errors import ConflictError, InputError, printable
+from poc_core.flows import ending
+from poc_core.flows.failures import explained
+
+if TYPE_CHECKING:
+    from poc_core.result import Result
 
 app = typer.Typer(
     add_completion=False,
@@ -71,33 +76,42 @@ def run(
     if direct and dask:
         raise InputError("--dask runs through Prefect, so leave out --direct.")
     params = _parameters(settings)
-    from poc_core.flows import terminal
-    from poc_core.flows.progress import with_progress
-    from poc_core.results.folder import load
-
+    show = partial(_show_run, as_json=as_json)
     try:
         if direct:
+            from poc_core.flows.progress import with_progress
             from poc_core.flows.scheduled import study_at
             from poc_core.pipeline import run_pipeline
             from poc_core.runner import Threads
 
             loaded = study_at(study, params, datetime.now(UTC), None)
-            result = run_pipeline(loaded, out, with_progress(Threads()), refresh=refresh)
+            runner = with_progress(Threads())
+            result = run_pipeline(loaded, out, runner, refresh=refresh, published=show)
         else:
             from poc_core.flows.run import run_flow
 
             folder = str(out) if out else None
             result = run_flow(
-                str(study), folder, params=params, refresh=refresh, dask=dask, watch=with_progress
+                str(study), folder, params=params, refresh=refresh, dask=dask, published=show
             )
     except ConflictError as error:
+        from poc_core.flows import terminal
+        from poc_core.results.folder import load
+
         if error.folder and as_json:
             print(json.dumps(json.loads((error.folder / "manifest.json").read_bytes()), indent=2))
         elif error.folder:
             terminal.show_conflicts(load(error.folder))
         raise
+    for line in () if as_json else result.exported:
+        print(f"Exported {printable(line)}")
+
+
+def _show_run(result: "Result", *, as_json: bool) -> None:
+    from poc_core.flows import terminal
+
     if as_json:
-        print(json.dumps(result.manifest, indent=2))
+        print(json.dumps(result.manifest, indent=2), flush=True)
     else:
         terminal.show_run(result)
 
@@ -312,16 +326,23 @@ def _spread_lists(words: list[str]) -> Iterator[str]:
 @contextmanager
 def _exit_codes() -> Iterator[None]:
     """Our errors, and the machine's, print one message. Only a fault of ours has a traceback."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        yield
-    except (PocError, OSError, MemoryError) as error:
-        text = str(error) or "The machine ran out of memory."
-        print(f"Error: {printable(text)}", file=sys.stderr)
-        sys.exit(getattr(error, "exit_code", 1))
+        try:
+            yield
+        except Exception as error:
+            if not (known := explained(error)):
+                raise
+            with suppress(OSError):  # standard error may be on the disk that is full
+                print(f"Error: {printable(str(known))}", file=sys.stderr)
+            sys.exit(known.exit_code)
+    except SystemExit as end:
+        if ending.is_stuck.is_set():
+            ending.end_now(int(end.code or 0))
+        raise
 
 
 def _tune_process() -> None:
+    ending.end_on_signals()
     # Our stages already use every core, and BLAS's idle threads would spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make a million objects that never die. Searching them takes much of a short run.

@@ -6,7 +6,9 @@ import pickle
 import secrets
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +18,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from poc_core.errors import InputError, PocError, ServiceError
 from poc_core.extras import require
+from poc_core.flows.patience import patience
 from poc_core.runner import Runner, cores
 
 if TYPE_CHECKING:
@@ -71,6 +74,7 @@ class Dask:
         futures = self.client.map(_do, paths, key=stage, pure=False, work=shared, wanted=ours)
         try:
             for future in futures:
+                self._await(stage, future)
                 answer = _answer(stage, future)
                 yield _get(answer)
                 answer.unlink()
@@ -78,8 +82,37 @@ class Dask:
             # Dask cannot stop a running task, so wait: none may write after the run has let go.
             shared.unlink()  # those that have not started now end at once
             with suppress(Exception):
-                require("distributed", "dask").wait(futures, timeout=_PATIENCE)
+                if self._has_workers():
+                    self._wait(futures, _PATIENCE)
+            for future in futures:  # or a worker that comes later would be sent them
+                future.release()
             shutil.rmtree(spool, ignore_errors=True)
+
+    def _await(self, stage: str, future: "Future[Path]") -> None:
+        """A task may take any time, but only while there is a worker to do it."""
+        limit, last_seen = patience(), time.monotonic()
+        while future.status in ("pending", "lost"):
+            with suppress(TimeoutError, CancelledError):  # `_answer` tells of the second
+                self._wait([future], 1)
+            if future.status == "finished" or self._has_workers():
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > limit:
+                raise ServiceError(
+                    f"The Dask scheduler has shown no worker for {limit:g} s, in stage {stage!r}.\n"
+                    "Start one with `dask worker ADDRESS`, or leave out --dask. If workers are "
+                    "started on demand, set POC_PATIENCE to the seconds that they need."
+                )
+
+    def _wait(self, futures: Sequence["Future[Path]"], seconds: float) -> None:
+        with self.client.as_current():
+            require("distributed", "dask").wait(futures, timeout=seconds)
+
+    def _has_workers(self) -> bool:
+        """A scheduler that is silent or gone shows none."""
+        with suppress(OSError):
+            if self.client.status == "running":
+                return bool(self.client.nthreads(callback_timeout=min(patience(), 5)))
+        return False
 
     def _connect(self) -> None:
         """Connect within a stage, so that a new try can outlast a scheduler's restart."""

@@ -6,16 +6,19 @@ from typing import Any
 
 from prefect import flow
 
-from poc_core.errors import ConflictError
+from poc_core.flows.audience import current_audience
 from poc_core.flows.cluster import on_dask
 from poc_core.flows.due import scheduled_time
+from poc_core.flows.failures import omit_our_tracebacks
 from poc_core.flows.scheduled import study_at
-from poc_core.flows.summary import publish_summary
-from poc_core.flows.tasks import as_tasks
+from poc_core.flows.summary import summarised
+from poc_core.flows.tasks import Tasks
 from poc_core.pipeline import run_pipeline
 from poc_core.result import Result
-from poc_core.results.folder import default_folder, load, scratch_folder
+from poc_core.results.folder import default_folder, scratch_folder
 from poc_core.runner import Threads
+
+omit_our_tracebacks()
 
 
 @flow(name="run-study", persist_result=False)
@@ -41,12 +44,14 @@ def run_study(
     """
     loaded = study_at(study, params or {}, scheduled_time(), timezone)
     folder = Path(out or default_folder(loaded)).absolute()
+    audience, published = current_audience(), list[Result]()
+
+    def announce(result: Result) -> None:
+        published.append(result)
+        audience.published(result)
+
     with on_dask(dask, scratch_folder(folder)) if dask else nullcontext(Threads()) as workers:
-        try:
-            result = run_pipeline(loaded, folder, as_tasks(workers, retry_delays), refresh=refresh)
-        except ConflictError as error:
-            if error.folder:
-                publish_summary(load(error.folder))
-            raise
-    publish_summary(result)
-    return result
+        tasks = Tasks(workers, retry_delays)
+        with summarised(published), audience.working(), tasks.between_stages():
+            runner = audience.watch(tasks)
+            return run_pipeline(loaded, folder, runner, refresh=refresh, published=announce)

@@ -9,7 +9,7 @@ from prefect.types.entrypoint import EntrypointType
 
 from poc_core.errors import InputError
 from poc_core.exports import check_exports
-from poc_core.flows import server
+from poc_core.flows import ending, server
 from poc_core.flows.flow import run_study
 from poc_core.flows.scheduled import study_at
 
@@ -33,6 +33,7 @@ def serve_study(
         raise InputError(_NO_SERVER.format(problem="PREFECT_API_URL is not set"))
     if not server.answers():
         raise InputError(_NO_SERVER.format(problem="none answers at PREFECT_API_URL"))
+    ending.grace = 60  # Prefect gives the run under way 30 s to stop, and then pauses the schedule
     run_study.serve(
         name=re.sub("[%&<>]", "-", loaded.name),  # Prefect allows none of these
         schedule=schedule,

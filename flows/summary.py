@@ -1,12 +1,16 @@
 """The Prefect artifact of a run: roll-ups and a tally, and nothing about any one unit."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from string import punctuation
 
+import httpx
 import polars as pl
 from prefect.artifacts import create_markdown_artifact
 
+from poc_core.errors import ConflictError, PocError
+from poc_core.results.folder import load
 from poc_core.results.run import FinishedRun
 from poc_core.results.withholding import withheld
 
@@ -15,9 +19,25 @@ MOST_ROWS = 50
 _ESCAPES = str.maketrans({mark: f"\\{mark}" for mark in punctuation})
 
 
-def publish_summary(result: FinishedRun) -> None:
+@contextmanager
+def summarised(published: Sequence[FinishedRun]) -> Iterator[None]:
+    """Around a run, which adds itself to `published`. It then gets a summary, however it ends."""
+    try:
+        yield
+    except PocError as error:
+        kept = error.folder if isinstance(error, ConflictError) else None
+        for result in [load(kept)] if kept else published:
+            with suppress(httpx.HTTPError):  # the run's own error matters more
+                publish_summary(result, error)
+        raise
+    publish_summary(published[0])
+
+
+def publish_summary(result: FinishedRun, failure: PocError | None = None) -> None:
+    """`failure` is what went wrong after the run was published."""
     key = re.sub("[^a-z0-9]+", "-", f"poc-{result.manifest['study']['name'].lower()}")
-    create_markdown_artifact(summary(result), key=key.strip("-"), description="The main answers")
+    text = summary(result) + (f"\n\n**The run failed.** {_text(failure)}" if failure else "")
+    create_markdown_artifact(text, key=key.strip("-"), description="The main answers")
 
 
 def summary(result: FinishedRun) -> str:

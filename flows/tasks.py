@@ -3,8 +3,8 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
-from contextvars import ContextVar, copy_context
+from contextlib import closing, contextmanager, suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,22 +12,15 @@ from prefect import Task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 
-from poc_core.errors import ServiceError
+from poc_core.errors import ConflictError, InputError, ServiceError
+from poc_core.flows.failures import discreetly
 from poc_core.runner import Runner
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-watcher: ContextVar[Callable[[Runner], Runner]] = ContextVar("watcher", default=lambda same: same)
-"""Wraps the flow's runner to draw progress. No parameter, since Prefect stores those."""
 
-
-def as_tasks(inner: Runner, retry_delays: Sequence[float]) -> Runner:
-    # Read here and not in the flow, which `serve` pickles with every global that it names.
-    return watcher.get()(Tasks(inner, retry_delays))
-
-
-@dataclass(frozen=True)
+@dataclass
 class Tasks:
     """Wraps the runner that does the work.
 
@@ -37,29 +30,70 @@ class Tasks:
 
     inner: Runner
     retry_delays: Sequence[float]
+    has_records: bool = False
+    """Whether any have been read. They are read only in stages that map."""
+    has_failed: bool = False
 
     def call(self, stage: str, work: Callable[[], R]) -> R:
         results: list[R] = []
-        self._task(stage, lambda: results.append(self.inner.call(stage, work)))()
+
+        def body() -> None:
+            with self._attempt():
+                results.append(self.inner.call(stage, work))
+
+        self._task(stage, body)()
         return results.pop()
 
     def map(self, stage: str, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         ready: deque[R] = deque()
-        done = 0
+        done, self.has_records = 0, True
 
         def remaining() -> Iterator[None]:
             """A new try starts at the item that failed."""
             nonlocal done
-            for result in self.inner.map(stage, work, items[done:]):
-                ready.append(result)
-                done += 1
-                if done < len(items):  # the task ends before the last, which a caller may stop at
-                    yield
+            with self._attempt():
+                for result in self.inner.map(stage, work, items[done:]):
+                    ready.append(result)
+                    done += 1
+                    if done < len(items):  # the task ends before the last, where a caller may stop
+                        yield
 
         with closing(_in_own_context(self._task(stage, remaining)())) as steps:
             for _ in steps:
                 yield ready.popleft()
         yield from ready
+
+    @contextmanager
+    def between_stages(self) -> Iterator[None]:
+        """Around the pipeline. What fails outside any stage is shown as a failed task too.
+
+        Bad records are such a failure: they are refused together, once every part is counted.
+        """
+        try:
+            yield
+        except Exception as error:
+            if not self.has_failed:
+                self._show(error)
+            with discreetly(has_records=self.has_records):
+                raise
+
+    def _show(self, error: Exception) -> None:
+        def fail() -> None:
+            raise error
+
+        stage = "validate" if isinstance(error, InputError | ConflictError) else "coordinate"
+        with suppress(Exception):
+            Tasks(self.inner, (), self.has_records).call(stage, fail)
+
+    @contextmanager
+    def _attempt(self) -> Iterator[None]:
+        self.has_failed = False
+        try:
+            with discreetly(has_records=self.has_records):
+                yield
+        except Exception:
+            self.has_failed = True
+            raise
 
     def _task(self, stage: str, body: Callable[[], R]) -> Task[[], R]:
         return Task(

@@ -31,8 +31,6 @@ def show_run(result: FinishedRun) -> None:
     show_answers(result)
     _show_selection(result)
     _show_quality(result)
-    for line in result.exported:
-        _say(f"Exported {line}")
     if result.folder:
         _say(f"Results: {_short(result.folder / 'runs' / manifest['run_id'])}")
         if manifest["report"]:

@@ -1,5 +1,6 @@
 """A run, from a study to published results. The flow, `--direct` and `poc.run` all call this."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +20,13 @@ from poc_core.study.spec import Study
 
 
 def run_pipeline(
-    study: Study, out: Path | None, runner: Runner, *, refresh: bool = False, learner: object = None
+    study: Study,
+    out: Path | None,
+    runner: Runner,
+    *,
+    refresh: bool = False,
+    learner: object = None,
+    published: Callable[[Result], None] = lambda _: None,
 ) -> Result:
     """Count, answer, publish and export. On too much conflict, publish for inspection and raise."""
     timed, started = Timed(runner), now()
@@ -49,8 +56,11 @@ def run_pipeline(
         if not is_good:
             raise ConflictError(f"{manifest['conflict']} To inspect the run, see {folder}", folder)
         result = Result(manifest, run.out, covariates=analysis.covariates, rule=analysis.rule)
-        if study.exports:
-            result.exported = runner.call("export", partial(export_run, study, result))
+        try:
+            published(result)
+        finally:  # a closed terminal must not cost the exports
+            if study.exports:
+                result.exported = runner.call("export", partial(export_run, study, result))
     return result
 
 

@@ -102,10 +102,10 @@ class Project:
         return [*self.out.glob(".poc-staging-*"), *self.out.glob("lake/scratch")]
 
 
-def finish(process, code=0):
+def finish(process, code=0, seconds=300):
     """Standard output and error, of a command that must end with this code and no traceback."""
     try:
-        stdout, stderr = process.communicate(timeout=300)
+        stdout, stderr = process.communicate(timeout=seconds)
     finally:
         process.kill()
     assert process.returncode == code, stderr

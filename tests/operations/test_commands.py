@@ -47,7 +47,7 @@ def test_a_run_shows_its_stages_and_a_summary(project, prefect_server):
         return {task["name"] for task in tasks if task["state_name"] == "Completed"}
 
     wait_for(lambda: {"count", "check", "answer", "publish"} <= completed(), "the stages")
-    (artifact,) = prefect_server.find("artifacts", flow_runs=only)
+    (artifact,) = prefect_server.find("artifacts", artifacts={"flow_run_id": only["id"]})
     assert artifact["key"] == "poc-nightly"
     assert "| regret |" in artifact["data"]
 

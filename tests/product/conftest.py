@@ -1,4 +1,3 @@
-import signal
 import sys
 from dataclasses import dataclass
 
@@ -18,7 +17,6 @@ class Finished:
 def poc_command(monkeypatch, capsys, tmp_path):
     """Runs `poc` in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(cli, "_tune_process", lambda: None)
 
     def run(*words):
