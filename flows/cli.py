@@ -1,6 +1,5 @@
 """The `poc` command. Each command imports what it needs, so that `--help` is instant."""
 
-import atexit
 import gc
 import io
 import json
@@ -329,25 +328,25 @@ def _exit_codes() -> Iterator[None]:
     try:
         try:
             yield
-        except Exception as error:
-            if not (known := explained(error)):
-                raise
-            with suppress(OSError):  # standard error may be on the disk that is full
-                print(f"Error: {printable(str(known))}", file=sys.stderr)
-            sys.exit(known.exit_code)
+        finally:
+            sys.stdout.flush()
     except SystemExit as end:
-        if ending.is_stuck.is_set():
-            ending.end_now(int(end.code or 0))
-        raise
+        ending.end_with(int(end.code or 0))
+    except Exception as error:
+        if not (known := explained(error)):
+            raise
+        with suppress(OSError):  # standard error may be on the disk that is full
+            print(f"Error: {printable(str(known))}", file=sys.stderr)
+        ending.end_with(known.exit_code)
 
 
 def _tune_process() -> None:
+    ending.skip_teardown()
     ending.end_on_signals()
     # Our stages already use every core, and BLAS's idle threads would spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make a million objects that never die. Searching them takes much of a short run.
     gc.set_threshold(200_000, 20, 20)
-    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may be in a script that it lacks
         sys.stdout.reconfigure(errors="backslashreplace")
 

@@ -31,6 +31,7 @@ R = TypeVar("R")
 _PATIENCE = 30
 """Seconds to wait for running tasks, when their stage has failed."""
 
+_UNDER_WAY = {"pending", "lost"}
 
 _LOCAL = {
     "n_workers": cores(),
@@ -91,10 +92,10 @@ class Dask:
     def _await(self, stage: str, future: "Future[Path]") -> None:
         """A task may take any time, but only while there is a worker to do it."""
         limit, last_seen = patience(), time.monotonic()
-        while future.status in ("pending", "lost"):
+        while future.status in _UNDER_WAY:
             with suppress(TimeoutError, CancelledError):  # `_answer` tells of the second
                 self._wait([future], 1)
-            if future.status == "finished" or self._has_workers():
+            if future.status not in _UNDER_WAY or self._has_workers():
                 last_seen = time.monotonic()
             elif time.monotonic() - last_seen > limit:
                 raise ServiceError(

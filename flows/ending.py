@@ -5,6 +5,7 @@ thread. A driver's call or a dead server can hold either for ever. Ending at onc
 run survives being killed.
 """
 
+import atexit
 import os
 import signal
 import socket
@@ -19,6 +20,8 @@ grace = 10
 
 is_stuck = threading.Event()
 """Set once some thread is known to wait for a service that is gone."""
+
+_codes: list[int] = []
 
 
 def end_on_signals() -> None:
@@ -35,6 +38,21 @@ def end_on_signals() -> None:
         os._exit(128 + number)
 
     threading.Thread(target=listen, daemon=True).start()
+
+
+def end_with(code: int) -> NoReturn:
+    if is_stuck.is_set():
+        end_now(code)
+    _codes.append(code)
+    sys.exit(code)
+
+
+def skip_teardown() -> None:
+    """Call this first. The process then ends as soon as all other exit handlers have run.
+
+    Python's teardown is slow, and aborts if a library's thread is still in compiled code.
+    """
+    atexit.register(lambda: _codes and end_now(_codes[-1]))
 
 
 def end_now(code: int) -> NoReturn:

@@ -169,6 +169,8 @@ def _source(role: Role, source: Mapping[str, Any], outcome: str, folder: Path) -
 def _seen_from(folder: Path, path: str) -> str:
     if "://" in path or Path(path).is_absolute() or path.startswith("~"):
         return path
+    if Path(path).resolve().drive != folder.resolve().drive:  # no relative path joins two drives
+        return Path(path).resolve().as_posix()
     return Path(os.path.relpath(path, folder.resolve())).as_posix()
 
 

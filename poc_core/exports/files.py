@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from poc_core.disk import move, sync
 from poc_core.errors import InputError
-from poc_core.results.folder import locked, sync
+from poc_core.results.folder import locked
 from poc_core.study.spec import Export, Study
 
 
@@ -38,7 +39,7 @@ def staging_for(folder: Path) -> Iterator[Path]:
         files = sorted(staging.iterdir())
         sync(*files)
         for file in files:
-            file.replace(folder / file.name)
+            move(file, folder / file.name)
         sync(folder)
     finally:
         shutil.rmtree(staging, ignore_errors=True)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from poc_core.disk import move, sync
 from poc_core.errors import InputError, ServiceError, listed
 from poc_core.results.formats import migrated
 from poc_core.results.manifest import FORMAT_VERSION, Manifest
@@ -61,12 +62,12 @@ class StagedRun:
         with suppress(OSError):  # not every file system has links
             link.symlink_to(folder.relative_to(self.out), target_is_directory=True)
         folder.parent.mkdir(exist_ok=True)
-        self.staging.rename(folder)
+        move(self.staging, folder)
         sync(folder.parent)
         if latest:
             if link.is_symlink():
-                link.replace(self.out / link.name)
-            pointer.replace(self.out / pointer.name)
+                move(link, self.out / link.name)
+            move(pointer, self.out / pointer.name)
         sync(self.out)
         return folder
 
@@ -113,16 +114,6 @@ def locked(path: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def sync(*paths: Path) -> None:
-    """Put files and folders on the disk, so that a power cut cannot undo what comes next."""
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def load(out: str | PathLike[str], run_id: str | None = None) -> FinishedRun:

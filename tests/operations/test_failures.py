@@ -126,7 +126,8 @@ def test_a_failed_export_leaves_the_answers_and_a_summary(project, prefect_serve
     assert "Export 'team' failed" in message
 
     _, only = last_run(project, prefect_server)
-    (artifact,) = prefect_server.find("artifacts", artifacts={"flow_run_id": only["id"]})
+    wanted = {"flow_run_id": only["id"], "key": {"any_": ["poc-nightly"]}}
+    (artifact,) = prefect_server.find("artifacts", artifacts=wanted)
     assert "| regret |" in artifact["data"]
     assert r"The run failed.** Export \'team\' failed" in artifact["data"]
     assert failed_tasks(prefect_server, only) == ["export"]

@@ -12,6 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from poc_core.disk import move
 from poc_core.records.cache.lake import draft_of
 from poc_core.records.cleaning.batch import Records
 from poc_core.records.cleaning.reading import Account, read_part
@@ -67,4 +68,4 @@ def read_and_copy(recipe: Recipe, part: Part, account: Account, entry: Path) -> 
             about = [fields.table.header, fields.table.separator, account.skipped, shown, assumed]
             writer.add_key_value_metadata({_ABOUT: json.dumps(about)})
             writer.close()
-            draft.replace(entry)
+            move(draft, entry)

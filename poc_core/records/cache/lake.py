@@ -22,6 +22,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from poc_core.disk import move
 from poc_core.hashing import Hashes
 from poc_core.records.cleaning.reading import Account
 from poc_core.records.cleaning.spelling import Spelling
@@ -136,7 +137,7 @@ def save_counts(entry: Path, scan: Scan) -> None:
     with draft_of(entry) as draft:
         with draft.open("ab") as stream:  # some file systems sync a file that was truncated
             stream.write(zlib.compress(bytes(row.schema.serialize()) + row.serialize(), level=0))
-        draft.replace(entry)
+        move(draft, entry)
 
 
 def load_counts(entry: Path, name: str) -> Scan | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from poc_core.disk import move
 from poc_core.errors import ServiceError
 from poc_core.records.cache.lake import draft_of
 
@@ -28,7 +29,7 @@ class Shelf:
         with draft_of(self.lake / ticket) as draft:
             with draft.open("ab") as stream:
                 stream.write(content)
-            draft.replace(self.lake / ticket)
+            move(draft, self.lake / ticket)
         return ticket
 
     def get(self, ticket: Ticket) -> pa.RecordBatch:

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
+from poc_core.disk import real_path
 from poc_core.errors import InputError, Problems, listed, suggest
 from poc_core.records.sources import s3
 from poc_core.records.sources.files import READERS, File, version_of
@@ -58,7 +59,7 @@ class Finder:
                 f"a path cannot start with {given.partition('://')[0]}://. "
                 "Give a local path, an s3:// address, or `url_env` for a database."
             )
-        named = Path(given).expanduser().parts
+        named = tuple(part.replace(os.sep, "/") for part in Path(given).expanduser().parts)
         base, pattern = _split(named, lambda parts: self.folder.joinpath(*parts).exists())
         root = self.folder.joinpath(*base)
         if not root.exists():
@@ -67,7 +68,7 @@ class Finder:
             raise InputError(f"there is no file or folder {str(Path(*base))!r}. {fix}")
         for parts in [()] if root.is_file() else self._walk(root, pattern):
             address, name = os.path.join(root, *parts), PurePosixPath(*base, *parts)  # noqa: PTH118
-            real = os.path.realpath(address)
+            real = real_path(address)
             if file := self._chosen(real, str(name), parts, pattern, _names):
                 try:
                     status = os.stat(address)  # noqa: PTH116 (pathlib is slow for many files)
@@ -102,9 +103,9 @@ class Finder:
         def refuse(error: OSError) -> None:
             raise InputError(f"the folder {error.filename} cannot be listed: {error.strerror}.")
 
-        outputs, seen = set(map(os.path.realpath, self.outputs)), set()
+        outputs, seen = set(map(real_path, self.outputs)), set()
         for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
-            real, parts = os.path.realpath(folder), Path(folder).relative_to(root).parts
+            real, parts = real_path(folder), Path(folder).relative_to(root).parts
             is_output = parts and (real in outputs or _holds_results(real, folders, names))
             if real in seen or is_output:
                 folders.clear()
