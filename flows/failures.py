@@ -24,7 +24,7 @@ _FULL = re.compile(
 _SOURCE = r"(?:trial|registry|population): "
 _SAFE = re.compile(
     rf"{_SOURCE}(?:there is no file or folder '[^']*'|'[^']*' holds no file of records"
-    r"|there are no records|[^\n]*?Cannot connect)"
+    r"|there are no records|(?:[^:\n]*: )?Cannot connect)"
 )
 _PLACE = re.compile(rf"{_SOURCE}[^'\"\n]*?, row \d+(?:: in column '[^']*')?|{_SOURCE}")
 _WITHHELD = (
