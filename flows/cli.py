@@ -196,7 +196,7 @@ def ask(
     result = api.ask(folder, query)
     if as_json:
         names = ("rollups", "bounds", "trial_alone", "without_covariates")
-        tables = (f'"{name}": {result.scan(name).collect().write_json()}' for name in names)
+        tables = (f'"{name}": {terminal.as_json(result.scan(name).collect())}' for name in names)
         print(f"{{{', '.join(tables)}}}")
     else:
         terminal.show_answers(result)

@@ -1,5 +1,7 @@
 """What the commands print. Users' labels are shown as text, never read as markup."""
 
+import json
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -165,6 +167,18 @@ def _show_selection(result: FinishedRun) -> None:
         _say(selection["why"])
 
 
+def as_json(frame: pl.DataFrame) -> str:
+    """JSON has no infinity, and null means no answer. So an infinite end is the text that
+    JavaScript's `Number` and Python's `float` read as one."""
+    texts = {math.inf: "Infinity", -math.inf: "-Infinity"}
+    if not any(
+        frame[name].is_infinite().any() for name in frame.select(pl.col(pl.Float64)).columns
+    ):
+        return frame.write_json()
+    rows = [{name: texts.get(v, v) for name, v in row.items()} for row in frame.rows(named=True)]
+    return json.dumps(rows, ensure_ascii=False, separators=(",", ":"))
+
+
 def _show_design(result: FinishedRun) -> None:
     _say(f"Design: {'; '.join(described(result.manifest).values())}.")
     if names := result.manifest["study"].get("covariates"):
@@ -289,8 +303,9 @@ def _interval_name(result: FinishedRun) -> str:
 def _span(low: float | None, high: float | None) -> str:
     if low is None or high is None:
         return ""
-    digits = 0 if max(abs(low), abs(high)) >= 1000 else 4
-    return f"{low:,.{digits}f} to {high:,.{digits}f}"
+    digits = 0 if any(1000 <= abs(end) < math.inf for end in (low, high)) else 4
+    ends = (f"{end:,.{digits}f}".replace("inf", "infinity") for end in dict.fromkeys((low, high)))
+    return " to ".join(ends)
 
 
 def _gain(gain: Mapping[str, Any]) -> tuple[str, ...]:

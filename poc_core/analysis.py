@@ -33,6 +33,7 @@ from poc_core.stages.quality import assess, blank_confounders
 from poc_core.stages.rollups import Totals, groupings
 from poc_core.stages.selecting.appraisal import Appraisal
 from poc_core.study.design import Design
+from poc_core.study.queries.compiled import kinds_of
 from poc_core.study.selection import Campaign
 
 if TYPE_CHECKING:
@@ -238,6 +239,7 @@ class Analysis:
             takers=self.design.takers,
             changes=None,
             independences=self.tally.independences,
+            kinds=kinds_of(self.design.queries),
             notes=self.notes,
             timings=self.runner.seconds,
             report=None,

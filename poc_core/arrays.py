@@ -8,11 +8,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from poc_core.bounds.quotients import BoundedQuotient
 from poc_core.counts.cells import Cells, Counts
 from poc_core.errors import InputError
 from poc_core.inference.answer import estimate
 from poc_core.inference.evidence import Samples
 from poc_core.inference.queries import AskedQuery
+from poc_core.inference.quotients import stratum_rows
 from poc_core.model import Floats, Role, Status, Statuses
 from poc_core.runner import Threads
 from poc_core.stages.blocks import cuts
@@ -20,6 +22,7 @@ from poc_core.stages.check import evidence_of
 from poc_core.study.design import Design, compile_study
 from poc_core.study.labels import Label
 from poc_core.study.load import load_study
+from poc_core.study.queries.compiled import plain_parts
 
 
 @dataclass(frozen=True)
@@ -128,7 +131,13 @@ def _fill(bounds: Bounds, design: Design, arrays: Mapping[Role, np.ndarray], spa
         design, Samples(counts, design.study.pair, False, one[None]), design.assumed
     )
     for at, query in enumerate(design.queries):
-        found = estimate(AskedQuery(query, evidence, with_forms=has_intervals), design.alpha)
+        found, *others = (
+            estimate(AskedQuery(part, evidence, with_forms=has_intervals), design.alpha)
+            for part in plain_parts([query])
+        )
+        if isinstance(query, BoundedQuotient):
+            every = [(np.ones(len(found.status), np.bool_), evidence)]
+            found = stratum_rows(query, [found, *others], every, has_limits=has_intervals)
         bounds.lower[at, span], bounds.upper[at, span] = found.lower, found.upper
         bounds.status_codes[at, span] = found.status
         if has_intervals:

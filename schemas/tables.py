@@ -65,11 +65,11 @@ def _model(column: ColumnSpec) -> pa.Column:
 
 
 def _ends_in_order(data: pa.PolarsData) -> pl.LazyFrame:
-    """The ends are finite and in order where the status has numbers, and null where it has none."""
+    """The ends are in order where the status has numbers, and null where it has none."""
     ends = [pl.col(name) for name in ("ci_lower", "lower", "upper", "ci_upper")]
     in_order = pl.all_horizontal(
-        ends[0].is_finite(), ends[0] <= ends[1], ends[1] <= ends[2], ends[2] <= ends[3],
-        ends[3].is_finite(),
+        ends[0] <= ends[1], ends[1] <= ends[2], ends[2] <= ends[3],
+        ends[3].is_not_nan(),  # NaN sorts last
     )  # fmt: skip
     return data.lazyframe.select(
         pl.when(pl.col("status").is_in(c.STATUSES[:2]))

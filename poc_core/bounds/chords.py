@@ -32,7 +32,7 @@ class ChordProgram(Program):
     def _dual(self, kind: Kind, tables: Tables, t: Floats) -> Floats:
         """(strata, known rows, n) the form whose value is `g(t)`."""
         constraints = self.polytope.constraints(kind)
-        weights = self._weights(self._mix(tables), t / self.scale)
+        weights = self._weights(self.mix(tables), t / self.scale)
         solution = self._solved(kind, tables, constraints.rhs(tables), weights)
         return self.scale * constraints.forms(solution.duals)
 

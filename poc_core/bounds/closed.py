@@ -37,6 +37,11 @@ class Split:
     conjunction: Event | None = None
     weight: float = 0.0
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the conjunction is a comparison, which `ordered` bounds."""
+        return bool(self.conjunction and self.conjunction.comparisons)
+
 
 def split(weights: Weights, space: Space) -> Split | None:
     """Find that shape, if the sum has it."""
@@ -112,7 +117,7 @@ class ClosedForm:
         numerators = self.weight * terms + self.identified
         return linear.at_knots(numerators, self.denominator, self.span, self.m)
 
-    def bound(self, tables: Tables) -> Bound:
+    def bound(self, tables: Tables, *, with_forms: bool) -> Bound:
         value, best = linear.best_of(self.forms, tables, self.span)
         multiplicity: Floats | float = self.multiplicity
         if not tables.sizes[REGISTRY].all():
@@ -122,7 +127,7 @@ class ClosedForm:
             return bound
         own = self._as_forms(_best_sets(self.unlisted, tables))
         value = linear.own_scores(own, tables.shares, self.span)
-        return bound.improved(np.arange(len(tables)), value, own)
+        return bound.improved(np.arange(len(tables)), value, own if with_forms else None)
 
 
 def _slices(event: Event, space: Space) -> tuple[Floats, Floats, Floats, Floats]:

@@ -20,6 +20,17 @@ _TILE = 512
 
 
 @dataclass(frozen=True)
+class Chain:
+    """Forms in a row, each with nearly the error of the next."""
+
+    links: int
+    angle: Floats
+    """(strata,) the mean over the links of the arc cosine of that correlation."""
+    rows: Ints
+    """(strata,) how many such rows a form is chosen from, as the sum of one from each."""
+
+
+@dataclass(frozen=True)
 class Bound:
     """A lower bound in each stratum, with the forms that prove it."""
 
@@ -38,6 +49,8 @@ class Bound:
     """(strata,) if its own form is only a tangent: the product of its factors' errors."""
     is_local: bool = False
     """Whether a ratio's own forms hold only from the first knot up to `value`."""
+    chain: Chain | None = None
+    """If the forms are a chain, in place of `multiplicity`. A `freedom` of 0 marks its strata."""
 
     def improved(self, strata: Ints, value: Floats, forms: Floats | None) -> "Bound":
         """Take these strata's own forms, (strata, knots, cells), where they are no worse."""

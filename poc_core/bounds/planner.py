@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from poc_core.bounds import closed, theorems
+from poc_core.bounds import closed, ordered, theorems
 from poc_core.bounds.chords import ChordProgram
 from poc_core.bounds.constraints import allowed
 from poc_core.bounds.forms import Bound, scores
@@ -43,7 +43,7 @@ class BoundedQuery:
         self.arms = frozenset[int]().union(*(event.arms for event in query.events))
         if len(self.named) > MOST_TARGETS:
             raise InputError(f"a query may name {MOST_TARGETS} treatments, not {len(self.named)}.")
-        assumptions = setting.assumptions if self.is_factual else setting.bearing_on(self.named)
+        assumptions = setting.assumptions_of(query.events)
         self.polytope = Polytope(query.events, assumptions, setting)
         self.space = self.polytope.space
         averaged = setting.unconfounded and self.is_factual
@@ -53,7 +53,10 @@ class BoundedQuery:
                 "'unconfounded' does not say how X goes with X[arm]. Beside it, a query about X or "
                 "Y may name no arm, and its condition is on X and Y, or on one Y[x]."
             )
-        self.split = None if averaged or is_loose else closed.split(query.numerator, self.space)
+        self._sides = [query.on_bands(sign) if setting.is_banded else query for sign in SIGNS]
+        """What each end bounds."""
+        splits = [None if averaged or is_loose else self._split(side) for side in self._sides]
+        self.split = splits[0] if all(splits) else None
         if assumptions and self.split and self.split.conjunction:
             self.split = None
         if self.split is None or assumptions:
@@ -64,14 +67,15 @@ class BoundedQuery:
         """The same, in one that meets the assumptions."""
         kind = UnconfoundedProgram if averaged else ChordProgram if is_loose else Program
         ends = list(zip(SIGNS, spans(self.range), strict=True))
-        self._programs = [kind(query, self.polytope, *end) for end in ends]
+        sides = zip(self._sides, ends, strict=True)
+        self._programs = [kind(side, self.polytope, *end) for side, end in sides]
         self._closed = [
-            closed.ClosedForm(self.split, query.condition, self.space, *end)
-            for end in ends
-            if self.split
+            self._closed_form(parts, *end)
+            for parts, end in zip(splits, ends, strict=True)
+            if parts and self.split
         ]
         self._wald = None
-        if setting.k and not (self.split or averaged):
+        if setting.k and not (self.split or averaged) and self._sides[0] == self._sides[1]:
             self._wald = WaldForms.of(query, self.polytope, self.range)
         self._relaxed: list[BoundedQuery] = []
         if any(each.at_most_zero for each in assumptions):  # they narrow it with no record at all
@@ -80,6 +84,18 @@ class BoundedQuery:
             self.allowed = (
                 (round(low, 12), round(-high, 12)) if low <= 1e-9 - high else self.allowed
             )
+
+    def _split(self, side: Query) -> closed.Split | None:
+        as_boxes = not (self.setting.is_banded and any(event.comparisons for event in side.events))
+        found = closed.split(side.numerator, self.space) if as_boxes else None
+        return found or ordered.split(side.numerator, self.space)
+
+    def _closed_form(
+        self, parts: closed.Split, sign: int, span: Range
+    ) -> closed.ClosedForm | ordered.OrderedForm:
+        if parts.is_ordered:
+            return ordered.OrderedForm(parts, self.space, sign)
+        return closed.ClosedForm(parts, self.query.condition, self.space, sign, span)
 
     def under(self, setting: Setting) -> "BoundedQuery":
         """The same query with fewer assumptions. Its forms can be added to this one's."""
@@ -95,7 +111,8 @@ class BoundedQuery:
     def bounds(self, view: Tables, *, with_forms: bool, ends: int = 2) -> list[Bound]:
         """The lower bounds of the query and of minus the query; or only the first."""
         quick, programs = self._closed[:ends], self._programs[:ends]
-        bounds = self._wald.bounds(view)[:ends] if self._wald else [e.bound(view) for e in quick]
+        bounds = [end.bound(view, with_forms=with_forms) for end in quick]
+        bounds = self._wald.bounds(view)[:ends] if self._wald else bounds
         needs_program = self._needs_program(view)
         if view.fitted is not None and self.split and not self.split.conjunction:
             # What complete samples identify is as they were recorded, whatever else needs repair.
@@ -108,8 +125,8 @@ class BoundedQuery:
             return bounds
         part = view.take(strata)
         freedom = self.polytope.freedom(view) if with_forms else None
-        if self._wald and freedom is not None:
-            freedom[~needs_program] = 1
+        if freedom is not None and (self._wald or (self.split and self.split.is_ordered)):
+            freedom[~needs_program] = bool(self._wald)
         bounds = bounds or [_unsolved(end, len(view), with_forms) for end in programs]
         for at, end in enumerate(programs):
             bound = bounds[at].improved(strata, *end.solve(part, with_forms=with_forms))
@@ -118,6 +135,8 @@ class BoundedQuery:
 
     def for_rows(self, at: int, bound: Bound, view: Tables) -> Bound:
         """One of those, with the forms that suit each stratum's own interval."""
+        if self._closed and isinstance(end := self._closed[at], ordered.OrderedForm):
+            return replace(bound, chain=end.chain(view))
         return self._programs[at].for_rows(bound, view)
 
     @cached_property
@@ -143,6 +162,8 @@ class BoundedQuery:
         is_large = self.space.size > SMALL or sum(self.space.shape) > _MOST_CLASSES
         if self.setting.k:  # an effect of assignment does not rest on how the arm acts
             return needed & (not (is_large or self._is_by_intention))
+        if is_bare and self.split.is_ordered and not is_large:
+            return np.asarray((needed | view.open[REGISTRY]) & (has_registry > 0))
         if is_large or (is_bare and not self.is_factual):
             return np.zeros(len(view), dtype=np.bool_)
         if self.split.conjunction:
@@ -195,10 +216,9 @@ class BoundedQuery:
         query, space = self.query, self.space
         if self.split is None or assumptions or space.size <= SMALL:
             possible = allowed(space, assumptions)
-            payoff = space.payoff(query.numerator)[
-                possible & space.holds(query.condition or Event())
-            ]
-            low, high = (payoff.min(), payoff.max()) if len(payoff) else (0, 0)
+            possible &= space.holds(query.condition or Event())
+            least, most = (space.payoff(side.numerator)[possible] for side in self._sides)
+            low, high = (least.min(), most.max()) if possible.any() else (0, 0)
         elif query.condition:
             weights = np.array([w for event, w in query.weights.items() if event != Event()])
             base = query.weights.get(Event(), 0)

@@ -35,7 +35,7 @@ class Program:
         condition = self.query.condition
         return np.array([numerator, *([self.space.holds(condition, taken)] if condition else [])])
 
-    def _mix(self, tables: Tables) -> Floats:
+    def mix(self, tables: Tables) -> Floats:
         """(strata, parts) each stratum's weights on the parts of the payoff."""
         return np.ones((len(tables), 1))
 
@@ -66,7 +66,7 @@ class Program:
     def _minimize(self, kind: Kind, tables: Tables) -> tuple[Floats, Solution, Floats]:
         """The bound over `scale`, and the last solution: that of `numerator - t * denominator`."""
         constraints, solver = self.polytope.constraints(kind), self._solver(kind)
-        rhs, mix = constraints.rhs(tables), self._mix(tables)
+        rhs, mix = constraints.rhs(tables), self.mix(tables)
         t = np.full(len(tables), self.span[1] / self.scale)
         solution = self._solved(kind, tables, rhs, self._weights(mix, t))
         for _ in range(100):  # Dinkelbach's method, which needs a handful of rounds

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,25 @@ RELATIONS: Mapping[str, Callable[[Any, Any], Any]] = {
     "<=": operator.le,
     ">": operator.gt,
     ">=": operator.ge,
+}
+
+SURELY, POSSIBLY = " surely", " possibly"
+
+
+def _across_bands(relation: str, quantifier: str) -> Callable[[Any, Any], Any]:
+    """A number's odd levels are single values, and its even ones the bands around them. Two values
+    in one band may stand in any order."""
+
+    def holds(left: Any, right: Any) -> Any:
+        is_open = (left == right) & (left % 2 == 0)
+        return np.where(is_open, quantifier == POSSIBLY, RELATIONS[relation](left, right))
+
+    return holds
+
+
+COMPARISONS: Mapping[str, Callable[[Any, Any], Any]] = {
+    **RELATIONS,
+    **{each + word: _across_bands(each, word) for each in RELATIONS for word in (SURELY, POSSIBLY)},
 }
 
 Levels = frozenset[int]
@@ -75,13 +94,22 @@ class Event:
             if levels is not None:
                 holds &= _in(outcome(treatment), levels)
         for left, relation, right in self.comparisons:
-            holds &= RELATIONS[relation](outcome(left), outcome(right))
+            is_one = np.where(left == FACTUAL, taken, left) == np.where(
+                right == FACTUAL, taken, right
+            )
+            found = COMPARISONS[relation](outcome(left), outcome(right))
+            holds &= np.where(is_one, RELATIONS[relation.split()[0]](0, 0), found)
         for arm, event in self.assigned:
             holds &= _in(in_arms[arm][0], event.taken) & _in(in_arms[arm][1], event.seen)
         uptake = {FACTUAL: taken, **{arm: x for arm, (x, _) in enumerate(in_arms)}}
         for left, relation, right in self.orders:
             holds &= RELATIONS[relation](uptake[left], uptake[right])
         return holds
+
+    def quantified(self, word: str) -> "Event":
+        """On bands of a number: the units that `SURELY` meet it, or `POSSIBLY`."""
+        compared = tuple((left, sign + word, right) for left, sign, right in self.comparisons)
+        return replace(self, comparisons=compared)
 
     @property
     def arms(self) -> Levels:
@@ -118,6 +146,14 @@ class Event:
     def is_recorded(self) -> bool:
         """Whether one sample of (taken, outcome) gives its probability."""
         return self.is_identified and not self.targets
+
+    @property
+    def only_outcome(self) -> Levels | None:
+        """The levels, if it speaks of one treatment's or arm's outcome and of nothing else."""
+        if len(self.assigned) == 1 and self == Event(assigned=self.assigned):
+            shown = self.assigned[0][1]
+            return shown.seen if shown.taken is None else None
+        return self.targets[0][1] if self.targets and self == Event(self.targets[:1]) else None
 
     @property
     def names_outcomes(self) -> bool:
@@ -176,14 +212,48 @@ class Query:
         is_number = self.condition is None and set(self.weights) <= {Event()}
         return self.weights.get(Event(), 0.0) if is_number else None
 
+    @property
+    def is_risk_difference(self) -> bool:
+        """Whether it is the chance of some outcomes under one treatment or arm, less another's."""
+        if sorted(self.weights.values()) != [-1, 1]:
+            return False
+        first, second = (event.only_outcome for event in self.weights)
+        return first is not None and first == second
+
     def scaled(self, factor: float) -> "Query":
         weights = collect((event, weight * factor) for event, weight in self.weights.items())
         return Query(weights, self.condition)
+
+    def on_bands(self, sign: int) -> "Query":
+        """With each comparison within a band settled against `sign` times the query."""
+        terms = (
+            (event.quantified(SURELY if sign * weight > 0 else POSSIBLY), weight)
+            for event, weight in self.weights.items()
+        )
+        return Query(collect(terms), self.condition)
 
     def plus(self, other: "Query") -> "Query":
         """The sum. The two have one condition, or one of them is a number."""
         weights = collect([*self.weights.items(), *other.weights.items()])
         return Query(weights, self.condition or other.condition)
+
+
+@dataclass(frozen=True)
+class Quotient:
+    """One sum over another. They have one condition, whose probability cancels."""
+
+    above: Query
+    below: Query
+
+    @property
+    def condition(self) -> Event | None:
+        return self.below.condition
+
+    def scaled(self, factor: float) -> "Quotient":
+        return Quotient(self.above.scaled(factor), self.below)
+
+    def shifted(self, number: float) -> "Quotient":
+        return Quotient(self.above.plus(self.below.scaled(number)), self.below)
 
 
 @dataclass(frozen=True)
@@ -217,6 +287,8 @@ class Setting:
     unconfounded: bool = False
     k: int = 0
     """The trial's arms, if they only assign the treatment."""
+    is_banded: bool = False
+    """Whether the outcome's levels are some values of a number, and the bands around them."""
 
     @property
     def layout(self) -> Layout:
@@ -226,6 +298,12 @@ class Setting:
     def checks(self) -> int:
         """The ways that samples can conflict: in each cell, or by the instrumental inequality."""
         return 1 if self.k else self.m * self.n
+
+    def assumptions_of(self, events: Sequence[Event]) -> tuple[Assumption, ...]:
+        """Those that bear on a query about these events."""
+        if any(event.is_factual for event in events):
+            return self.assumptions
+        return self.bearing_on(frozenset[int]().union(*(event.treatments for event in events)))
 
     def bearing_on(self, treatments: Levels) -> tuple[Assumption, ...]:
         """The assumptions linked to these treatments, directly or through each other."""

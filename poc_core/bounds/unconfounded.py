@@ -28,7 +28,7 @@ class UnconfoundedProgram(Program):
         groups = (np.full(self.space.size, g) for g in range(len(self.space.groups)))
         return np.stack([*map(self._payoffs, groups), self._payoffs(None)], axis=1)
 
-    def _mix(self, tables: Tables) -> Floats:
+    def mix(self, tables: Tables) -> Floats:
         return np.asarray(tables.shares[tables.layout.registry].sum(axis=1).T)
 
     def _forms(self, kind: Kind, tables: Tables, solution: Solution, t: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """An Excel workbook with a sheet for each table of one run, written a row at a time."""
 
+import math
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import chain, islice
@@ -63,6 +64,7 @@ def _pages(table: Exported) -> Iterator[Iterable[tuple[Any, ...]]]:
 def _add_sheet(book: Any, name: str, table: Exported, rows: Iterable[tuple[Any, ...]]) -> None:
     sheet = book.add_worksheet(name)
     sheet.add_write_handler(str, _write_text)
+    sheet.add_write_handler(float, _write_number)
     sheet.freeze_panes(1, 0)
     sheet.set_column(0, len(table.columns) - 1, 16)
     sheet.write_row(0, 0, [column.name for column in table.columns], book.add_format({"bold": 1}))
@@ -70,6 +72,11 @@ def _add_sheet(book: Any, name: str, table: Exported, rows: Iterable[tuple[Any, 
     for number, row in enumerate(rows, start=1):
         sheet.write_row(number, 0, row)
     sheet.autofilter(0, 0, number, len(table.columns) - 1)
+
+
+def _write_number(sheet: Any, row: int, column: int, number: float, style: Any = None) -> Any:
+    """Excel has no infinity, so that is the text `inf` or `-inf`."""
+    return sheet.write_string(row, column, str(number), style) if math.isinf(number) else None
 
 
 def _write_text(sheet: Any, row: int, column: int, text: str, style: Any = None) -> int:

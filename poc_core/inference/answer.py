@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from poc_core.bounds.quotients import Fan
 from poc_core.inference.intervals import kept_below
 from poc_core.inference.moments import CrossFit, Moments
 from poc_core.model import Estimate, Flags, Floats, Range, Status, Statuses, spans
@@ -22,6 +23,8 @@ class Scale:
     is_ratio: bool = False
     seen: float | None = None
     """For a numeric outcome, the share of its range that its values reach over."""
+    fan: Fan | None = None
+    """For a quotient."""
 
 
 def seen_share(extremes: Floats | None, span: float = 1.0) -> float | None:
@@ -61,6 +64,12 @@ class Answer:
     estimate: Estimate
     summands: Sequence[CrossFit]
     """For each end."""
+    rays: Sequence["Answer"] = ()
+    """A quotient does not add up over strata. These do, and it has them in place of summands."""
+
+    @classmethod
+    def of_quotient(cls, fan: Fan, rows: Estimate, rays: Sequence["Answer"]) -> "Answer":
+        return cls(Scale(fan.range, fan.range, fan=fan), rows, (), rays)
 
     @classmethod
     def joined(cls, parts: Sequence[tuple[Flags, "Answer"]]) -> "Answer":

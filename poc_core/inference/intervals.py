@@ -1,12 +1,13 @@
 """Critical values, and a stratum's confidence limit for the best of several noisy forms."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
 
 from poc_core.bounds import forms as linear
-from poc_core.bounds.forms import Bound
+from poc_core.bounds.forms import Bound, Chain
 from poc_core.counts.tables import Tables
 from poc_core.inference import margins
 from poc_core.model import Flags, Floats, Ints, Range
@@ -32,6 +33,29 @@ def scheffe(alpha: float, freedom: Ints) -> Floats:
 
     by_freedom: Floats = np.sqrt(chdtri(np.arange(1, freedom.max() + 1), alpha))
     return by_freedom[freedom - 1]
+
+
+def max_t(alpha: float, chain: Chain) -> Floats:
+    """(strata,) the critical value for the greatest of a chain's errors.
+
+    It passes `z` only if the first does, or some link crosses `z` upwards (Hunter 1976; Worsley
+    1982). The chance of that is concave in the link's angle, so the mean angle is on the safe side.
+    """
+    by_rows = (np.interp(chain.angle, *_max_t(alpha, chain.links, rows)) for rows in (1, 2))
+    return np.where(chain.rows == 1, *by_rows)
+
+
+@lru_cache(maxsize=64)
+def _max_t(alpha: float, links: int, rows: int) -> tuple[Floats, Floats]:
+    """Some angles, and the value at each. Two rows count as the product of their multiplicities."""
+    from scipy.special import ndtr, owens_t
+
+    angles, z = np.linspace(0, 1, 257) ** 2 * np.pi / 2, np.zeros(257)
+    for step in 16 * 0.5 ** np.arange(1, 25):
+        tail = ndtr(-z - step)
+        multiplicity = 1 + links * 2 * owens_t(z + step, np.tan(angles / 2)) / tail
+        z += step * (tail * multiplicity**rows > alpha / 2)
+    return angles, z
 
 
 def tiny_for(span: Range) -> float:
@@ -91,7 +115,9 @@ def _critical_values(bound: Bound, alpha: float, least: float) -> tuple[Floats, 
     )  # it takes two values at most
     is_few = np.broadcast_to(bound.multiplicity == few, bound.value.shape)
     shared = np.where(is_few, *(bonferroni(alpha, max(least, count)) for count in (few, many)))
+    if bound.chain:
+        shared = max_t(alpha, bound.chain)
     if bound.freedom is None:
         return shared, shared
-    own = scheffe(alpha, bound.freedom)
+    own = np.where(bound.freedom > 0, scheffe(alpha, bound.freedom), shared)
     return np.minimum(shared, own), own

@@ -13,6 +13,7 @@ from poc_core.inference.clusters import ByCluster, sparse
 from poc_core.inference.intervals import of_sums
 from poc_core.inference.margins import SCATTER, SIMPLE, STEP, VALUE, VARIANCE
 from poc_core.inference.moments import Moments
+from poc_core.inference.quotients import combined
 from poc_core.model import Estimate, Floats, Ints, Status, Statuses, quotient, spans, sums
 
 
@@ -53,6 +54,8 @@ class Sums:
     """For each end, weighted by the units."""
     clusters: Sequence[ByCluster]
     """For each end, if the units are clustered: theirs as `size`, and times the values."""
+    rays: Sequence["Sums"] = ()
+    """A quotient's, which has no ends of its own."""
 
     @property
     def arrays(self) -> tuple[Floats, Floats, Floats, Floats]:
@@ -63,14 +66,17 @@ class Sums:
         tally, rows, values, chosen = (_placed(each, places, groups) for each in self.arrays)
         moments = [each.summed(places, groups) for each in self.moments]
         clusters = [each.summed(places, groups) for each in self.clusters]
-        return Sums(self.scale, tally, rows, values, chosen, moments, clusters)
+        rays = [each.placed(places, groups) for each in self.rays]
+        return Sums(self.scale, tally, rows, values, chosen, moments, clusters, rays)
 
     def __add__(self, other: "Sums") -> "Sums":
         seen = self.scale.seen and max(self.scale.seen, other.scale.seen or 0)
-        tally, rows, values, chosen = map(add, self.arrays, other.arrays)
+        with np.errstate(invalid="ignore"):  # rows may be infinite, but only a lone one is read
+            tally, rows, values, chosen = map(add, self.arrays, other.arrays)
         moments = [*map(add, self.moments, other.moments)]
         clusters = [*map(add, self.clusters, other.clusters)]
-        return Sums(replace(self.scale, seen=seen), tally, rows, values, chosen, moments, clusters)
+        scale, rays = replace(self.scale, seen=seen), [*map(add, self.rays, other.rays)]
+        return Sums(scale, tally, rows, values, chosen, moments, clusters, rays)
 
 
 def _placed(part: Floats, places: Ints, groups: int) -> Floats:
@@ -93,6 +99,11 @@ def summed(answer: Answer, units: StratumWeights, group: Ints, groups: int) -> S
     tally = np.vstack(
         [total([np.ones(len(group)), units.squares, units.total * unknown]), by_status]
     )
+    with np.errstate(invalid="ignore"):
+        rows = total([getattr(estimate, field.name) for field in fields(estimate)])
+    if answer.rays:
+        rays = [summed(ray, units, group, groups) for ray in answer.rays]
+        return Sums(scale, tally, rows, rows[:0], rows[:0], (), (), rays)
     values, moments, clusters = [], [], []
     ends = zip(answer.summands, spans(scale.range), spans(scale.allowed), strict=True)
     for end, span, (least, _) in ends:
@@ -107,14 +118,25 @@ def summed(answer: Answer, units: StratumWeights, group: Ints, groups: int) -> S
         if (matrix := units.clusters) is not None:
             weighted = [matrix.multiply(value[:, None]).tocsr() for value in each.value]
             clusters.append(ByCluster(weighted, matrix, 0 * matrix).summed(group, groups))
-    rows = total([getattr(estimate, field.name) for field in fields(estimate)])
     chosen = np.outer([end.is_chosen for end in answer.summands], tally[0])
     return Sums(scale, tally, rows, np.array(values), chosen, moments, clusters)
 
 
 def rolled_up(totals: Sums, alpha: float | None, *, sampled: bool) -> Estimate:
     """Each group's answer. `sampled` says that the units are a sample's, and so uncertain."""
-    (members, _, unknown), by_status, scale = totals.tally[:3], totals.tally[3:], totals.scale
+    if fan := totals.scale.fan:
+        rays = [rolled_up(ray, alpha, sampled=sampled) for ray in totals.rays]
+        found = list(vars(combined(fan, rays)).values())
+    else:
+        found = _of_sums(totals, alpha, sampled=sampled)
+    is_alone = totals.tally[0] == 1
+    lower, upper, ci_lower, ci_upper, status, share = np.where(is_alone, totals.rows, found)
+    return Estimate(lower, upper, ci_lower, ci_upper, status.astype(np.uint8), share.clip(0, 1))
+
+
+def _of_sums(totals: Sums, alpha: float | None, *, sampled: bool) -> list[Floats]:
+    """The fields of an estimate."""
+    unknown, by_status, scale = totals.tally[2], totals.tally[3:], totals.scale
     each, ends, limits = quotient(np.ones(1), by_status.sum(axis=0)), [], []
     for end, span in enumerate(spans(scale.range)):
         moments = totals.moments[end] * each
@@ -132,8 +154,7 @@ def rolled_up(totals: Sums, alpha: float | None, *, sampled: bool) -> Estimate:
     found = numbers(scale)
     if (is_relaxed := by_status[Status.refuted] > 0).any():
         found = list(np.where(is_relaxed, numbers(replace(scale, allowed=scale.range)), found))
-    lower, upper, ci_lower, ci_upper, status, share = np.where(members == 1, totals.rows, found)
-    return Estimate(lower, upper, ci_lower, ci_upper, status.astype(np.uint8), share.clip(0, 1))
+    return found
 
 
 def _of_units(totals: Sums, end: int, mean: Floats) -> Moments:

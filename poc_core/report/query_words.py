@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from poc_core.bounds.query import FACTUAL, Event, Levels, Query
+from poc_core.bounds.query import FACTUAL, Event, Levels, Query, Quotient
 from poc_core.model import Variable
 from poc_core.report.formats import CHANGE, NUMBER, POINTS, SHARE, label, series
 from poc_core.report.topic import BLANK, Wording
+from poc_core.study.queries.algebra import Term
 from poc_core.study.queries.meaning import Vocabulary
 
 MOST_TERMS = 12
@@ -54,7 +55,9 @@ class Words:
     vocabulary: Vocabulary
     has_utility: bool
 
-    def query(self, query: Query) -> Wording:
+    def query(self, query: Term) -> Wording:
+        if isinstance(query, Quotient):
+            return self._quotient(query)
         is_mean = self.vocabulary.outcome.range and self._means(query)[0]
         wording = None if is_mean else self._share(query) or self._difference(query)
         wording = wording or self._sum(query)
@@ -63,9 +66,12 @@ class Words:
         orders += [("Treatments", self.vocabulary.treatment)] * any(e.orders for e in events)
         if orders:
             wording = replace(wording, note=Markup(" ").join(starmap(_order, orders)))
-        if query.condition is None:
+        return self._among(wording, query.condition)
+
+    def _among(self, wording: Wording, condition: Event | None) -> Wording:
+        if condition is None:
             return wording
-        among = Markup("among units that {}, ").format(self.clause(query.condition))
+        among = Markup("among units that {}, ").format(self.clause(condition))
         claim = wording.claim and among + wording.claim
         return replace(wording, subject=among + wording.subject, claim=claim)
 
@@ -143,6 +149,26 @@ class Words:
         return Wording(
             subject, POINTS, claim.format(*arms, self._outcome(first[1], "with", "without"), BLANK)
         )
+
+    def _quotient(self, quotient: Quotient) -> Wording:
+        above, below = (Query(each.weights) for each in (quotient.above, quotient.below))
+        top, bottom = self.query(above), self.query(below)
+        subject = Markup("{}, divided by {}").format(*map(self._part, (above, below)))
+        wording = Wording(subject, NUMBER, Markup("{}, is {}").format(subject, BLANK))
+        if top.terms or bottom.terms:
+            terms = [
+                Markup("{}: {}").format(side, series(each.terms or [each.subject]))
+                for side, each in (("above the line", top), ("below the line", bottom))
+            ]
+            wording = Wording(Markup("the quotient of two averages per unit"), NUMBER, terms=terms)
+        return self._among(replace(wording, note=top.note or bottom.note), quotient.below.condition)
+
+    def _part(self, part: Query) -> Markup:
+        if part.constant is not None:
+            return Markup("{:g}").format(part.constant)
+        wording = self.query(part)
+        is_difference = len({weight > 0 for weight in part.weights.values()}) > 1
+        return Markup("({})" if is_difference else "{}").format(wording.subject)
 
     def _sum(self, query: Query) -> Wording:
         means, rest = self._means(query)

@@ -58,6 +58,7 @@ def _from_format_1(manifest: Json) -> Json:
         "identification": plans,
         "design": design,
         "models": None,
+        "kinds": {},
         "parameter_types": {},
         "overlap": [],
         "takers": {},

@@ -213,6 +213,8 @@ class Manifest(TypedDict):
     withheld: NotRequired[Withheld]
     """Only as the report and the exports see the run."""
     independences: NotRequired[Independences | None]
+    kinds: dict[str, Literal["risk_difference", "quotient"]]
+    """Of the queries that are one of these."""
     notes: list[str]
     timings: dict[str, float]
     report: str | None

@@ -17,6 +17,7 @@ from poc_core.model import Floats
 from poc_core.simulate.scenarios import level_names
 from poc_core.simulate.world import random_world
 from poc_core.study.domain import Domain
+from poc_core.study.queries.algebra import plain
 from poc_core.study.queries.meaning import Vocabulary
 from poc_core.study.queries.parse import parse_queries
 
@@ -54,6 +55,7 @@ def run_study(m: int, n: int, query: str, populations: int, seed: int) -> Simula
     asked, *others = parse_queries("query", query, vocabulary)
     if others:
         raise InputError("The simulation takes one query. Put labels in place of `*`.")
+    summed = plain(asked.query, "The simulation takes no quotient.")
     world = random_world(populations, m, n, np.random.default_rng(seed))
     by = partial(
         bound, [query], world.effects, world.joint, treatments=treatments, outcomes=outcomes,
@@ -62,4 +64,4 @@ def run_study(m: int, n: int, query: str, populations: int, seed: int) -> Simula
     bounds = {"sharp": by()}
     with suppress(InputError):
         bounds["li-pearl"] = by(method="li-pearl")
-    return Simulation(query, world.truth(asked.query)[:-1], bounds)
+    return Simulation(query, world.truth(summed)[:-1], bounds)

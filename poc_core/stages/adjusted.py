@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from poc_core.bounds.planner import BoundedQuery
+from poc_core.bounds.quotients import BoundedQuotient
 from poc_core.counts.cells import Counts
 from poc_core.counts.placement import layout_of
 from poc_core.inference import adjusted
@@ -17,6 +18,7 @@ from poc_core.inference.answer import Answer, Scale, answer, seen_share
 from poc_core.inference.evidence import Findings
 from poc_core.inference.examination import Pooled
 from poc_core.inference.instrument import Violation
+from poc_core.inference.quotients import combined
 from poc_core.inference.scores import Ledger
 from poc_core.inference.weighting import Census, Weighting
 from poc_core.model import Role, Status, Statuses
@@ -31,6 +33,7 @@ from poc_core.stages.blocks import parts_of
 from poc_core.stages.covariates import Covariates
 from poc_core.stages.fitting import Model
 from poc_core.study.design import Design
+from poc_core.study.queries.compiled import plain_parts
 from poc_core.tuning import TEST_LEVEL
 
 _ALL = 2**64 - 1
@@ -186,14 +189,18 @@ class Adjusted:
         return np.maximum(self.findings.status, ~has_units * np.uint8(Status.undefined))
 
     def answers(self) -> dict[str, Answer]:
-        queries, status = self.design.queries + self.design.actions, self.status
+        wanted, status = [*self.design.queries, *self.design.actions], self.status
+        queries = plain_parts(wanted)
         ledger = self.summed("score", partial(self.adjustment.score, queries))
-        asked = (
-            AdjustedQuery.of(ledger, at, self.scale(q), status) for at, q in enumerate(queries)
-        )
-        return {
-            q.name: answer(each, self.design.alpha) for q, each in zip(queries, asked, strict=True)
+        found = {
+            q.name: answer(AdjustedQuery.of(ledger, at, self.scale(q), status), self.design.alpha)
+            for at, q in enumerate(queries)
         }
+        for each in (each for each in wanted if isinstance(each, BoundedQuotient)):
+            rays = [found.pop(ray.name) for ray in each.rays]
+            rows = combined(each.fan, [ray.estimate for ray in rays])
+            found[each.name] = Answer.of_quotient(each.fan, rows, rays)
+        return found
 
 
 def _score(

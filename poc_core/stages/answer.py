@@ -7,9 +7,11 @@ import numpy as np
 import polars as pl
 
 from poc_core.bounds.planner import BoundedQuery
+from poc_core.bounds.quotients import BoundedQuotient
 from poc_core.inference.answer import Answer, answer, refuted
 from poc_core.inference.evidence import Evidence, Findings
 from poc_core.inference.queries import AskedQuery
+from poc_core.inference.quotients import stratum_rows
 from poc_core.inference.rollup import StratumWeights, Sums, summed
 from poc_core.model import Estimate, Flags, Ints, Status
 from poc_core.results.store import Part, Store
@@ -20,6 +22,7 @@ from poc_core.stages.frames import answer_frame
 from poc_core.stages.selecting import appraisal
 from poc_core.stages.selecting.appraisal import Appraisal
 from poc_core.study.design import Design
+from poc_core.study.queries.compiled import Compiled
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,7 @@ class _Given:
     answers: Mapping[str, Answer]
     block: Block
 
-    def ask(self, query: BoundedQuery) -> Answer:
+    def ask(self, query: Compiled) -> Answer:
         return self.answers[query.name]
 
     def appraise(self, action: BoundedQuery, found: Answer) -> Appraisal:
@@ -139,7 +142,12 @@ class Asker:
             evidence = evidence_of(design, samples.take(is_refuted), design.assumed.nothing)
             self.relaxed = [(is_refuted, evidence)]
 
-    def ask(self, query: BoundedQuery) -> Answer:
+    def ask(self, query: Compiled) -> Answer:
+        if isinstance(query, BoundedQuotient):
+            rays, has_limits = [*map(self.ask, query.rays)], bool(self.design.alpha)
+            estimates = [ray.estimate for ray in rays]
+            rows = stratum_rows(query, estimates, self.parts, has_limits=has_limits)
+            return Answer.of_quotient(query.fan, rows, rays)
         parts = [(flags, self._answer(query, evidence)) for flags, evidence in self.parts]
         for flags, evidence in self.relaxed:
             found = self._answer(query, evidence)

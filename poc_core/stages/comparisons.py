@@ -5,7 +5,6 @@ from functools import partial
 
 import polars as pl
 
-from poc_core.bounds.planner import BoundedQuery
 from poc_core.counts.cells import Counts
 from poc_core.results.store import Part, Store
 from poc_core.runner import Runner
@@ -14,6 +13,7 @@ from poc_core.stages.blocks import blocks_of, units_of
 from poc_core.stages.covariates import Covariates
 from poc_core.stages.rollups import Totals, groupings
 from poc_core.study.design import Design, is_unconfounded
+from poc_core.study.queries.compiled import compiled
 
 MOST_STRATA = 1000
 """A larger run publishes the roll-ups only."""
@@ -83,4 +83,4 @@ def _without_registry(design: Design) -> Design:
     texts = [text for text in design.study.assume if not is_unconfounded(text)]
     study = design.study.model_copy(update={"registry": None, "method": "sharp", "assume": texts})
     assumed, asked = design.assumed.confounded, design.summed
-    return Design(study, assumed, [BoundedQuery(q.name, q.query, assumed.setting) for q in asked])
+    return Design(study, assumed, [compiled(q.name, q.query, assumed.setting) for q in asked])

@@ -9,6 +9,7 @@ from poc_core.bounds.query import Assumption, Setting
 from poc_core.errors import InputError, Problems
 from poc_core.inference.assumptions import Assumed
 from poc_core.model import Role
+from poc_core.study.queries.compiled import Compiled, compiled
 from poc_core.study.queries.meaning import Vocabulary
 from poc_core.study.queries.parse import MOST_QUERIES, parse_assumptions, parse_queries
 from poc_core.study.selection import Campaign, campaign_of
@@ -25,7 +26,7 @@ class Design:
     study: Study
     assumed: Assumed | None = None
     """None in a study of plans alone, which has no treatment."""
-    queries: list[BoundedQuery] = field(default_factory=list)
+    queries: list[Compiled] = field(default_factory=list)
     actions: list[BoundedQuery] = field(default_factory=list)
     """The query of each of the campaign's offers."""
     campaign: Campaign | None = None
@@ -47,7 +48,7 @@ class Design:
         return self.plans.graph.spare([name for each in self.columns.values() for name in each])
 
     @property
-    def summed(self) -> list[BoundedQuery]:
+    def summed(self) -> list[Compiled]:
         """The queries, and the actions whose net gain is one."""
         offers = zip(self.actions, self.campaign.offers if self.campaign else (), strict=False)
         return self.queries + [action for action, offer in offers if not offer.is_per_unit]
@@ -58,7 +59,7 @@ class Design:
         labels = self.study.variable(self.study.pair[0]).labels if self.study.treatment else ()
         return {
             each.name: [labels[at] for at in sorted(condition.taken)]
-            for each in self.queries + self.actions
+            for each in (*self.queries, *self.actions)
             if (condition := each.query.condition) and condition.taken
         }
 
@@ -96,7 +97,7 @@ def compile_study(study: Study, *, is_stored: bool = False) -> Design:
         with problems.at():
             design = _with_questions(design, problems, is_stored=is_stored)
     seen: set[str] = set()
-    asked = (each.name for each in design.queries + design.actions)
+    asked = (each.name for each in (*design.queries, *design.actions))
     for name in (*asked, *(plans.questions if plans else ())):
         if name in seen:
             problems.add(f"Two queries, actions or plans are called {name!r}. Rename one.")
@@ -134,13 +135,13 @@ def is_unconfounded(text: str) -> bool:
 def _with_questions(design: Design, problems: Problems, *, is_stored: bool) -> Design:
     study, vocabulary = design.study, Vocabulary.of(design.study)
     assumed = _assumed(study, Vocabulary.of(study, is_stored=is_stored), problems)
-    queries: list[BoundedQuery] = []
+    queries: list[Compiled] = []
     actions: list[BoundedQuery] = []
     for name, text in study.queries.items():
         with problems.at(f"queries.{name}"):
             asked = parse_queries(name, text, vocabulary)
             queries += [
-                BoundedQuery(each.name, each.query, assumed.setting, study.method) for each in asked
+                compiled(each.name, each.query, assumed.setting, study.method) for each in asked
             ]
         if len(queries) > MOST_QUERIES:
             raise InputError(f"A study may have {MOST_QUERIES:,} queries. Split it in two.")

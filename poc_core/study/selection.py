@@ -14,6 +14,7 @@ from poc_core.study.covariates import later_inputs
 from poc_core.study.labels import keys_of, spell
 from poc_core.study.lineage import columns_in
 from poc_core.study.load import parameter_of, validated
+from poc_core.study.queries.algebra import plain
 from poc_core.study.queries.meaning import Vocabulary
 from poc_core.study.queries.parse import parse_queries
 from poc_core.study.spec import PARAMETER, Action, Parameter, Selection, Study
@@ -162,9 +163,14 @@ def _offers(study: Study, stem: str, action: Action, vocabulary: Vocabulary) -> 
         for key, term in (("scale", action.scale), ("cost", action.cost))
     )
     for each in parse_queries(stem, action.gain, vocabulary):
-        if each.query.condition:
+        gain = plain(
+            each.query,
+            "a gain adds up over units, so it takes no quotient. Write a difference, such as "
+            "`E(Y[a]) - E(Y[b])`.",
+        )
+        if gain.condition:
             raise InputError("a gain is over all of a stratum's units, so it takes no condition.")
-        yield Offer(each.name, stem, each.query, scale, cost, _limit(action.max_units))
+        yield Offer(each.name, stem, gain, scale, cost, _limit(action.max_units))
 
 
 def _column(study: Study, place: str, text: str, *, is_policy: bool = False) -> MenuColumn:

@@ -19,6 +19,7 @@ from poc_core.stages.selecting.learning import HELD_OUT
 from poc_core.stages.selecting.scoring import Candidates, Scoring
 from poc_core.stages.selecting.spool import COST, SCALE, UNITS
 from poc_core.study.design import Design
+from poc_core.study.queries.compiled import assembled, plain_parts
 
 _ENDS = [field.name for field in fields(Estimate)[:4]]
 
@@ -79,7 +80,8 @@ class UnitTerms:
 
     def by_leaf(self, tree: Tree, adjusted: Adjusted) -> tuple[dict[str, Estimate], Ints]:
         """The leaves' answers, and the records in the smallest sample of each."""
-        queries = self.design.queries + self.design.actions
+        wanted = [*self.design.queries, *self.design.actions]
+        queries = plain_parts(wanted)
         work = partial(
             _held_out, adjusted.adjustment, queries, tree, self, adjusted.status < Status.conflict
         )
@@ -90,7 +92,7 @@ class UnitTerms:
         )
         smallest = np.ma.masked_equal(sizes, 0).min(axis=0).filled(0).astype(np.int64)
         status = (units == 0) * np.uint8(Status.undefined)
-        return self._answers(adjusted, ledger, queries, status), smallest
+        return assembled(wanted, self._answers(adjusted, ledger, queries, status)), smallest
 
     def _answers(
         self, adjusted: Adjusted, ledger: Ledger, queries: list[BoundedQuery], status: Statuses

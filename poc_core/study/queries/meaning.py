@@ -8,13 +8,14 @@ from typing import Any
 
 from lark import Token
 
-from poc_core.bounds.query import FACTUAL, Assumption, Event, Levels, Query, collect
+from poc_core.bounds.query import FACTUAL, Assumption, Event, Levels, Query, Quotient, collect
 from poc_core.errors import InputError, listed, suggest
 from poc_core.model import Floats
 from poc_core.study.domain import Domain
 from poc_core.study.grammar import relation_of, unquote
 from poc_core.study.load import parameter_of
 from poc_core.study.outcome import utilities
+from poc_core.study.queries.algebra import Term, added, divided, multiplied, plain
 from poc_core.study.spec import Parameter, Study
 
 EACH = "{x}"
@@ -65,9 +66,10 @@ class Meaning:
     stars: Mapping[int, int] = field(default_factory=dict)
     """The level that each `*` stands for, by its place in the text."""
 
-    def query(self, node: Any) -> Query:
-        query: Query = getattr(self, node.data)(*node.children)
-        if not all(abs(weight) <= LARGEST for weight in query.weights.values()):
+    def query(self, node: Any) -> Term:
+        query: Term = getattr(self, node.data)(*node.children)
+        sums = (query.above, query.below) if isinstance(query, Quotient) else (query,)
+        if not all(abs(weight) <= LARGEST for each in sums for weight in each.weights.values()):
             raise InputError(f"a weight is larger than {LARGEST:g}. Use larger units.")
         return query
 
@@ -77,27 +79,24 @@ class Meaning:
         left, relation, right = node.children
         if relation == "!=":
             raise InputError("a limit takes <=, >= or =.")
-        excess = _add(self.query(left), self.query(right).scaled(-1))
+        excess = plain(
+            added(self.query(left), self.query(right).scaled(-1)),
+            "a limit takes no quotient. Multiply both sides by its denominator.",
+        )
         if self.vocabulary.outcome.range and any(event.names_outcomes for event in excess.events):
             raise self._numeric()
         signs = {"<": (1,), ">": (-1,), "=": (1, -1)}[relation[0]]
         return [Assumption(text, at_most_zero=excess.scaled(sign).numerator) for sign in signs]
 
-    def sum(self, *parts: Any) -> Query:
+    def sum(self, *parts: Any) -> Term:
         signed = zip(parts[::2], parts[1::2], strict=True)
-        return reduce(_add, (self.query(term).scaled(_sign(sign)) for sign, term in signed))
+        return reduce(added, (self.query(term).scaled(_sign(sign)) for sign, term in signed))
 
-    def product(self, first: Any, *rest: Any) -> Query:
+    def product(self, first: Any, *rest: Any) -> Term:
         total = self.query(first)
         for operator, sign, node in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
             factor = self.query(node).scaled(_sign(sign))
-            if operator == "*" and factor.constant is None:
-                total, factor = factor, total
-            if factor.constant is None:
-                raise InputError("a probability can be multiplied or divided by a number only.")
-            if operator == "/" and not factor.constant:
-                raise InputError("this divides by zero.")
-            total = total.scaled(factor.constant if operator == "*" else 1 / factor.constant)
+            total = multiplied(total, factor) if operator == "*" else divided(total, factor)
         return total
 
     def number(self, token: Token) -> Query:
@@ -139,8 +138,10 @@ class Meaning:
                 terms.append((event, sign * utility))
         return Query(collect(terms), None if is_itt else compliers)
 
-    def named(self, name: Token, *labels: Token) -> Query:
+    def named(self, name: Token, *labels: Token) -> Term:
         treatment, reference, good, bad = self._contrast(*labels)
+        if name.startswith("RR"):
+            return Quotient(*(Query({_target(x, good): 1.0}) for x in (treatment, reference)))
         if name.startswith("PNS"):
             return Query(collect([(_target(treatment, good) & _target(reference, bad), 1.0)]))
         if name.startswith("PS"):
@@ -155,7 +156,7 @@ class Meaning:
                 raise InputError(f"BENEFIT has no {str(name)!r}. {suggest(name, _TYPES)}")
             if name in payoffs:
                 raise InputError(f"BENEFIT is given {str(name)!r} twice.")
-            payoffs[name] = self.query(value).constant
+            payoffs[name] = plain(self.query(value), "a payoff is a number.").constant
         terms = []
         for name, (treated, untreated) in _TYPES.items():
             if (payoff := payoffs.get(name)) is None:
@@ -293,9 +294,3 @@ def _is_treatment(node: object) -> bool:
 
 def _sign(token: str | None) -> int:
     return -1 if token == "-" else 1
-
-
-def _add(first: Query, second: Query) -> Query:
-    if first.condition != second.condition and (first.constant, second.constant) == (None, None):
-        raise InputError("the terms of a sum must all have the same condition, or none.")
-    return first.plus(second)

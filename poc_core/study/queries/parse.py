@@ -7,9 +7,10 @@ from itertools import accumulate, product
 
 from lark import ParseTree, Token
 
-from poc_core.bounds.query import Assumption, Query
+from poc_core.bounds.query import Assumption
 from poc_core.errors import InputError
 from poc_core.study.grammar import QUOTE_HINT, parse
+from poc_core.study.queries.algebra import Term
 from poc_core.study.queries.meaning import EACH, Meaning, Vocabulary
 
 LONGEST = 20_000
@@ -26,7 +27,7 @@ _ASSUMPTION = f"Write `Y[a] >= Y[b]`, `P(Y[a] < Y[b]) <= 0.05` or `unconfounded`
 @dataclass(frozen=True)
 class NamedQuery:
     name: str
-    query: Query
+    query: Term
 
 
 def parse_queries(name: str, text: str, vocabulary: Vocabulary) -> Iterator[NamedQuery]:
