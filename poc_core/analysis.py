@@ -239,7 +239,7 @@ class Analysis:
             takers=self.design.takers,
             changes=None,
             independences=self.tally.independences,
-            kinds=kinds_of(self.design.queries),
+            kinds=kinds_of(self.design.queries, study.outcome),
             notes=self.notes,
             timings=self.runner.seconds,
             report=None,

@@ -51,3 +51,6 @@ A number's own baseline, such as an adult's weight, can rightly leave as little 
 
 TELLING = {"levels": 0.2, "number": 0.02}
 """One that leaves less than this, under any one treatment, is named."""
+
+MODELLED_CUTS = 12
+"""Of a numeric outcome that is compared given covariates. Each band needs a model of its own."""

@@ -60,13 +60,16 @@ def _last_root(values: Floats, slopes: Floats) -> Floats:
 class BoundedQuotient:
     """A compiled quotient."""
 
-    def __init__(self, name: str, query: Quotient, setting: Setting, method: str = "sharp") -> None:
-        if method != "sharp":
-            raise InputError(f'method = "{method}" has no theorem for a quotient. Use "sharp".')
+    def __init__(self, name: str, query: Quotient, setting: Setting) -> None:
         self.name, self.query, self.setting = name, query, setting
         above, below = Query(query.above.numerator), Query(query.below.numerator)
         self._space = Space([*above.events, *below.events], setting)
-        tops, bottoms = _payoffs(above, below, self._space)
+        self._is_loose = setting.is_banded and any(
+            e.comparisons for e in above.events + below.events
+        )
+        """Whether one type may hold units that the sums tell apart."""
+        is_listed = self._space.size <= MOST_TYPES and not self._is_loose
+        tops, bottoms = _payoffs(above, below, self._space) if is_listed else _corners(above, below)
         if not bottoms.any():
             raise InputError("this divides by zero.")
         if (bottoms <= 0).all():
@@ -96,7 +99,7 @@ class BoundedQuotient:
 
         None where the rays need no program and it would be a large one.
         """
-        if self._space.size > SMALL and all(ray.split for ray in self.rays):
+        if self._is_loose or (self._space.size > SMALL and all(ray.split for ray in self.rays)):
             return None
         if setting not in self._programs:
             self._programs[setting] = _Fractional(*self._sums, setting)
@@ -104,11 +107,13 @@ class BoundedQuotient:
 
 
 def _payoffs(above: Query, below: Query, space: Space) -> tuple[Floats, Floats]:
-    """Of each type; or, where those are too many to list, of the corners of a box around them."""
-    if space.size <= MOST_TYPES:
-        found = np.array([space.payoff(each.weights) for each in (above, below)])
-        found[np.abs(found) < 1e-13 * np.abs(found).max(axis=1, keepdims=True)] = 0
-        return found[0], found[1]
+    found = np.array([space.payoff(each.weights) for each in (above, below)])
+    found[np.abs(found) < 1e-13 * np.abs(found).max(axis=1, keepdims=True)] = 0
+    return found[0], found[1]
+
+
+def _corners(above: Query, below: Query) -> tuple[Floats, Floats]:
+    """Of a box around the types' payoffs."""
     ranges = []
     for each in (above, below):
         weights = np.array([w for event, w in each.weights.items() if event != Event()])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from poc_core.counts.allocation import Allocation
+from poc_core.counts.bands import Cuts, banded
 from poc_core.counts.cells import UNITS, Cells, Counts
 from poc_core.counts.layout import Layout
 from poc_core.counts.placement import Axes, placed
@@ -23,6 +24,8 @@ class Sampling:
     """Of a numeric outcome."""
     target: Role
     allocation: Allocation | None
+    cuts: Cuts | None = None
+    """If a numeric outcome is read in bands."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Placed:
 
 def place(sampling: Sampling, role: Role, rows: Rows, *, pooled: bool = False) -> Placed:
     cells, unit = rows.cells, np.arange(len(rows))
+    if sampling.cuts is not None:
+        cells = banded(cells, sampling.axes[1], sampling.cuts)
     if role == "trial" and sampling.allocation:
         cells, unit = sampling.allocation.weighed(cells)
     names = [name for name in sampling.axes if name in cells.variables]

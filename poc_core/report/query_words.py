@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from itertools import starmap
+from itertools import groupby, starmap
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -11,8 +11,9 @@ from poc_core.bounds.query import FACTUAL, Event, Levels, Query, Quotient
 from poc_core.model import Variable
 from poc_core.report.formats import CHANGE, NUMBER, POINTS, SHARE, label, series
 from poc_core.report.topic import BLANK, Wording
-from poc_core.study.queries.algebra import Term
+from poc_core.study.queries.bands import Banded, Bands, in_bands
 from poc_core.study.queries.meaning import Vocabulary
+from poc_core.study.queries.parse import Asked
 
 MOST_TERMS = 12
 
@@ -55,7 +56,9 @@ class Words:
     vocabulary: Vocabulary
     has_utility: bool
 
-    def query(self, query: Term) -> Wording:
+    def query(self, query: Asked) -> Wording:
+        if isinstance(query, Banded):
+            return replace(self, vocabulary=in_bands(self.vocabulary, query.cuts)).query(query.term)
         if isinstance(query, Quotient):
             return self._quotient(query)
         is_mean = self.vocabulary.outcome.range and self._means(query)[0]
@@ -63,6 +66,7 @@ class Words:
         wording = wording or self._sum(query)
         events = [*query.weights, query.condition or Event()]
         orders = [("Outcomes", self.vocabulary.outcome)] * any(e.comparisons for e in events)
+        orders *= not isinstance(self.vocabulary.outcome, Bands)
         orders += [("Treatments", self.vocabulary.treatment)] * any(e.orders for e in events)
         if orders:
             wording = replace(wording, note=Markup(" ").join(starmap(_order, orders)))
@@ -226,6 +230,8 @@ class Words:
 
     def _outcome(self, levels: Levels, having: str, lacking: str) -> Markup:
         outcome = self.vocabulary.outcome
+        if isinstance(outcome, Bands):
+            return Markup("{} {}").format(label(outcome.name), _values(outcome.cuts, levels))
         others = frozenset(range(len(outcome.labels))) - levels
         verb, named = (lacking, others) if len(others) == 1 < len(levels) else (having, levels)
         return Markup("{} the outcome {}").format(verb, self._levels(outcome, named))
@@ -243,6 +249,21 @@ class Words:
     @staticmethod
     def _levels(variable: Variable, levels: Levels) -> Markup:
         return series([level(variable.name, variable.labels[i]) for i in sorted(levels)], "or")
+
+
+def _values(cuts: tuple[float, ...], levels: Levels) -> Markup:
+    """Such as "at least 120 and below 140", for some of a number's bands."""
+    shown, runs = [f"{cut:,.12g}" for cut in cuts], []
+    for _, run in groupby(enumerate(sorted(levels)), lambda pair: pair[1] - pair[0]):
+        first, last = (each := [level for _, level in run])[0], each[-1]
+        ends = (
+            [f"{'at least' if first % 2 else 'above'} {shown[(first - 1) // 2]}"] if first else []
+        )
+        if last < 2 * len(cuts):
+            ends.append(f"{'at most' if last % 2 else 'below'} {shown[last // 2]}")
+        is_one = first == last and first % 2
+        runs.append(Markup(f"exactly {shown[first // 2]}" if is_one else " and ".join(ends)))
+    return series(runs, "or")
 
 
 def _related(noun: str, relation: str, left: Markup, right: Markup) -> Markup:

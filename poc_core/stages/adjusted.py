@@ -1,6 +1,6 @@
 """Answer the queries given the covariates: fit on a sample, test on it, and score every record."""
 
-from collections.abc import Callable, Container, Hashable, Mapping
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
@@ -10,6 +10,7 @@ import polars as pl
 
 from poc_core.bounds.planner import BoundedQuery
 from poc_core.bounds.quotients import BoundedQuotient
+from poc_core.counts.bands import Cuts, in_bands
 from poc_core.counts.cells import Counts
 from poc_core.counts.placement import layout_of
 from poc_core.inference import adjusted
@@ -29,11 +30,12 @@ from poc_core.models.rows import Folded
 from poc_core.records import RowPart
 from poc_core.runner import Runner, Threads
 from poc_core.schemas.columns import FIT
+from poc_core.stages.banding import Banding
 from poc_core.stages.blocks import parts_of
 from poc_core.stages.covariates import Covariates
 from poc_core.stages.fitting import Model
 from poc_core.study.design import Design
-from poc_core.study.queries.compiled import plain_parts
+from poc_core.study.queries.compiled import BandedQuery, Compiled, plain_parts
 from poc_core.tuning import TEST_LEVEL
 
 _ALL = 2**64 - 1
@@ -51,6 +53,10 @@ class Adjusted:
     labels: pl.DataFrame
     covariates: Covariates
     runner: Runner
+    cuts: Cuts | None = None
+    """If the counts are those of a numeric outcome's bands."""
+    failed: Statuses | None = None
+    """Then the statuses that its own tests gave."""
 
     models: dict[str, Model] = field(default_factory=dict, init=False)
     findings: Findings = field(init=False)
@@ -59,7 +65,9 @@ class Adjusted:
     def __post_init__(self) -> None:
         study, counts = self.design.study, self.counts
         given = study.axes, study.missing == "drop", study.outcome.range, study.target
-        sampling = Sampling(layout_of(counts, study.axes), *given, self.covariates.allocation)
+        sampling = Sampling(
+            layout_of(counts, study.axes), *given, self.covariates.allocation, self.cuts
+        )
         drawn = {
             role: self.covariates.sample(role, study.axes[::2][-1], self.runner)
             for role in study.sources
@@ -112,6 +120,8 @@ class Adjusted:
             found.status[p < TEST_LEVEL] = Status.refuted if code else Status.conflict
             found.fault[p < TEST_LEVEL] = code
             found.p_conflict[:] = found.p_conflict if code else p
+        if self.failed is not None:
+            np.maximum(found.status, self.failed, out=found.status)
         stands = (found.status == Status.ok).astype(np.float64)
         summed = {
             code: min(
@@ -189,9 +199,25 @@ class Adjusted:
         return np.maximum(self.findings.status, ~has_units * np.uint8(Status.undefined))
 
     def answers(self) -> dict[str, Answer]:
-        wanted, status = [*self.design.queries, *self.design.actions], self.status
-        queries = plain_parts(wanted)
-        ledger = self.summed("score", partial(self.adjustment.score, queries))
+        wanted = [*self.design.queries, *self.design.actions]
+        found, on_bands = self._answers(wanted), dict[Cuts, list[Banding]]()
+        for query in (each for each in wanted if isinstance(each, BandedQuery)):
+            banding = Banding.of(self.design, query, self.counts)
+            on_bands.setdefault(banding.cuts, []).append(banding)
+        for alike in on_bands.values():
+            found |= self.on(alike[0])._answers([each.query for each in alike])
+        return found
+
+    def on(self, banding: Banding) -> "Adjusted":
+        """With models of the bands of a numeric outcome."""
+        counts = in_bands(self.counts, self.design.study.outcome.column, banding.cuts)
+        given = self.labels, self.covariates, self.runner, banding.cuts, self.findings.status
+        return Adjusted(banding.design(self.design), counts, *given)
+
+    def _answers(self, wanted: Sequence[Compiled]) -> dict[str, Answer]:
+        if not (queries := plain_parts(wanted)):
+            return {}
+        ledger, status = self.summed("score", partial(self.adjustment.score, queries)), self.status
         found = {
             q.name: answer(AdjustedQuery.of(ledger, at, self.scale(q), status), self.design.alpha)
             for at, q in enumerate(queries)

@@ -8,21 +8,23 @@ import polars as pl
 
 from poc_core.bounds.planner import BoundedQuery
 from poc_core.bounds.quotients import BoundedQuotient
+from poc_core.counts.bands import Cuts, in_bands
 from poc_core.inference.answer import Answer, answer, refuted
 from poc_core.inference.evidence import Evidence, Findings
 from poc_core.inference.queries import AskedQuery
 from poc_core.inference.quotients import stratum_rows
 from poc_core.inference.rollup import StratumWeights, Sums, summed
-from poc_core.model import Estimate, Flags, Ints, Status
+from poc_core.model import Estimate, Flags, Ints, Status, Statuses
 from poc_core.results.store import Part, Store
 from poc_core.schemas.columns import QUERY
+from poc_core.stages.banding import Banding
 from poc_core.stages.blocks import Block, parts_of
 from poc_core.stages.check import evidence_of
 from poc_core.stages.frames import answer_frame
 from poc_core.stages.selecting import appraisal
 from poc_core.stages.selecting.appraisal import Appraisal
 from poc_core.study.design import Design
-from poc_core.study.queries.compiled import Compiled
+from poc_core.study.queries.compiled import BandedQuery, Compiled
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Job:
     """Whether the strata's own rows are published, besides their sums."""
     answers: Mapping[str, Answer] | None = None
     """Of the queries and actions, if covariates gave them."""
+    failed: Statuses | None = None
+    """On bands: the strata that the numeric outcome's own tests left without numbers."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +130,8 @@ class Asker:
 
     def __init__(self, design: Design, job: Job, *, row_limits: bool) -> None:
         assert design.assumed
-        self.design, self.row_limits = design, row_limits
+        self.design, self.job, self.row_limits = design, job, row_limits
+        self._on_bands: dict[Cuts, Asker] = {}
         self.parts: list[tuple[Flags, Evidence]] = []
         samples, is_refuted = job.block.samples(design.study), np.zeros(len(job.block.counts), bool)
         for at, (is_part, assumed) in enumerate(parts_of(design, job.block.labels)):
@@ -134,6 +139,10 @@ class Asker:
                 evidence = Evidence(samples.take(is_part), assumed.setting, job.findings[at])
             else:
                 evidence = evidence_of(design, samples.take(is_part), assumed)
+            if job.failed is not None:
+                np.maximum(
+                    evidence.findings.status, job.failed[is_part], out=evidence.findings.status
+                )
             self.parts.append((is_part, evidence))
             is_refuted[is_part] = evidence.findings.status == Status.refuted
         self.relaxed: list[tuple[Flags, Evidence]] = []
@@ -143,6 +152,9 @@ class Asker:
             self.relaxed = [(is_refuted, evidence)]
 
     def ask(self, query: Compiled) -> Answer:
+        if isinstance(query, BandedQuery):
+            banding = Banding.of(self.design, query, self.job.block.counts)
+            return self._on(banding).ask(banding.query)
         if isinstance(query, BoundedQuotient):
             rays, has_limits = [*map(self.ask, query.rays)], bool(self.design.alpha)
             estimates = [ray.estimate for ray in rays]
@@ -153,6 +165,17 @@ class Asker:
             found = self._answer(query, evidence)
             parts.append((flags, replace(found, estimate=refuted(found.estimate))))
         return Answer.joined(parts)
+
+    def _on(self, banding: Banding) -> "Asker":
+        if banding.cuts not in self._on_bands:
+            block, status = self.job.block, np.zeros(len(self.job.block.counts), np.uint8)
+            for flags, evidence in self.parts:
+                status[flags] = evidence.findings.status
+            counts = in_bands(block.counts, self.design.study.outcome.column, banding.cuts)
+            job = Job(replace(block, counts=counts), [], failed=status * (status >= Status.refuted))
+            asker = Asker(banding.design(self.design), job, row_limits=self.row_limits)
+            self._on_bands = {banding.cuts: asker}  # only the last, since its tables can be large
+        return self._on_bands[banding.cuts]
 
     def _answer(self, query: BoundedQuery, evidence: Evidence) -> Answer:
         alpha = self.design.alpha

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from poc_core.bounds.query import Event, Query
+from poc_core.bounds.query import Event, Query, Quotient
 from poc_core.errors import InputError, Problems
 from poc_core.model import Floats
 from poc_core.study.covariates import later_inputs
@@ -166,7 +166,10 @@ def _offers(study: Study, stem: str, action: Action, vocabulary: Vocabulary) -> 
         gain = plain(
             each.query,
             "a gain adds up over units, so it takes no quotient. Write a difference, such as "
-            "`E(Y[a]) - E(Y[b])`.",
+            "`E(Y[a]) - E(Y[b])`."
+            if isinstance(each.query, Quotient)
+            else "a gain takes a numeric outcome's means only. To act on a threshold, band the "
+            "outcome with [derive] and give `levels`.",
         )
         if gain.condition:
             raise InputError("a gain is over all of a stratum's units, so it takes no condition.")

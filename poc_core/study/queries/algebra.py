@@ -12,6 +12,10 @@ def plain(term: object, refusal: str) -> Query:
     return term
 
 
+def sums_of(term: Term) -> tuple[Query, ...]:
+    return (term.above, term.below) if isinstance(term, Quotient) else (term,)
+
+
 def added(first: Term, second: Term) -> Term:
     if isinstance(first, Query) and isinstance(second, Query):
         if not _share_a_condition(first, second):

@@ -15,7 +15,7 @@ from poc_core.study.domain import Domain
 from poc_core.study.grammar import relation_of, unquote
 from poc_core.study.load import parameter_of
 from poc_core.study.outcome import utilities
-from poc_core.study.queries.algebra import Term, added, divided, multiplied, plain
+from poc_core.study.queries.algebra import Term, added, divided, multiplied, plain, sums_of
 from poc_core.study.spec import Parameter, Study
 
 EACH = "{x}"
@@ -68,7 +68,7 @@ class Meaning:
 
     def query(self, node: Any) -> Term:
         query: Term = getattr(self, node.data)(*node.children)
-        sums = (query.above, query.below) if isinstance(query, Quotient) else (query,)
+        sums = sums_of(query)
         if not all(abs(weight) <= LARGEST for each in sums for weight in each.weights.values()):
             raise InputError(f"a weight is larger than {LARGEST:g}. Use larger units.")
         return query
@@ -267,8 +267,8 @@ class Meaning:
 
     def _numeric(self) -> InputError:
         return InputError(
-            f"{self.vocabulary.outcome.name!r} is numeric, so it takes only E(...). To speak of "
-            "its probabilities, band it with [derive] and give `levels`."
+            f"{self.vocabulary.outcome.name!r} is numeric, so an assumption can only order its "
+            "values, as in `Y[a] >= Y[b]`. For more, band it with [derive] and give `levels`."
         )
 
     def _level(self, variable: Domain, token: Token) -> int:

@@ -11,6 +11,7 @@ from poc_core.bounds.query import Assumption
 from poc_core.errors import InputError
 from poc_core.study.grammar import QUOTE_HINT, parse
 from poc_core.study.queries.algebra import Term
+from poc_core.study.queries.bands import Banded, in_bands, thresholds
 from poc_core.study.queries.meaning import EACH, Meaning, Vocabulary
 
 LONGEST = 20_000
@@ -24,10 +25,13 @@ _QUERY = (
 _ASSUMPTION = f"Write `Y[a] >= Y[b]`, `P(Y[a] < Y[b]) <= 0.05` or `unconfounded`. {QUOTE_HINT}"
 
 
+Asked = Term | Banded
+
+
 @dataclass(frozen=True)
 class NamedQuery:
     name: str
-    query: Term
+    query: Asked
 
 
 def parse_queries(name: str, text: str, vocabulary: Vocabulary) -> Iterator[NamedQuery]:
@@ -36,6 +40,8 @@ def parse_queries(name: str, text: str, vocabulary: Vocabulary) -> Iterator[Name
     is_template = any(tree.scan_values(lambda token: _is(token, "EACH")))
     if is_template != (EACH in name):
         raise InputError(f"put {EACH} in both the name and the query, or in neither.")
+    if (cuts := thresholds(tree, vocabulary)) is not None:
+        vocabulary = in_bands(vocabulary, cuts)
     treatments = vocabulary.treatment.labels
     stars = sorted(
         (node.children[2].start_pos or 0, vocabulary.variable(node.children[0]).labels)
@@ -51,7 +57,8 @@ def parse_queries(name: str, text: str, vocabulary: Vocabulary) -> Iterator[Name
         stem = name if each is None else name.replace(EACH, treatments[each])
         for levels in product(*(range(len(labels) or 1) for _, labels in stars)):
             chosen = {at: level for (at, _), level in zip(stars, levels, strict=True)}
-            query = Meaning(vocabulary, each, chosen).query(tree)
+            term = Meaning(vocabulary, each, chosen).query(tree)
+            query = term if cuts is None else Banded(term, cuts)
             shown = ",".join(labels[chosen[at]] for at, labels in stars)
             yield NamedQuery(f"{stem}[{shown}]" if stars else stem, query)
 
