@@ -137,7 +137,7 @@ def test_every_output_holds_an_infinite_end(tmp_path, capsys):
     assert pl.read_csv(tmp_path / "csv/study_rollups.csv")["upper"][0] == INF
     assert "inf" in [cell.value for cell in load_workbook(tmp_path / "a.xlsx")["rollups"][2]]
     with duckdb.connect(tmp_path / "a.duckdb") as database:
-        assert database.sql("SELECT max(upper) FROM study_rollups").fetchone() == (INF,)
+        assert database.sql("SELECT max(upper) FROM study_rollups").fetchall() == [(INF,)]
     delta = DeltaTable(tmp_path / "delta/study_rollups").to_pyarrow_table()
     assert INF in delta["upper"].to_pylist()
     assert json.loads(terminal.as_json(result.rollups))[0]["upper"] == "Infinity"

@@ -23,7 +23,7 @@ def test_a_registry_that_narrows_an_answer_is_shown_beside_the_trial_alone(shown
     trial, registry = table(a=[25, 25, 50] * 2), table(a=[0, 0, 50, 0, 0, 50])
     text = shown({"queries": CURED | {"pns": "PNS(drug, placebo, cured)"}}, trial, registry)
     assert (
-        "pns 0.5000 to 0.5000 ok The trial alone query bounds status pns 0.0000 to 0.5000" in text
+        "pns 0.5000 ok The trial alone query bounds status pns 0.0000 to 0.5000" in text
     )
     assert "trial alone" not in shown({"queries": CURED}, trial, registry)
 
@@ -31,7 +31,7 @@ def test_a_registry_that_narrows_an_answer_is_shown_beside_the_trial_alone(shown
 def test_another_mix_of_strata_is_named_as_a_cause(shown):
     trial, registry = table(a=EVEN, b=[0, 0, 900, 300, 300, 300]), table(a=EVEN)
     text = shown({"queries": CURED}, trial, registry)
-    assert "for its own mix of strata query bounds status q 0.8333 to 0.8333" in text
+    assert "for its own mix of strata query bounds status q 0.8333" in text
     assert "differs by 75.0%" in text
     assert "75.0% of the trial's units are in strata that the registry lacks" in text
     text = shown({"queries": CURED}, trial, registry, population=pl.DataFrame({"site": ["a"]}))
