@@ -56,7 +56,8 @@ class _Staircase:
         holds = COMPARISONS[relation](*np.indices((space.n, space.n))) != is_negated
         if (relation[0] == "<") != is_negated:
             left, right, holds = right, left, holds.T
-        return cls(*space.group_of[[left, right]].tolist(), np.append(holds.sum(axis=1), space.n))
+        a, b = space.group_of[[left, right]].tolist()
+        return cls(a, b, np.append(holds.sum(axis=1), space.n))
 
 
 class OrderedForm:

@@ -22,9 +22,7 @@ def shown(capsys):
 def test_a_registry_that_narrows_an_answer_is_shown_beside_the_trial_alone(shown):
     trial, registry = table(a=[25, 25, 50] * 2), table(a=[0, 0, 50, 0, 0, 50])
     text = shown({"queries": CURED | {"pns": "PNS(drug, placebo, cured)"}}, trial, registry)
-    assert (
-        "pns 0.5000 ok The trial alone query bounds status pns 0.0000 to 0.5000" in text
-    )
+    assert "pns 0.5000 ok The trial alone query bounds status pns 0.0000 to 0.5000" in text
     assert "trial alone" not in shown({"queries": CURED}, trial, registry)
 
 

@@ -235,7 +235,7 @@ def test_any_study_compiles_or_gives_our_error(key, inner, value):
         ({"rollups": [["sex"]]}, "not one of the strata"),
         ({"strata": ["X"]}, "named twice"),
         ({"treatment": {"column": "x", "levels": ["a", "A "]}}, "keep_case"),
-        ({"outcome": {"column": "y", "range": [0, 9]}}, "takes only E"),
+        ({"outcome": {"column": "y", "range": [0, 9]}, "assume": ["Y[a] > 1"]}, "is numeric"),
         ({"outcome": {"column": "y", "levels": [0, 1], "utility": {"0": 1}}}, "no value for '1'"),
         ({"method": "li-pearl"}, "both a trial and a registry"),
         ({"assume": ["unconfounded"]}, "the study has none"),

@@ -175,5 +175,5 @@ def test_a_list_of_the_wrong_length(outcome, message):
 
 def test_a_program_that_is_too_large_gives_its_size():
     outcome = {"column": "y", "levels": [*range(120)]}
-    message = refusal({"outcome": outcome, "queries": {"q": "P(Y[1] > Y[0])"}})
+    message = refusal({"outcome": outcome, "queries": {"q": "P(Y[1] = Y[0])"}})
     assert f"over {2 * 120**2:,} response types" in message

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from poc_core.bounds.planner import BoundedQuery
-from poc_core.bounds.query import POSSIBLY, Query, Quotient, Setting
+from poc_core.bounds.query import Query, Quotient, Setting
 from poc_core.bounds.quotients import BoundedQuotient
 from poc_core.counts.bands import Cuts
 from poc_core.errors import InputError
@@ -25,10 +25,7 @@ class BandedQuery:
     setting: Setting
 
     def setting_on(self, cuts: Cuts) -> Setting:
-        assumed = (
-            replace(it, event=it.event.quantified(POSSIBLY)) for it in self.setting.assumptions
-        )
-        return replace(self.setting, n=2 * len(cuts) + 1, assumptions=(*assumed,), is_banded=True)
+        return replace(self.setting, n=2 * len(cuts) + 1, is_banded=True)
 
     def on(self, cuts: Cuts) -> "Compiled":
         return compiled(self.name, self.query.on(cuts), self.setting_on(cuts))

@@ -267,8 +267,8 @@ class Meaning:
 
     def _numeric(self) -> InputError:
         return InputError(
-            f"{self.vocabulary.outcome.name!r} is numeric, so an assumption can only order its "
-            "values, as in `Y[a] >= Y[b]`. For more, band it with [derive] and give `levels`."
+            f"{self.vocabulary.outcome.name!r} is numeric, so no assumption can speak of it. "
+            "Band it with [derive] and give `levels`."
         )
 
     def _level(self, variable: Domain, token: Token) -> int:
