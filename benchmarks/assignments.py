@@ -2,11 +2,13 @@
 
 import json
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import duckdb
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 import poc_core as poc
@@ -15,6 +17,7 @@ from poc_core.runner import cores
 from poc_core.simulate.scenarios import offers
 
 EXAMPLE = Path(__file__).parents[1] / "data" / "offers"
+SHOP = EXAMPLE.with_name("shop")
 UNITS = 20_000_000
 
 
@@ -55,6 +58,42 @@ def join(result: poc.Result, path: Path) -> None:
         """)
 
 
+def by_covariates(folder: Path, units: int) -> tuple[float, float]:
+    """Seconds and GB for the shop example without its subgroups, so that each unit is scored."""
+    customers, random = pl.read_parquet(SHOP / "customers.parquet"), np.random.default_rng(0)
+
+    def tables() -> Iterator[pa.Table]:
+        for start in range(0, units, 500_000):
+            columns = {c.name: c.gather(random.integers(len(c), size=500_000)) for c in customers}
+            yield pl.DataFrame(columns | {"customer": start + np.arange(500_000)}).to_arrow()
+
+    text = (
+        (SHOP / "study.toml")
+        .read_text()
+        .replace("subgroups = 6", "")
+        .replace(", max_units = 3000", "")
+    )
+    paths = SHOP / "trial.parquet", harness.parquet(f"customers-{units}", tables())
+    for name, path in zip(("trial", "customers"), paths, strict=True):
+        text = text.replace(f'"{name}.parquet"', json.dumps(str(path)))
+    (folder / "shop.toml").write_text(f"report = false\n{text}")
+    command = [
+        harness.POC,
+        "run",
+        folder / "shop.toml",
+        "--direct",
+        "--set",
+        f"budget={units // 2}",
+    ]
+    found = harness.timed_process([*command, "--out", folder / f"shop-{units}"], repeats=1)
+    given = poc.load(folder / f"shop-{units}").scan("assignments").select("action")
+    spent = given.select(
+        pl.col("action").replace_strict({"coupon": 1.5, "call": 3}, default=0).sum()
+    )
+    assert units // 2 - 3 < spent.collect().item() <= units // 2, "the budget is not met"
+    return found
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -67,10 +106,18 @@ def main() -> None:
         differing = ours.join(joined, on=["customer_id", "action"], how="anti", nulls_equal=True)
         assert differing.collect().is_empty(), "the actions differ from DuckDB's"
     timings = result.manifest["timings"]
-    stage = timings["draw lots"] + timings["assign"]
+    stage = sum(timings[name] for name in ("score units", "select", "assign"))
     harness.within("Assignments for 20M units", stage, "DuckDB's join", theirs, at_most=2)
     harness.within("The whole run around them", whole, "DuckDB's join", theirs, at_most=2)
     harness.under("Its peak memory, for 5x the units", memory / less, "x", at_most=1.25)
+    with tempfile.TemporaryDirectory() as name:
+        (fewer, less), (whole, memory) = (by_covariates(Path(name), n) for n in (UNITS // 5, UNITS))
+    harness.within(
+        "A run that scores 20M units by covariates, under a budget", whole, "4M", fewer, at_most=5.5
+    )
+    harness.under(
+        f"Its peak memory of {memory:.2f} GB, over that of 4M", memory / less, "x", at_most=1.25
+    )
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 import pandera.polars as pa
@@ -43,16 +44,15 @@ class TableSpec:
     def model(
         self, strata: Sequence[str], unit_id: UnitId = None, *, has_arms: bool = False
     ) -> pa.DataFrameSchema:
-        return pa.DataFrameSchema(
-            {
-                column.name: _model(column)
-                for column in self.columns(strata, unit_id, has_arms=has_arms)
-            },
-            checks=_ANSWER_CHECKS if c.ANSWER[0] in self.own else [],
-            name=self.name,
-            strict=True,
-            ordered=True,
-        )
+        columns = self.columns(strata, unit_id, has_arms=has_arms)
+        return _schema(self.name, tuple(columns), c.ANSWER[0] in self.own)
+
+
+@lru_cache(maxsize=256)
+def _schema(name: str, columns: tuple[ColumnSpec, ...], has_answer: bool) -> pa.DataFrameSchema:
+    models = {column.name: _model(column) for column in columns}
+    checks = _ANSWER_CHECKS if has_answer else []
+    return pa.DataFrameSchema(models, checks, name=name, strict=True, ordered=True)
 
 
 def _model(column: ColumnSpec) -> pa.Column:

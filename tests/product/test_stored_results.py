@@ -66,12 +66,13 @@ def test_a_study_that_is_now_refused_keeps_its_meaning(tmp_path):
 
 def test_no_new_column_renames_a_users():
     """A stored run's stratum column, and a warehouse's, would otherwise change its name."""
-    names = {c.name for table in TABLES.values() if table.key == "strata" for c in table.own}
+    own = (c for table in TABLES.values() if table.key == "strata" for c in table.own)
+    names = {column.name for column in own if column.since == 1}
     stored = poc.load(STORED / "format-1")
     assert names == {name for table in ROWS for name in getattr(stored, table).columns} - {
         "stratum_id", "site", "member"
     }  # fmt: skip
-    assert published_names(["trial_alone", "weighted_by"]) == ["trial_alone", "weighted_by"]
+    assert published_names(["score", "propensity"]) == ["score", "propensity"]
 
 
 def test_every_table_opens_whole(result):
@@ -91,10 +92,13 @@ def test_it_still_answers_and_reports(result, tmp_path):
     assert "40.2%" in (tmp_path / "report.html").read_text()
 
 
-def test_ids_and_lots_are_drawn_as_they_were(result):
+def test_ids_and_the_units_selected_are_as_they_were(result):
     study = result.manifest["study"] | {"graph": None, "plans": {}, "effects": {}}
     counts = result.counts.rename({"treatment": "x", "outcome": "y"})
     frames = {source: counts.filter(source=source) for source in ("trial", "registry")}
     today = poc.analyze(study, **frames, population=result.assignments.select("member", "site"))
-    assert today.assignments.equals(result.assignments)
+    before, after = (
+        run.assignments.group_by("stratum_id", "action").len() for run in (result, today)
+    )
+    assert after.sort(pl.all()).equals(before.sort(pl.all()))
     assert today.strata.filter(pl.col("site") == "west")["stratum_id"][0] == WEST
