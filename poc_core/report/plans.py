@@ -90,7 +90,7 @@ class PlansSection:
                 if tuple(effect.plans) == (one, other):
                     return ends
                 if tuple(effect.plans) == (other, one):
-                    return Ends(-ends.upper, -ends.lower, -ends.ci_upper, -ends.ci_lower)
+                    return -ends
         return None
 
     def adjustments(self) -> Table:

@@ -1,6 +1,6 @@
 """A selection's total gain: against its rivals, and at other budgets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -138,8 +138,9 @@ class Policies:
             return said
         if rival.apart.ci_lower == rival.apart.ci_upper == 0:
             return said + " That is the same as the selection."
+        gap = quoted(self.run, -rival.apart, replace(self.written, signed=False))
         ends = {
-            "loses": " The selection does better.",
+            "loses": Markup(" The selection does better, by {}.").format(gap),
             "gains": Markup(" <strong>That is better than the selection.</strong>"),
         }
         return said + ends.get(verdict_on(rival.apart), " The data cannot say which is better.")

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-import polars as pl
 from markupsafe import Markup
 
 from poc_core.bounds.query import FACTUAL, Assumption, Event, Query
@@ -53,9 +52,7 @@ def _gain(run: Run, offer: Offer) -> Wording:
     wording = _words(run).gain(offer.name, gain, 0 if isinstance(cost, MenuColumn) else cost)
     own = ((scale, "all times each unit's own {}"), (cost, "less each unit's own cost, {}"))
     terms = [Markup(say).format(label(it.text)) for it, say in own if isinstance(it, MenuColumn)]
-    rows = run.scan("selection").filter(query=offer.name)
-    reach = rows.select(pl.median("ci_lower", "ci_upper")).collect().row(0)
-    wording = replace(wording, format=run.money.fitted(*reach), terms=wording.terms + terms)
+    wording = replace(wording, format=run.gains[offer.name], terms=wording.terms + terms)
     return wording.about(run.nouns)
 
 

@@ -36,6 +36,9 @@ class Ends:
             return None
         return cls(*(row[field.name] for field in fields(cls)))
 
+    def __neg__(self) -> "Ends":
+        return Ends(-self.upper, -self.lower, -self.ci_upper, -self.ci_lower)
+
 
 class Run:
     def __init__(self, result: FinishedRun) -> None:
@@ -51,6 +54,12 @@ class Run:
     @property
     def money(self) -> Format:
         return replace(CHANGE, unit=f" {self.study.money}") if self.study.money else CHANGE
+
+    @cached_property
+    def gains(self) -> dict[str, Format]:
+        """How each action's gain per unit is written, wherever it appears."""
+        typical = self.scan("selection").group_by("query").agg(pl.median("ci_lower", "ci_upper"))
+        return {name: self.money.fitted(*ends) for name, *ends in typical.collect().iter_rows()}
 
     @cached_property
     def offers(self) -> tuple[Offer, ...]:

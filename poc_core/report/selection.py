@@ -4,12 +4,13 @@ from base64 import b64encode
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 from markupsafe import Markup
 
 from poc_core.report.answers import answer_cell
-from poc_core.report.formats import NUMBER, Cell, Format, Table, clipped, label
+from poc_core.report.formats import NUMBER, Cell, Table, clipped, label
 from poc_core.report.policies import Policies
 from poc_core.report.run import LONGEST_NAME, Ends, Run
 from poc_core.report.verdicts import MEANINGS, NO_VERDICT, VERDICTS, verdict_on
@@ -192,11 +193,10 @@ class SelectionSection:
 
     def ranking(self) -> Table:
         rows = self.run.with_names(self.listed.head(MOST_LISTED)).sort("rank")
-        written = self._format(rows)
         return [
             {"Subgroup": row["subgroup"], "Action": row["query"]}
             | self._selected(row["units_selected"], row["units"])
-            | ({} if self.is_by_unit else self._judged(Ends.of(row), written))
+            | ({} if self.is_by_unit else self._judged(row))
             for row in rows.iter_rows(named=True)
         ]
 
@@ -205,16 +205,21 @@ class SelectionSection:
         rows = self.run.result.scan("subgroups").drop_nulls("units_selected").collect()
         is_best = pl.col("lower").rank("ordinal", descending=True).fill_null(1) == 1
         rows = rows.filter((_IS_GIVEN | (~_IS_GIVEN.any() & is_best)).over("subgroup"))
-        written = self._format(rows)
         return [
             {
                 "Who": row["description"],
                 "Action": row["query"] if row["units_selected"] else f"none (best: {row['query']})",
             }
             | self._selected(row["units_selected"], row["units"])
-            | self._judged(Ends.of(row), written)
+            | self._judged(row)
             for row in rows.sort(~_IS_GIVEN, maintain_order=True).iter_rows(named=True)
         ]
+
+    def whom(self) -> list[str]:
+        """The leaves that are acted on, if a sentence has room for them all."""
+        rows = self.run.result.scan("subgroups").filter(_IS_GIVEN).collect()
+        leaves = rows["description"].unique(maintain_order=True).to_list()
+        return leaves if len(leaves) <= MOST_NAMED and not self.unlisted else []
 
     def download(self) -> str:
         """The list to act on, as the address of a CSV file that is inside the page."""
@@ -233,11 +238,9 @@ class SelectionSection:
         text = f"all {units:,}" if selected == units > 1 else f"{selected:,} of {units:,}"
         return {f"{self.run.nouns.heading} selected": Cell(text, selected)}
 
-    def _judged(self, ends: Ends | None, written: Format) -> dict[str, Cell | str]:
+    def _judged(self, row: dict[str, Any]) -> dict[str, Cell | str]:
+        ends, written = Ends.of(row), self.run.gains[row["query"]]
         return {
             f"Net gain per {self.run.nouns.one}": answer_cell(self.run, ends, written),
             "Verdict": VERDICTS[verdict_on(ends) if ends else NO_VERDICT],
         }
-
-    def _format(self, rows: pl.DataFrame) -> Format:
-        return self.run.money.fitted(*rows.select(pl.min("ci_lower"), pl.max("ci_upper")).row(0))

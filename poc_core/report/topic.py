@@ -72,6 +72,8 @@ class Topic:
     @cached_property
     def wording(self) -> Wording:
         """Written when first read, since a study may have thousands of questions."""
+        if self.table == "selection":
+            return self.words()
         wording, ends = self.words(), (self.answer["ci_lower"], self.answer["ci_upper"])
         return replace(wording, format=wording.format.fitted(*ends))
 

@@ -70,6 +70,7 @@ def test_a_learned_rule_is_the_list_and_beats_the_current_policy(tmp_path):
     result = poc.analyze(keys, shoppers())
     html, leaf = page_of(result, tmp_path), result.subgroups.filter(pl.col("units_selected") > 0)
     assert f"{leaf['description'].item()} mail all {leaf['units'].item():,}" in text_of(html)
+    assert f"They come from these subgroups: {leaf['description'].item()}." in text_of(html)
     assert downloaded(html)["sql"].to_list() == leaf["sql"].to_list()
     assert re.search(
         r"The policy current \(.*? a net loss .*? The selection does better", text_of(html)
