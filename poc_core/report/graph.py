@@ -57,12 +57,14 @@ def draw_graph(graph: dict[str, Any], actions: Collection[str], outcome: str) ->
 
 
 def _in_order(graph: dict[str, Any]) -> list[str]:
+    """Where the arrows leave a choice, from left to right as the study places them."""
     import networkx as nx  # slow to import, and only runs with a graph have paid for it
 
     dag: nx.DiGraph[str] = nx.DiGraph()
     dag.add_nodes_from(node["name"] for node in graph["nodes"])
     dag.add_edges_from((start, stop) for start, stop, kind in graph["edges"] if kind == "->")
-    return list(nx.topological_sort(dag))
+    places = {node["name"]: tuple(node["position"] or ()) for node in graph["nodes"]}
+    return list(nx.lexicographical_topological_sort(dag, key=places.get))
 
 
 def _causes(name: str, edges: list[list[str]]) -> Markup:

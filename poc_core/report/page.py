@@ -86,9 +86,8 @@ def _by_subgroup(
 
 def _render(name: str, run: Run, **sections: object) -> str:
     design = described(run.manifest, "subgroup")
-    sections["design"] = {
-        run.nouns.heading if part == "Units" else part: text for part, text in design.items()
-    }
+    design["Units"] = design["Units"].replace("independent units", f"independent {run.nouns.many}")
+    sections["design"] = design
     sections |= {"unit": run.nouns.one, "units": run.nouns.many, "unanswered": [*unanswered(run)]}
     return _templates().get_template(name).render(sections, run=run)
 
