@@ -55,7 +55,7 @@ def _poc(
     """Bound how many a treatment helps or harms, select units, and evaluate plans.
 
     Exits with 0 on success, 1 if the machine or a service fails, 2 on wrong input, and 3 if the
-    trial and the registry conflict.
+    trial and the registry conflict or a scheduled run is held.
     """
 
 
@@ -70,6 +70,12 @@ def run(
     dask: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on a Dask cluster; `local` starts one.")
     ] = None,
+    due: Annotated[
+        str | None, Option(metavar="TIME", help="Make it the scheduled run of this time, or `now`.")
+    ] = None,
+    no_latest: Annotated[
+        bool, Option("--no-latest", help="Publish the run, but never as the latest.")
+    ] = False,
 ) -> None:
     """Run a study, and publish its tables and its report."""
     if direct and dask:
@@ -79,19 +85,30 @@ def run(
     try:
         if direct:
             from poc_core.flows.progress import with_progress
-            from poc_core.flows.scheduled import study_at
+            from poc_core.flows.scheduled import study_at, time_of
             from poc_core.pipeline import run_pipeline
+            from poc_core.publishing import Occasion
             from poc_core.runner import Threads
 
-            loaded = study_at(study, params, datetime.now(UTC), None)
+            occasion = Occasion(time_of(due) if due else None, not no_latest)
+            loaded = study_at(study, params, occasion.due or datetime.now(UTC), None)
             runner = with_progress(Threads())
-            result = run_pipeline(loaded, out, runner, refresh=refresh, published=show)
+            result = run_pipeline(
+                loaded, out, runner, refresh=refresh, published=show, occasion=occasion
+            )
         else:
             from poc_core.flows.run import run_flow
 
             folder = str(out) if out else None
             result = run_flow(
-                str(study), folder, params=params, refresh=refresh, dask=dask, published=show
+                str(study),
+                folder,
+                params=params,
+                refresh=refresh,
+                dask=dask,
+                published=show,
+                due=due,
+                latest=not no_latest,
             )
     except ConflictError as error:
         from poc_core.flows import terminal
@@ -239,6 +256,41 @@ def export(
         raise InputError(f"{study} has no exports. Add a table such as [exports.warehouse].")
     for line in export_run(loaded, load(out or default_folder(loaded), run_id)):
         print(f"Exported {line}")
+
+
+@app.command()
+def diff(
+    folder: Annotated[Path, Argument(metavar="RESULTS", help="An output folder.")],
+    runs: Annotated[
+        list[str] | None,
+        Argument(metavar="[OLD_RUN NEW_RUN]", help="One alone is compared with the run before it."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Say what changed between two runs; by default, the last two good ones."""
+    from poc_core.flows.diff import show_diff
+
+    show_diff(folder, runs or [], as_json=as_json)
+
+
+@app.command()
+def accept(
+    study: StudyFile,
+    out: Out = None,
+    run_id: Annotated[
+        str | None, Option("--run", metavar="ID", help="[default: the last that was due]")
+    ] = None,
+) -> None:
+    """Accept a run that was held for a fall in rows, and export it."""
+    from poc_core import publishing
+    from poc_core.results.folder import default_folder
+    from poc_core.study.load import load_study
+
+    loaded = load_study(study)
+    accepted = publishing.accept(loaded, out or default_folder(loaded), run_id)
+    print(f"Accepted run {accepted.manifest['run_id']}")
+    for line in accepted.exported:
+        print(f"Exported {printable(line)}")
 
 
 @app.command()

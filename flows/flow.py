@@ -8,12 +8,13 @@ from prefect import flow
 
 from poc_core.flows.audience import current_audience
 from poc_core.flows.cluster import on_dask
-from poc_core.flows.due import scheduled_time
+from poc_core.flows.due import due_time, scheduled_time
 from poc_core.flows.failures import omit_our_tracebacks
-from poc_core.flows.scheduled import study_at
+from poc_core.flows.scheduled import study_at, time_of
 from poc_core.flows.summary import summarised
 from poc_core.flows.tasks import Tasks
 from poc_core.pipeline import run_pipeline
+from poc_core.publishing import Occasion
 from poc_core.result import Result
 from poc_core.results.folder import default_folder, scratch_folder
 from poc_core.runner import Threads
@@ -30,6 +31,8 @@ def run_study(
     dask: str | None = None,
     timezone: str | None = None,
     retry_delays: tuple[float, ...] = (10, 60, 300),
+    due: str | None = None,
+    latest: bool = True,
 ) -> Result:
     """Run a study: count its records, answer its questions, publish the tables and export them.
 
@@ -41,8 +44,11 @@ def run_study(
         dask: The address of a Dask scheduler, or "local" to start a cluster.
         timezone: The zone in which "@scheduled" is read. By default, UTC.
         retry_delays: Seconds to wait before each new try of a stage that a service failed.
+        due: Makes it the scheduled run of this time, such as "2026-03-01T02:30", or of "now".
+        latest: Whether the run may become the latest.
     """
-    loaded = study_at(study, params or {}, scheduled_time(), timezone)
+    occasion = Occasion(time_of(due, timezone) if due else due_time(), latest)
+    loaded = study_at(study, params or {}, occasion.due or scheduled_time(), timezone)
     folder = Path(out or default_folder(loaded)).absolute()
     audience, published = current_audience(), list[Result]()
 
@@ -54,4 +60,6 @@ def run_study(
         tasks = Tasks(workers, retry_delays)
         with summarised(published), audience.working(), tasks.between_stages():
             runner = audience.watch(tasks)
-            return run_pipeline(loaded, folder, runner, refresh=refresh, published=announce)
+            return run_pipeline(
+                loaded, folder, runner, refresh=refresh, published=announce, occasion=occasion
+            )

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo, available_timezones
 
 from poc_core.errors import InputError, suggest
@@ -10,6 +10,7 @@ from poc_core.study.load import StudyLike, load_study
 from poc_core.study.spec import Parameter, Study
 
 _PATTERN = re.compile(r"@scheduled(?:([+-]\d{1,4})([wdhm]))?")
+_EARLIEST = datetime(1971, 1, 1, tzinfo=UTC)
 _UNITS = {"w": "weeks", "d": "days", "h": "hours", "m": "minutes"}
 
 
@@ -25,6 +26,21 @@ def study_at(
         for key, value in params.items()
     }
     return load_study(study, values)
+
+
+def time_of(text: str, timezone: str | None = None) -> datetime:
+    """The time that a run is said to be due: `now`, or a date or time that has come."""
+    present, zone = datetime.now(UTC), _zone(timezone or "UTC")
+    try:
+        when = present if text == "now" else datetime.fromisoformat(text)
+        when = when.replace(tzinfo=when.tzinfo or zone)
+    except ValueError:
+        raise InputError(
+            f"due: cannot read {text!r}. Write now, or a time such as 2026-03-01T02:30."
+        ) from None
+    if not _EARLIEST < when < present + timedelta(days=1):
+        raise InputError(f"due: {text} is {'still to come' if when > present else 'too early'}.")
+    return when
 
 
 def _zone(name: str) -> ZoneInfo:

@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from poc_core.errors import listed, printable
+from poc_core.results.change_words import sentences
 from poc_core.results.formats import stored_study
 from poc_core.results.gathering import (
     blanks_fate,
@@ -22,6 +23,7 @@ from poc_core.results.gathering import (
     own_mix,
     without_covariates,
 )
+from poc_core.results.manifest import Changes
 from poc_core.results.run import FinishedRun
 from poc_core.schemas.columns import ANSWER
 
@@ -71,6 +73,25 @@ def show_conflicts(result: FinishedRun) -> None:
     shown = [(*labels, f"{p:.2g}", detail) for *labels, p, detail in found]
     _table("The largest strata in conflict", [*strata, "p", "cell"], shown)
     _show_quality(result)
+
+
+def show_changes(changes: Changes, run_id: str) -> None:
+    _say(f"From run {changes['since']} to run {run_id}:")
+    for sentence in sentences(changes):
+        _say(sentence)
+    _say("")
+    for title, changed in (
+        ("Answers", changes["answers"]),
+        ("Statuses", changes["statuses"]),
+        ("Decisions", changes["decisions"]),
+    ):
+        rows = [
+            (row["table"], row["group"] or "everyone", row["name"], row["old"], row["new"])
+            for row in changed["rows"]
+        ]
+        _table(title, ["table", "for", "name", "old", "new"], rows)
+        if changed["count"] > len(rows):
+            _say(f"These are the first {len(rows)} of {changed['count']:,}; --json has all.\n")
 
 
 def show_check(result: FinishedRun) -> None:

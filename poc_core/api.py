@@ -1,6 +1,7 @@
 """The pipeline, from Python. Nothing here imports Prefect."""
 
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import polars as pl
 from poc_core.analysis import in_memory
 from poc_core.model import Role
 from poc_core.pipeline import run_pipeline
+from poc_core.publishing import Occasion
 from poc_core.result import Result
 from poc_core.results import folder
 from poc_core.runner import Threads
@@ -26,15 +28,26 @@ def run(
     params: Mapping[str, Parameter] | None = None,
     full_refresh: bool = False,
     learner: object = None,
+    due: datetime | None = None,
+    latest: bool = True,
 ) -> Result:
     """Run a study and publish its results, as `poc run --direct` does.
 
+    With `due`, it is a scheduled run for that time, which is in UTC unless it has a zone. With
+    `latest=False` it never becomes the latest.
+
     Raises `InputError` for a mistake in the study or the data, and `ConflictError` where the trial
-    and the registry cannot describe one population.
+    and the registry cannot describe one population, or a scheduled run is held.
     """
     path = None if out is None else Path(out)
+    occasion = Occasion(due and due.replace(tzinfo=due.tzinfo or UTC), latest)
     return run_pipeline(
-        load_study(study, params), path, Threads(), refresh=full_refresh, learner=learner
+        load_study(study, params),
+        path,
+        Threads(),
+        refresh=full_refresh,
+        learner=learner,
+        occasion=occasion,
     )
 
 

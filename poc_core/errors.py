@@ -47,6 +47,10 @@ class ConflictError(PocError):
         self.folder = folder
 
 
+class HeldError(ConflictError):
+    """A scheduled run found far fewer rows than the one before, and waits to be accepted."""
+
+
 class Problems:
     """Gathers mistakes, so that users hear of all of them at once."""
 

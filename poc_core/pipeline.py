@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 
 from poc_core.analysis import Analysis, now
-from poc_core.errors import ConflictError
-from poc_core.exports import check_exports, export_run
+from poc_core.exports import check_exports
+from poc_core.publishing import Occasion, Publisher
 from poc_core.records import count_records
 from poc_core.result import Result
 from poc_core.results.folder import StagedRun, default_folder, open_run
-from poc_core.results.manifest import Manifest
+from poc_core.results.run import FinishedRun
 from poc_core.results.withholding import withheld
 from poc_core.runner import Runner, Timed
 from poc_core.stages.covariates import FILE
@@ -26,13 +26,15 @@ def run_pipeline(
     *,
     refresh: bool = False,
     learner: object = None,
+    occasion: Occasion | None = None,
     published: Callable[[Result], None] = lambda _: None,
 ) -> Result:
-    """Count, answer, publish and export. On too much conflict, publish for inspection and raise."""
+    """Count, answer, publish and export. A run that is not good is kept to inspect, and raises."""
     timed, started = Timed(runner), now()
     design = timed.call("compile", partial(compile_study, study))
     check_exports(study)
     with open_run(out or default_folder(study), study.name) as run:
+        publisher = Publisher(study, run, occasion or Occasion())
         tally = count_records(
             study, design.columns, spare=design.spare, runner=timed, lake=run.lake, refresh=refresh
         )
@@ -48,25 +50,26 @@ def run_pipeline(
         if analysis.rule:
             analysis.rule.save(run.staging)
         manifest = analysis.manifest(run.run_id, started, run.relative)
-        if study.report:
-            manifest["report"] = timed.call("report", partial(_report, analysis, manifest, run))
+        before = publisher.place(manifest)
+        if before or study.report:
+            seen = withheld(run.as_finished(manifest))
+            if before:
+                timed.call("compare", partial(publisher.compare, manifest, before, seen))
+            if study.report:
+                manifest["report"] = timed.call("report", partial(_report, seen, run))
         manifest["finished_at"] = now()
-        is_good = manifest["status"] == "ok"
-        folder = runner.call("publish", partial(run.publish, manifest, latest=is_good))
-        if not is_good:
-            raise ConflictError(f"{manifest['conflict']} To inspect the run, see {folder}", folder)
+        runner.call("publish", partial(publisher.publish, manifest))
+        publisher.stop_unless_good(manifest)
         result = Result(manifest, run.out, covariates=analysis.covariates, rule=analysis.rule)
         try:
             published(result)
         finally:  # a closed terminal must not cost the exports
-            if study.exports:
-                result.exported = runner.call("export", partial(export_run, study, result))
+            publisher.finish(result, runner)
     return result
 
 
-def _report(analysis: Analysis, manifest: Manifest, run: StagedRun) -> str:
+def _report(seen: FinishedRun, run: StagedRun) -> str:
     from poc_core.report import write_report  # the plotting library is slow to import
 
-    staged = analysis.manifest(run.run_id, manifest["started_at"], str)
-    write_report(withheld(Result(staged, run.staging)), run.staging / "report.html")
+    write_report(seen, run.staging / "report.html")
     return run.relative(run.staging / "report.html")

@@ -1,11 +1,15 @@
 """DuckDB: a whole run in one transaction."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from poc_core.errors import ServiceError
 from poc_core.exports.files import destination, write_lock
+from poc_core.exports.owner import Listed, Owner
+from poc_core.exports.tables import PERSONAL
 from poc_core.exports.warehouse import Warehouse
 from poc_core.extras import require
 from poc_core.postgres import quoted
@@ -21,10 +25,33 @@ def check(study: Study, export: Export) -> None:
     destination(study, export, is_folder=False)
 
 
-def write(study: Study, export: Export, result: FinishedRun) -> str:
+def listed(study: Study, export: Export) -> list[Listed]:
+    if not destination(study, export, is_folder=False).exists():
+        return []
+    with _opened(study, export, commit=False) as warehouse:
+        return warehouse.listed()
+
+
+def write(owner: Owner, export: Export, result: FinishedRun) -> str:
+    study = owner.study
+    path = destination(study, export, is_folder=False)
+    is_private = PERSONAL in result.tables and not path.exists()
+    with _opened(study, export) as warehouse:
+        if is_private:
+            path.chmod(0o600)
+        outcome = warehouse.add(owner, result)
+    return f"{outcome} {path}, as {export.schema_name or 'main'}.{study.name}_*"
+
+
+def prune(study: Study, export: Export) -> int:
+    with _opened(study, export) as warehouse:
+        return warehouse.prune(export.keep_runs)
+
+
+@contextmanager
+def _opened(study: Study, export: Export, *, commit: bool = True) -> Iterator[Warehouse]:
     duckdb = require("duckdb", "duckdb")
     path = destination(study, export, is_folder=False)
-    schema = export.schema_name or "main"
     with write_lock(path.parent):
         try:
             connection = duckdb.connect(path)
@@ -35,10 +62,10 @@ def write(study: Study, export: Export, result: FinishedRun) -> str:
         with connection:  # closing rolls back
             warehouse = _DuckDB(study.name, connection)
             connection.begin()
-            warehouse.enter(schema)
-            outcome = warehouse.add(result)
-            connection.commit()
-    return f"{outcome} {path}, as {schema}.{study.name}_*"
+            warehouse.enter(export.schema_name or "main")
+            yield warehouse
+            if commit:
+                connection.commit()
 
 
 class _DuckDB(Warehouse):

@@ -1,8 +1,10 @@
 """What the exports to a `path` share."""
 
+import os
 import shutil
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from poc_core.disk import move, sync
@@ -33,16 +35,31 @@ def staging_for(folder: Path) -> Iterator[Path]:
     """A place to write files, which replace those in `folder` once all of them are whole."""
     staging = folder / ".poc-export-drafts"
     shutil.rmtree(staging, ignore_errors=True)  # a killed export's
-    staging.mkdir()
+    staging.mkdir(mode=0o700)
     try:
         yield staging
         files = sorted(staging.iterdir())
         sync(*files)
         for file in files:
+            _take_access(file, folder / file.name)
             move(file, folder / file.name)
         sync(folder)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def _take_access(draft: Path, old: Path) -> None:
+    """Whoever could read the old file can read the new one, and nobody else."""
+    if not old.exists():
+        return
+    group = old.stat().st_gid
+    if draft.stat().st_gid != group:
+        with suppress(OSError):
+            shutil.chown(draft, group=group)
+    shutil.copystat(old, draft)  # with any access control list
+    os.utime(draft)
+    if draft.stat().st_gid != group:  # its rights must not pass to another group
+        draft.chmod(draft.stat().st_mode & ~stat.S_IRWXG)
 
 
 def foreign_path_error(path: Path) -> InputError:

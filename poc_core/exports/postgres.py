@@ -1,11 +1,13 @@
 """PostgreSQL: a whole run in one transaction, loaded with binary COPY."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from poc_core.errors import InputError, Problems
+from poc_core.exports.owner import Listed, Owner
 from poc_core.exports.tables import EXPORTED
 from poc_core.exports.warehouse import Warehouse
 from poc_core.extras import require
@@ -40,13 +42,30 @@ def check(study: Study, export: Export) -> None:
     problems.raise_any()
 
 
-def write(study: Study, export: Export, result: FinishedRun) -> str:
+def listed(study: Study, export: Export) -> list[Listed]:
+    with _opened(study, export, commit=False) as (warehouse, _):
+        return warehouse.listed()
+
+
+def write(owner: Owner, export: Export, result: FinishedRun) -> str:
+    with _opened(owner.study, export) as (warehouse, schema):
+        return f"{warehouse.add(owner, result)} PostgreSQL, as {schema}.{owner.study.name}_*"
+
+
+def prune(study: Study, export: Export) -> int:
+    with _opened(study, export) as (warehouse, _):
+        return warehouse.prune(export.keep_runs)
+
+
+@contextmanager
+def _opened(
+    study: Study, export: Export, *, commit: bool = True
+) -> Iterator[tuple[Warehouse, str]]:
     with connect(str(export.url_env)) as connection, connection.cursor() as cursor:
         warehouse = _Postgres(study.name, cursor)
-        schema = warehouse.enter(export.schema_name)
-        outcome = warehouse.add(result)
-        connection.commit()
-    return f"{outcome} PostgreSQL, as {schema}.{study.name}_*"
+        yield warehouse, warehouse.enter(export.schema_name)
+        if commit:
+            connection.commit()
 
 
 class _Postgres(Warehouse):

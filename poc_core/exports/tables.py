@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Self
@@ -20,6 +21,9 @@ BATCH_ROWS = 65_536
 # Counts stay in the output folder: a small cell can point at a person.
 EXPORTED = tuple(name for name, table in TABLES.items() if table.is_exported)
 
+PERSONAL = "assignments"
+"""The table that names units. A new file that holds it is for its owner only."""
+
 FINISHED_AT = ColumnSpec("finished_at", pl.Datetime, "When the run finished.")
 _RUN_COLUMNS = (
     RUN_ID,
@@ -28,6 +32,9 @@ _RUN_COLUMNS = (
     FINISHED_AT,
     ColumnSpec("version", pl.String, "The version of poc-core."),
     ColumnSpec("manifest", pl.String, "The run's manifest, as JSON."),
+    ColumnSpec("due_at", pl.Datetime, "When the run was due. If null, `started_at` stands for it."),
+    ColumnSpec("may_be_latest", pl.Boolean, "False for a run that is never to be the latest."),
+    ColumnSpec("study_id", pl.String, "What tells the study from another of the same name."),
 )
 
 
@@ -85,6 +92,18 @@ def refuse_shared_names(study_name: str, exists: Callable[[str], bool]) -> None:
             )
 
 
+def with_tables(result: FinishedRun, chosen: Sequence[str] | None) -> FinishedRun:
+    """The run with only these tables, also in what its manifest quotes."""
+    if chosen is None:
+        return result
+    manifest = deepcopy(result.manifest)
+    manifest["tables"] = {name: it for name, it in manifest["tables"].items() if name in chosen}
+    if changes := manifest["changes"]:
+        for changed in (changes["answers"], changes["statuses"], changes["decisions"]):
+            changed["rows"] = [row for row in changed["rows"] if row["table"] in chosen]
+    return replace(result, manifest=manifest)
+
+
 def result_tables(result: FinishedRun) -> list[Exported]:
     return [
         Exported(
@@ -107,15 +126,20 @@ def runs_table(result: FinishedRun) -> Exported:
         datetime.fromisoformat(manifest["finished_at"]).astimezone(UTC),
         manifest["version"],
         json.dumps(manifest, ensure_ascii=False),
+        datetime.fromisoformat(manifest["due_at"]).astimezone(UTC),
+        manifest["may_be_latest"],
+        manifest["study_id"],
     )
     rows = pl.LazyFrame([row], [column.name for column in _RUN_COLUMNS], orient="row")
+    rows = rows.cast({"study_id": pl.String})
     return Exported("runs", "One row per run that was exported whole.", _RUN_COLUMNS, rows)
 
 
 def sheets(result: FinishedRun) -> list[Exported]:
     """For formats that cannot describe a column or hold a manifest in a cell."""
     tables, runs = result_tables(result), runs_table(result)
-    runs = replace(runs, columns=runs.columns[:-1], rows=runs.rows.drop("manifest"))
+    shown = [column for column in runs.columns if column.name != "manifest"]
+    runs = replace(runs, columns=shown, rows=runs.rows.drop("manifest"))
     names = ["table", "column", "description"]
     entries = [(t.name, c.name, c.description) for t in (*tables, runs) for c in t.columns]
     dictionary = Exported(

@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
 from poc_core.errors import InputError
+from poc_core.exports.owner import Listed, Owner
 from poc_core.exports.tables import (
+    EXPORTED,
     FINISHED_AT,
     Exported,
     refuse_shared_names,
@@ -16,8 +19,13 @@ from poc_core.exports.tables import (
     runs_table,
 )
 from poc_core.postgres import literal, quoted
+from poc_core.results.history import surplus
 from poc_core.results.run import FinishedRun
 from poc_core.schemas.columns import ColumnSpec
+from poc_core.schemas.tables import TABLES
+
+_DUE, _MAY_BE_LATEST = "coalesce(due_at, started_at)", "coalesce(may_be_latest, true)"
+"""Runs that were exported by version 0.1 have neither column."""
 
 _TYPES = {
     pl.Boolean: "BOOLEAN",
@@ -31,8 +39,8 @@ _TYPES = {
 class Warehouse(ABC):
     """One study's tables, in the connection's current schema.
 
-    Tables only ever gain rows and columns. So no history is lost, and a view is replaced in place,
-    which keeps its grants and the views that users built on it.
+    Tables never lose a column. So no history is lost, and a view is replaced in place, which
+    keeps its grants and the views that users built on it.
     """
 
     def __init__(self, study_name: str) -> None:
@@ -54,26 +62,55 @@ class Warehouse(ABC):
     def create(self, table: str, columns: Sequence[ColumnSpec]) -> None:
         self.execute(f"CREATE TABLE {quoted(table)} ({', '.join(map(_declared, columns))})")
 
-    def add(self, result: FinishedRun) -> str:
+    def listed(self) -> list[Listed]:
+        if not (columns := self.columns(self.runs)):
+            return []
+        if columns[:2] != ["run_id", "study"]:
+            raise _foreign(self.runs)
+        query = f"study_id, {_MAY_BE_LATEST}, CASE WHEN study_id IS NULL THEN manifest END"
+        query, due = (
+            (query, _DUE) if "due_at" in columns else ("NULL::text, true, manifest", "started_at")
+        )
+        rows = f"SELECT run_id, study, {query} FROM {quoted(self.runs)} ORDER BY {due}, run_id"
+        return list(starmap(Listed, self.execute(rows)))
+
+    def add(self, owner: Owner, result: FinishedRun) -> str:
         """Add a run, unless it is there already. Says which."""
         refuse_shared_names(self.study_name, lambda table: bool(self.columns(table)))
+        owner.claim(known := self.listed())
+        has_older_views = "due_at" not in self.columns(self.runs)
         runs = self._ensure_columns(runs_table(result))
-        known = dict(self.execute(f"SELECT run_id, study FROM {quoted(self.runs)}"))
-        if others := set(known.values()) - {self.study_name}:
-            raise InputError(f"{self.runs} belongs to study {min(others)!r}. Use another `schema`.")
-        if result.manifest["run_id"] in known:
+        for name in self._tables() if has_older_views else ():
+            self._define_latest(f"{name}_latest", name)
+        if any(run.run_id == result.manifest["run_id"] for run in known):
             return "already in"
         for table in (*map(self._ensure_columns, result_tables(result)), runs):
             with table.stream() as rows:
                 self.append(f"{self.study_name}_{table.name}", rows)
         return "added to"
 
+    def prune(self, keep: int | None) -> int:
+        gone = surplus(self.listed(), keep)
+        for name in (*self._tables(), self.runs) if gone else ():
+            ids = ", ".join(map(literal, gone))
+            self.execute(f"DELETE FROM {quoted(name)} WHERE run_id IN ({ids})")
+        return len(gone)
+
+    def _tables(self) -> list[str]:
+        """The tables that some run of the study made, and so not a user's of a like name."""
+        tables = {f"{self.study_name}_{name}": TABLES[name].columns([]) for name in EXPORTED}
+        return [
+            name
+            for name, columns in tables.items()
+            if self.columns(name)[:2] == ["run_id", columns[0].name]
+        ]
+
     def _ensure_columns(self, table: Exported) -> Exported:
         """Give the table all its columns. Most runs need no change, and so block no reader."""
         name = f"{self.study_name}_{table.name}"
         existing = self.columns(name)
         if existing and existing[:2] != [column.name for column in table.columns[:2]]:
-            raise InputError(f"A table {name} exists, and is not poc's. Use another `schema`.")
+            raise _foreign(name)
         table = table.with_case_of(existing)
         new = [column for column in table.columns if column.name not in existing]
         if existing:
@@ -86,16 +123,19 @@ class Warehouse(ABC):
         view = f"{name}_latest"
         if name != self.runs and (new or not self.columns(view)):
             self._define_latest(view, name)
-            self._describe("VIEW", view, "The newest run's rows.", [FINISHED_AT, *table.columns])
+            self._describe("VIEW", view, "The latest run's rows.", [FINISHED_AT, *table.columns])
         return table
 
     def _define_latest(self, view: str, table: str) -> None:
+        of_latest = (
+            f"FROM {quoted(self.runs)} WHERE {_MAY_BE_LATEST} "
+            f"ORDER BY {_DUE} DESC, run_id DESC LIMIT 1"
+        )
         # A view that is replaced may only grow at its end, so `finished_at` comes first.
         self.execute(
             f"CREATE OR REPLACE VIEW {quoted(view)} AS "
-            f"SELECT (SELECT finished_at FROM {quoted(self.runs)} ORDER BY run_id DESC LIMIT 1) "
-            f"AS finished_at, * FROM {quoted(table)} "
-            f"WHERE run_id = (SELECT max(run_id) FROM {quoted(self.runs)})"
+            f"SELECT (SELECT finished_at {of_latest}) AS finished_at, * FROM {quoted(table)} "
+            f"WHERE run_id = (SELECT run_id {of_latest})"
         )
 
     def _describe(self, kind: str, name: str, text: str, columns: Sequence[ColumnSpec]) -> None:
@@ -103,6 +143,10 @@ class Warehouse(ABC):
         for column in columns:
             target = f"{quoted(name)}.{quoted(column.name)}"
             self.execute(f"COMMENT ON COLUMN {target} IS {literal(column.description)}")
+
+
+def _foreign(table: str) -> InputError:
+    return InputError(f"A table {table} exists, and is not poc's. Use another `schema`.")
 
 
 def _declared(column: ColumnSpec) -> str:

@@ -6,13 +6,15 @@ from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 from zipfile import BadZipFile, ZipFile
 
 import polars as pl
 
 from poc_core.errors import InputError
 from poc_core.exports.files import destination, foreign_path_error, staging_for, write_lock
-from poc_core.exports.tables import Exported, sheets
+from poc_core.exports.owner import Listed, Owner
+from poc_core.exports.tables import PERSONAL, Exported, sheets
 from poc_core.extras import require
 from poc_core.results.run import FinishedRun
 from poc_core.study.spec import Export, Study
@@ -26,29 +28,49 @@ _AUTHOR = "poc-core"
 def check(study: Study, export: Export) -> None:
     require("xlsxwriter", "xlsx")
     path = destination(study, export, is_folder=False)
-    if path.exists() and not _is_ours(path):
+    if path.exists() and _properties(path).get("creator") != _AUTHOR:
         raise foreign_path_error(path)
 
 
-def write(study: Study, export: Export, result: FinishedRun) -> str:
+def listed(study: Study, export: Export) -> list[Listed]:
     path = destination(study, export, is_folder=False)
-    finished = datetime.fromisoformat(result.manifest["finished_at"])
+    if not path.exists():
+        return []
+    found = _properties(path)
+    return [Listed(found.get("description", ""), found.get("title", ""), found.get("keywords"))]
+
+
+def write(owner: Owner, export: Export, result: FinishedRun) -> str:
+    study, manifest = owner.study, result.manifest
+    path = destination(study, export, is_folder=False)
+    properties = {
+        "title": study.name,
+        "author": _AUTHOR,
+        "created": datetime.fromisoformat(manifest["finished_at"]),
+        "keywords": manifest["study_id"] or "",
+        "comments": manifest["run_id"],
+    }
     with write_lock(path.parent), staging_for(path.parent) as staging:
+        owner.claim(listed(study, export))
         options = {"constant_memory": True, "tmpdir": staging, "use_zip64": True}
         with require("xlsxwriter", "xlsx").Workbook(staging / path.name, options) as book:
-            book.set_properties({"title": study.name, "author": _AUTHOR, "created": finished})
+            book.set_properties(properties)
             for table in sheets(result):
                 for number, rows in enumerate(_pages(table), start=1):
                     _add_sheet(book, f"{table.name}_{number}".removesuffix("_1"), table, rows)
+        if PERSONAL in result.tables:
+            (staging / path.name).chmod(0o600)
     return f"written to {path}"
 
 
-def _is_ours(path: Path) -> bool:
+def _properties(path: Path) -> dict[str, str]:
+    """Those that are filled in. A file that is no workbook has none."""
     try:
         with ZipFile(path) as book:
-            return f"<dc:creator>{_AUTHOR}<".encode() in book.read("docProps/core.xml")
-    except (BadZipFile, KeyError):
-        return False
+            found = ElementTree.fromstring(book.read("docProps/core.xml"))
+    except (BadZipFile, KeyError, ElementTree.ParseError):
+        return {}
+    return {each.tag.rpartition("}")[2]: each.text for each in found if each.text}
 
 
 def _pages(table: Exported) -> Iterator[Iterable[tuple[Any, ...]]]:

@@ -62,6 +62,11 @@ def _from_format_1(manifest: Json) -> Json:
         "parameter_types": {},
         "overlap": [],
         "takers": {},
+        "study_id": None,
+        "held": None,
+        "accepted_at": None,
+        "may_be_latest": True,
+        "due_at": manifest["started_at"],
         "changes": None,
     }
 

@@ -184,9 +184,17 @@ class Manifest(TypedDict):
     run_id: str
     """Sorts by starting time."""
     version: str
-    status: Literal["ok", "conflict"]
+    study_id: str | None
+    """None in format 1, and in a run that is not stored."""
+    status: Literal["ok", "conflict", "held"]
     conflict: str | None
     """Why the status is `conflict`."""
+    held: str | None
+    """Why the status is `held`, or was until `accepted_at`."""
+    accepted_at: str | None
+    may_be_latest: bool
+    due_at: str
+    """Its place among the runs: the time that it was scheduled for, or else when it began."""
     started_at: str
     finished_at: str
     study: dict[str, Any]

@@ -83,6 +83,10 @@ class FinishedRun:
             return []
         return [self.folder / path for path in self.manifest["tables"].get(table, [])]
 
+    def height(self, table: str) -> int:
+        """The rows that were stored, counted without reading them."""
+        return int(FinishedRun.scan(self, table).select(pl.len()).collect().item())
+
     def scan(self, table: str) -> pl.LazyFrame:
         """A table as a lazy frame, for results that are larger than memory."""
         if table in self.frames:

@@ -33,6 +33,7 @@ def load_study(given: StudyLike, params: Mapping[str, Parameter] | None = None) 
         path = path / "study.toml" if path.is_dir() else path
         name = path.resolve().parent.name if path.name == "study.toml" else path.stem
         study = _validated({"name": name.lstrip(".") or "study"} | _read_toml(path), path.parent)
+        study = study.model_copy(update={"file": path})
     overrides = {key: _parameter(study, key, value) for key, value in (params or {}).items()}
     return study.model_copy(update={"params": study.params | overrides})
 
@@ -49,8 +50,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 
 def _validated(keys: Mapping[str, Any], folder: Path) -> Study:
-    if "folder" in keys:
-        raise InputError("folder: unknown key. Paths are relative to the study file.")
+    if key := next((key for key in ("folder", "file") if key in keys), None):
+        raise InputError(f"{key}: unknown key. Paths are relative to the study file.")
     study = validated(Study, {**keys, "folder": folder})
     if problems := list(_mismatches(study)):
         raise InputError(*problems)
@@ -81,6 +82,10 @@ def _explain(error: ErrorDetails, location: tuple[int | str, ...]) -> str:
     if error["type"] in ("too_long", "too_short") and location[-1] in ("levels", "arms"):
         count = len(error["input"])
         return f"{_place(location)}: give from 2 to {MOST_LEVELS:,} levels, not {count:,}."
+    if location == ("id",):
+        return (
+            "id: give up to 100 letters, digits, - and _, in quotes. A unit's id goes in a source."
+        )
     if location == ("name",):
         return f"name: {error['input']!r} cannot name a folder. Use letters, digits, - and _."
     if error["type"] == "model_type":

@@ -20,6 +20,7 @@ from poc_core.study.labels import Label, key_of, keys_of, spell
 MOST_LEVELS = 1000
 MOST_LEAVES = 50
 PARAMETER = r"\$\w+"
+STUDY_ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 
 
 def _as_list(value: Any) -> Any:
@@ -202,11 +203,21 @@ class Graph(Section):
         return self
 
 
+KeptRuns = Annotated[int, Field(ge=1, strict=True)]
+
+
 class Export(Section):
     kind: Literal["postgres", "duckdb", "delta", "csv", "xlsx"]
     path: str | None = None
     url_env: str | None = None
     schema_name: str | None = Field(default=None, alias="schema")
+    tables: Annotated[Names, Field(min_length=1)] | None = None
+    keep_runs: KeptRuns | None = None
+
+    @property
+    def keeps_runs(self) -> bool:
+        """Whether it holds many runs, and not just one."""
+        return self.kind in ("postgres", "duckdb", "delta")
 
     @model_validator(mode="after")
     def _has_its_address(self) -> Self:
@@ -215,6 +226,8 @@ class Export(Section):
             raise ValueError(f"an export of kind {self.kind!r} takes `{needed}`, and no `{other}`")
         if self.schema_name and self.kind not in ("postgres", "duckdb"):
             raise ValueError(f"an export of kind {self.kind!r} has no `schema`")
+        if self.keep_runs and not self.keeps_runs:
+            raise ValueError(f"an export of kind {self.kind!r} holds one run, so no `keep_runs`")
         return self
 
 
@@ -238,6 +251,9 @@ class Study(Section):
     """What the report calls them: the plural, or the singular and the plural."""
     money: Noun | None = None
     min_records: int = Field(default=5, ge=0, le=10**15, strict=True)
+    max_fall_share: Number = Field(default=0.25, ge=0, le=1)
+    keep_runs: KeptRuns | None = None
+    id: str | None = Field(default=None, pattern=f"^{STUDY_ID}$")
     params: dict[str, Parameter] = {}
     treatment: Treatment | None = None
     outcome: Outcome
@@ -253,6 +269,8 @@ class Study(Section):
     exports: dict[str, Export] = {}
     folder: Path = Field(default=Path(), exclude=True)
     """What relative paths start from. The loader sets it; it is no key of the file."""
+    file: Path | None = Field(default=None, exclude=True)
+    """Likewise. None for a study that was given as a dict."""
 
     @property
     def sources(self) -> dict[Role, Source]:

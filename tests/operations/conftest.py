@@ -8,6 +8,7 @@ from services.prefect import prefect_server  # noqa: F401
 from services.s3 import bucket, s3_endpoint  # noqa: F401
 
 import poc_core.flows  # noqa: F401  (it turns Prefect's telemetry off)
+from operations.archive import Archive
 from operations.project import Project
 
 # Prefect reads these when it is imported, and no test may reach a developer's own server.
@@ -19,6 +20,11 @@ os.environ.pop("PREFECT_API_URL", None)
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture(params=["postgres", "duckdb", "delta"])
+def archive(request, tmp_path):
+    return Archive(request, tmp_path / "shared")
 
 
 @pytest.fixture

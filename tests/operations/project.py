@@ -72,13 +72,13 @@ class Project:
         records(self.days, self.sites, self.rows).write_parquet(path)
         return path
 
-    def write_study(self, registry=FILES, report=False, **exports):
+    def write_study(self, registry=FILES, report=False, top="", **exports):
         tables = [
             f"[exports.{name}]\n" + "".join(f"{key} = {json.dumps(keys[key])}\n" for key in keys)
             for name, keys in exports.items()
         ]
         text = STUDY.format(registry=registry, report=json.dumps(report), exports="\n".join(tables))
-        self.study.write_text(text)
+        self.study.write_text(top + text)
 
     def add_covariates(self):
         """To the study and to the files that there are."""
@@ -90,13 +90,13 @@ class Project:
             frame.write_csv(path) if path == trial else frame.write_parquet(path)
         self.study.write_text('covariates = ["score", "ward"]' + self.study.read_text())
 
-    def start(self, command, *options, env=None):
+    def start(self, command, *options, env=None, target="study.toml"):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        arguments = [POC, command, "study.toml", *options]
+        arguments = [POC, command, target, *options]
         return subprocess.Popen(arguments, cwd=self.folder, env=env, **pipes)
 
-    def poc(self, command, *options, env=None, code=0):
-        return finish(self.start(command, *options, env=env), code)
+    def poc(self, command, *options, code=0, **more):
+        return finish(self.start(command, *options, **more), code)
 
     def debris(self):
         return [*self.out.glob(".poc-staging-*"), *self.out.glob("lake/scratch")]

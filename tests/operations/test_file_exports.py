@@ -91,7 +91,7 @@ def test_excel_keeps_text_and_ids_and_goes_on_in_more_sheets(tmp_path, monkeypat
     path = tmp_path / "shared/book.xlsx"
     book = openpyxl.load_workbook(path)
     assert book.sheetnames == ["bounds", "bounds_2", "columns", "columns_2", "columns_3", "runs"]
-    assert {cell.data_type for sheet in book for row in sheet for cell in row} == {"s", "n"}
+    assert {cell.data_type for sheet in book for row in sheet for cell in row} == {"s", "n", "b"}
     pages = pl.read_excel(path, sheet_name=["bounds", "bounds_2"], columns=[1, 2, 4])
     expected = result.bounds.select(pl.col("stratum_id").cast(pl.String), "=k", "lower")
     assert pl.concat(pages.values()).rows() == expected.rows()
