@@ -33,11 +33,27 @@ def run(
 ) -> Result:
     """Run a study and publish its results, as `poc run --direct` does.
 
-    With `due`, it is a scheduled run for that time, which is in UTC unless it has a zone. With
-    `latest=False` it never becomes the latest.
+    Args:
+        study: The study file, its folder, or a dict with its keys.
+        out: The output folder. By default, results/NAME beside the study.
+        params: Values that replace those in the study's `[params]`.
+        full_refresh: Whether to read every file again, and ignore cached counts and models.
+        learner: A scikit-learn estimator to fit to the covariates, in place of the default one.
+        due: Makes it a scheduled run for that time, which is in UTC unless it has a zone.
+        latest: With False, the run is published but never becomes the latest.
 
-    Raises `InputError` for a mistake in the study or the data, and `ConflictError` where the trial
-    and the registry cannot describe one population, or a scheduled run is held.
+    Returns:
+        The published run. Its tables are read when first used.
+
+    Raises:
+        InputError: The study or the records have mistakes, which `problems` lists.
+        ConflictError: The trial and the registry cannot describe one population, or a scheduled
+            run is held.
+        ServiceError: A database or another service failed in a way that may pass.
+
+    Example:
+        >>> result = poc.run("study.toml", out="results")
+        >>> whole_population = result.rollups.filter(by="")
     """
     path = None if out is None else Path(out)
     occasion = Occasion(due and due.replace(tzinfo=due.tzinfo or UTC), latest)
@@ -52,7 +68,18 @@ def run(
 
 
 def load(out: str | PathLike[str], run_id: str | None = None) -> Result:
-    """The latest run in an output folder, or the one named. `out` may be a run's own folder."""
+    """Open a published run.
+
+    Args:
+        out: An output folder, or one run's own folder.
+        run_id: The run to open. By default, the latest.
+
+    Returns:
+        The run. Its tables are read when first used.
+
+    Example:
+        >>> helped = poc.load("results").bounds.filter(query="helped")
+    """
     return Result.of(folder.load(out, run_id))
 
 
@@ -65,9 +92,23 @@ def analyze(
     params: Mapping[str, Parameter] | None = None,
     learner: object = None,
 ) -> Result:
-    """Answer a study in memory. A Polars, pandas or Arrow frame stands in for a source's files.
+    """Answer a study in memory. Nothing is written or exported.
 
-    Nothing is written or exported. Too much conflict shows in `manifest["status"]`.
+    Args:
+        study: The study file, its folder, or a dict with its keys.
+        trial: A Polars, pandas or Arrow frame of randomized records, in place of the trial's files.
+        registry: Likewise, the records of units that chose their treatment.
+        population: Likewise, the units that the answers are for.
+        params: Values that replace those in the study's `[params]`.
+        learner: A scikit-learn estimator to fit to the covariates, in place of the default one.
+
+    Returns:
+        A result without a folder. Too much conflict is no error: it shows in `manifest["status"]`.
+
+    Example:
+        >>> trial = pl.read_csv("trial.csv").filter(sex="female")
+        >>> registry = pl.read_csv("registry.csv").filter(sex="female")
+        >>> women = poc.analyze("study.toml", trial=trial, registry=registry).rollups
     """
     given: dict[Role, object] = {"trial": trial, "registry": registry, "population": population}
     frames = {role: frame for role, frame in given.items() if frame is not None}
@@ -88,7 +129,18 @@ def analyze(
 
 
 def ask(run: Result | str | PathLike[str], query: str | Mapping[str, str]) -> Result:
-    """Answer new queries from a run's counts, under that run's settings. No source is read."""
+    """Answer new queries from a run's counts, under that run's settings. No source is read.
+
+    Args:
+        run: A result, or an output folder.
+        query: One query, whose name is then "answer", or a dict of queries by their names.
+
+    Returns:
+        A result in memory, with `bounds` and `rollups` for these queries alone.
+
+    Example:
+        >>> answer = poc.ask("results", "PS(drug, placebo, recovered)").rollups
+    """
     result = run if isinstance(run, Result) else load(run)
     if isinstance(query, str):
         query = {"answer_{x}" if "{x}" in query else "answer": query}

@@ -27,7 +27,16 @@ from poc_core.study.queries.compiled import plain_parts
 
 @dataclass(frozen=True)
 class Bounds:
-    """Each array is (queries, strata). Where the status has no numbers, they are NaN."""
+    """What `bound` returns. Each array is (queries, strata), with NaN where there is no number.
+
+    Attributes:
+        queries: The names of the rows.
+        lower: The least value that the counts allow, taken as exact.
+        upper: The greatest.
+        ci_lower: The lower end of the interval, which allows for sampling error too.
+        ci_upper: Its upper end.
+        status: A word for each answer, such as "ok" or "conflict".
+    """
 
     queries: list[str]
     lower: Floats
@@ -53,10 +62,33 @@ def bound(
     assume: Sequence[str] = (),
     utility: Mapping[Label, float] | None = None,
 ) -> Bounds:
-    """Bound queries in many strata, from counts of shape (strata, treatments, outcomes).
+    """Bound queries in many strata at once, from arrays of counts.
 
-    Queries in a list are named by their own text. With `confidence=False` the tables are taken as
-    exact, and may hold probabilities.
+    Args:
+        queries: One query, a list of them, which their own texts name, or a dict of them by name.
+        trial: The counts of randomized units, of shape (strata, treatments, outcomes). For one
+            stratum, the first axis may be left out.
+        registry: Likewise, those of units that chose their treatment. Either source may be None.
+        treatments: The labels of the second axis.
+        outcomes: The labels of the third axis, from worst to best.
+        confidence: The level of the intervals. With False the tables are taken as exact, and may
+            hold probabilities.
+        method: "sharp" for the narrowest bounds, or "li-pearl" for those of that paper's theorems.
+        assume: Assumptions, as a study's `assume` has them.
+        utility: The value of each outcome, for queries about means.
+
+    Returns:
+        Bounds, intervals and statuses, each of shape (queries, strata).
+
+    Example:
+        >>> found = poc.bound(
+        ...     "PNS(drug, placebo, cured)",
+        ...     trial=[[40, 60], [70, 30]],
+        ...     treatments=["drug", "placebo"],
+        ...     outcomes=["ill", "cured"],
+        ... )
+        >>> print(found.lower.round(2), found.upper.round(2))
+        [[0.3]] [[0.6]]
     """
     texts = [queries] if isinstance(queries, str) else queries
     given: dict[Role, ArrayLike | None] = {"trial": trial, "registry": registry}
