@@ -18,7 +18,7 @@ from typer import Argument, Option
 from poc_core import __version__
 from poc_core.errors import ConflictError, InputError, printable
 from poc_core.flows import ending
-from poc_core.flows.failures import explained
+from poc_core.flows.failures import explained, report_unraisable
 
 if TYPE_CHECKING:
     from poc_core.result import Result
@@ -395,6 +395,7 @@ def _exit_codes() -> Iterator[None]:
 def _tune_process() -> None:
     ending.skip_teardown()
     ending.end_on_signals()
+    sys.unraisablehook = report_unraisable
     # Our stages already use every core, and BLAS's idle threads would spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make a million objects that never die. Searching them takes much of a short run.

@@ -84,6 +84,12 @@ def tell_in_full(error: Exception) -> None:
         sys.stderr.write(f"{type(original).__name__}: {printable(str(original))}\n")
 
 
+def report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
+    """A half-written file meets the full disk again as it is closed. That has been said once."""
+    if not _FULL.search(str(unraisable.exc_value)):
+        sys.__unraisablehook__(unraisable)
+
+
 def omit_our_tracebacks() -> None:
     """Prefect logs a traceback for each failure. Ours say in their message all that there is."""
     for name in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
