@@ -49,11 +49,24 @@ def headline(run: Run, topic: Topic) -> Markup:
     return sentence
 
 
+def needed_to_treat(run: Run, topic: Topic) -> list[Markup]:
+    """Of a risk difference whose interval excludes 0."""
+    ends = Ends.of(topic.answer)
+    is_difference = run.manifest["kinds"].get(topic.name) == "risk_difference"
+    if not (ends and is_difference) or ends.ci_lower <= 0 <= ends.ci_upper:
+        return []
+    way, size = ("more", ends) if ends.lower > 0 else ("fewer", -ends)
+    needed = Ends(1 / size.upper, 1 / size.lower, 1 / size.ci_upper, 1 / size.ci_lower)
+    number = quoted(run, needed, NUMBER.fitted(needed.upper, needed.upper))
+    say = Markup("The number needed to treat, for one such {} {}, is {}.")
+    return [say.format(run.nouns.one, way, number)]
+
+
 def _statement(run: Run, topic: Topic, assumption: str) -> Statement:
     if twin := run.twins.get(topic.name):
         say = Markup("The best rule in the records comes to the same answer as the plan {}.")
         return Statement(topic, say.format(label(twin)), [])
-    row, caveats = topic.answer, list[str]()
+    row, caveats = topic.answer, list[str](needed_to_treat(run, topic))
     if topic.table in ("plans", "effects"):
         caveats.append("Assumes that the causal graph is right.")
     elif assumption:

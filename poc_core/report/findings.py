@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from poc_core.report.answers import headline, quoted
+from poc_core.report.answers import headline, needed_to_treat, quoted
 from poc_core.report.formats import label, series
 from poc_core.report.plans import PlansSection
 from poc_core.report.run import Ends, Run
@@ -46,7 +46,10 @@ class Findings:
         told = sorted(asked, key=lambda it: (it[0].is_expanded, not it[1]))[:MOST_QUERIES]
         alike = [Markup("No subgroup stands out by more than chance could explain.")]
         alike *= bool(self.run.level) and len(self.run.strata) > 1
-        return [Finding(topic.name, headline(self.run, topic), who or alike) for topic, who in told]
+        return [
+            Finding(it.name, headline(self.run, it), needed_to_treat(self.run, it) + (who or alike))
+            for it, who in told
+        ]
 
     def _standouts(self, topic: Topic) -> list[Markup]:
         """Of a share, such as those helped, the subgroup with most; of a change, both extremes."""

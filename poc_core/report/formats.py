@@ -86,6 +86,7 @@ def _place(size: float) -> int:
 SHARE = Format(100, "%", decimals=1)
 POINTS = Format(100, unit=" percentage points", signed=True, decimals=1)
 NUMBER = Format()
+RATIO = Format(decimals=2)
 CHANGE = Format(signed=True)
 
 

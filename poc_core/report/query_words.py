@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from poc_core.bounds.query import FACTUAL, Event, Levels, Query, Quotient
 from poc_core.model import Variable
-from poc_core.report.formats import CHANGE, NUMBER, POINTS, SHARE, label, series
+from poc_core.report.formats import CHANGE, NUMBER, POINTS, RATIO, SHARE, label, series
 from poc_core.report.topic import BLANK, Wording
 from poc_core.study.queries.bands import Banded, Bands, in_bands
 from poc_core.study.queries.meaning import Vocabulary
@@ -158,13 +158,13 @@ class Words:
         above, below = (Query(each.weights) for each in (quotient.above, quotient.below))
         top, bottom = self.query(above), self.query(below)
         subject = Markup("{}, divided by {}").format(*map(self._part, (above, below)))
-        wording = Wording(subject, NUMBER, Markup("{}, is {}").format(subject, BLANK))
+        wording = Wording(subject, RATIO, Markup("{}, is {}").format(subject, BLANK))
         if top.terms or bottom.terms:
             terms = [
                 Markup("{}: {}").format(side, series(each.terms or [each.subject]))
                 for side, each in (("above the line", top), ("below the line", bottom))
             ]
-            wording = Wording(Markup("the quotient of two averages per unit"), NUMBER, terms=terms)
+            wording = Wording(Markup("the quotient of two averages per unit"), RATIO, terms=terms)
         return self._among(replace(wording, note=top.note or bottom.note), quotient.below.condition)
 
     def _part(self, part: Query) -> Markup:
@@ -241,7 +241,7 @@ class Words:
         outcome = self.vocabulary.outcome
         if relation not in _NEARNESS:
             return _related("outcome", relation, left, right)
-        if outcome.range:
+        if outcome.range or isinstance(outcome, Bands):
             return _related(label(outcome.name), relation, left, right)
         top = level(outcome.name, outcome.labels[-1])
         return Markup(_NEARNESS[relation]).format(top, left, right)

@@ -14,7 +14,7 @@ from poc_core.report.run import Run
 from poc_core.report.topic import Topic, Wording
 from poc_core.study.design import is_unconfounded
 from poc_core.study.queries.meaning import Vocabulary
-from poc_core.study.queries.parse import parse_assumptions, parse_queries
+from poc_core.study.queries.parse import Asked, parse_assumptions, parse_queries
 from poc_core.study.selection import MenuColumn, Offer
 
 MOST_TOPICS = 30
@@ -42,7 +42,7 @@ def questions(run: Run) -> Iterator[Topic]:
         yield Topic(name, plan["table"], plan["text"], answers[name], wording)
 
 
-def _query(run: Run, words: Words, query: Query) -> Wording:
+def _query(run: Run, words: Words, query: Asked) -> Wording:
     return words.query(query).about(run.nouns)
 
 

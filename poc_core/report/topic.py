@@ -14,7 +14,7 @@ from poc_core.report.nouns import Nouns
 from poc_core.report.run import Ends
 
 NO_ANSWER = {
-    "undefined": "no record meets the condition",
+    "undefined": "no record meets the condition, or it is 0 divided by 0",
     "refuted": "the data contradict an assumption",
     "conflict": "the samples disagree",
     "withheld": "it is withheld, since it rests on too few records",

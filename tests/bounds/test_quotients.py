@@ -129,7 +129,6 @@ def test_every_output_holds_an_infinite_end(tmp_path, capsys):
         2,
         trial={"path": str(tmp_path / "trial.csv"), "count": "n"},
         queries={"rr": "RR(x1, x2, y1)", "rd": "P(Y[x1] = y1) - P(Y[x2] = y1)"},
-        report=False,
         exports={kind: {"kind": kind, "path": str(tmp_path / at)} for kind, at in kinds.items()},
     )
     result = poc.run(study, tmp_path / "out")

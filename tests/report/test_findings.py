@@ -1,5 +1,7 @@
 """The first sentences, and the reasons given for distrust, on records whose truth is planted."""
 
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -9,7 +11,7 @@ from poc_core.report.questions import featured
 from poc_core.report.run import Run
 from poc_core.report.subgroups import Subgroups
 from poc_core.results.withholding import withheld
-from report.studies import OUTCOMES, PNS, analyzed, counts, page_of, section, study, table
+from report.studies import OUTCOMES, PNS, analyzed, counts, page_of, section, study, table, text_of
 
 EFFECT = "P(Y[drug] = cured) - P(Y[placebo] = cured)"
 EVEN = [100] * 6
@@ -137,3 +139,43 @@ def test_a_graph_that_the_records_contradict_is_distrusted(tmp_path):
     for other, is_said in (([300, 50, 50] * 2, True), (EVEN, False)):
         text = findings(analyzed(keys, registry=table(a=EVEN, b=other)), tmp_path)
         assert (said in text) == is_said
+
+
+@pytest.mark.parametrize(
+    ("cured", "said"),
+    [
+        (500, "The number needed to treat, for one such patient more, is about 4.00 (95% interval"),
+        (150, "The number needed to treat, for one such patient fewer, is about 10.0 (95%"),
+        (260, None),
+    ],
+)
+def test_the_number_needed_to_treat(cured, said, tmp_path):
+    keys = study(registry=None, units="patients", queries={"effect": EFFECT})
+    result = analyzed(keys, table(a=[0, 1000 - cured, cured, 0, 750, 250]))
+    text = findings(result, tmp_path)
+    assert said in text if said else "needed to treat" not in text
+    if cured == 500:
+        least, most = result.rollups["ci_lower", "ci_upper"].row(0)
+        assert f"interval: {1 / most:.2f} to {1 / least:.2f})" in text
+
+
+def test_infinite_ends_are_said_and_drawn(tmp_path):
+    queries = {"risk": "RR(drug, placebo, cured)", "share": f"P(Y[drug] = same) / {PNS}"}
+    trial = table(a=[30, 30, 40, 50, 50, 0], b=[30, 30, 40, 50, 50, 0], c=[50, 50, 0, 50, 50, 0])
+    result = analyzed(study(registry=None, queries=queries), trial)
+    html = page_of(result, tmp_path)
+    assert "under placebo, is infinite (95% interval: " in section(html, "findings")
+    assert " to ∞" in section(html, "questions")
+    assert not re.search(r"\b(nan|inf)\b", text_of(html) + "".join(re.findall(' d="[^"]*', html)))
+    assert result.plot("risk")._repr_png_()
+    keys = study(registry=None, queries={"q": queries["share"]})
+    text = findings(analyzed(keys, table(a=[30, 30, 40, 20, 20, 60])), tmp_path)
+    assert "is 0.750 or more, with no upper limit" in text
+
+
+def test_a_numeric_outcome_is_compared_by_its_name(tmp_path):
+    keys = study(outcome={"column": "y", "range": [0, 9]}, registry=None)
+    keys["queries"] = {"q": "P(Y[drug] > Y[placebo])", "r": "P(Y[drug] >= 5)"}
+    text = findings(analyzed(keys, counts(outcomes=[1.5, 4.0, 8.0])), tmp_path)
+    assert "would have a higher y under drug than under placebo" in text
+    assert "at least 5 under drug" in text
