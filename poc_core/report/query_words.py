@@ -231,7 +231,8 @@ class Words:
     def _outcome(self, levels: Levels, having: str, lacking: str) -> Markup:
         outcome = self.vocabulary.outcome
         if isinstance(outcome, Bands):
-            return Markup("{} {}").format(label(outcome.name), _values(outcome.cuts, levels))
+            values = _values(outcome.cuts, levels)
+            return Markup("{} {} {}").format(having, label(outcome.name), values)
         others = frozenset(range(len(outcome.labels))) - levels
         verb, named = (lacking, others) if len(others) == 1 < len(levels) else (having, levels)
         return Markup("{} the outcome {}").format(verb, self._levels(outcome, named))

@@ -178,4 +178,4 @@ def test_a_numeric_outcome_is_compared_by_its_name(tmp_path):
     keys["queries"] = {"q": "P(Y[drug] > Y[placebo])", "r": "P(Y[drug] >= 5)"}
     text = findings(analyzed(keys, counts(outcomes=[1.5, 4.0, 8.0])), tmp_path)
     assert "would have a higher y under drug than under placebo" in text
-    assert "at least 5 under drug" in text
+    assert "would have y at least 5 under drug" in text
