@@ -5,7 +5,7 @@ import sys
 
 ALL = (
     "whole_run", "counting", "csv_ingest", "frames", "bounds", "plans", "assignments", "report",
-    "clusters", "warehouse", "shapes", "peers_with_covariates", "uplift",
+    "clusters", "warehouse", "shapes", "peers_with_covariates", "uplift", "peer_plans",
 )  # fmt: skip
 
 print("| Work | Measured | Target | |\n| --- | --- | --- | --- |", flush=True)

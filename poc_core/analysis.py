@@ -38,6 +38,7 @@ from poc_core.study.selection import Campaign
 
 if TYPE_CHECKING:
     from poc_core.stages.adjusted import Adjusted
+    from poc_core.stages.modelled.answers import Answers
     from poc_core.stages.selecting.rule import Rule
 
 MOST_ROWS, MOST_ADJUSTED_ROWS = 500_000_000, 200_000
@@ -121,6 +122,7 @@ class Analysis:
             None,
             Findings.nothing(len(self.labels)) if design.study.covariates else None,
         )
+        fits: list[pl.DataFrame] = []
         if covariates and design.assumed:
             from poc_core.stages.adjusted import Adjusted
             from poc_core.stages.diagnostics import diagnose
@@ -129,10 +131,13 @@ class Analysis:
             self.notes += screen(design, self.labels, covariates, runner)
             adjusted = Adjusted(design, self.counts, self.labels, covariates, runner)
             given = adjusted.findings
-            self._keep({"models": store.put("models", 0, adjusted.fits())})
+            fits.append(adjusted.fits())
             balance, self.overlap, notes = runner.call("diagnose", partial(diagnose, adjusted))
             self._keep({"balance": store.put("balance", 0, balance)})
             self.notes += notes
+        modelled = self._modelled(fits)
+        if fits:
+            self._keep({"models": store.put("models", 0, pl.concat(fits))})
         check = partial(
             check_block, design, store, float(self.units.sum()), len(self.labels), given
         )
@@ -161,6 +166,7 @@ class Analysis:
                 each.findings,
                 refutes_graph[block.span],
                 answers=answers,
+                modelled=modelled,
             )
             for block, each in zip(blocks, checked, strict=True)
         ]
@@ -176,6 +182,19 @@ class Analysis:
         if design.campaign:
             is_unseen = np.concatenate([each.is_unseen for each in checked])
             self._select(design.campaign, jobs, Appraisal.stacked(appraisals), is_unseen, adjusted)
+
+    def _modelled(self, fits: list[pl.DataFrame]) -> "Answers | None":
+        """The plans and effects, if they take models. Those are then added to `fits`."""
+        plans, study = self.design.plans, self.design.study
+        if not (plans and plans.questions and study.is_modelled and self.covariates):
+            return None
+        from poc_core.stages.modelled.answers import Modelled
+
+        found = Modelled(self.design, self.counts, self.labels, self.covariates, self.runner)
+        answers = found.answers()
+        fits.append(found.fits.table())
+        self.notes += found.notes
+        return answers
 
     def _select(
         self,
@@ -205,7 +224,7 @@ class Analysis:
             self.parts.setdefault(table, []).append(part)
 
     def _refuse_what_cannot_finish(self) -> None:
-        most = MOST_ADJUSTED_ROWS if self.design.study.covariates else MOST_ROWS
+        most = MOST_ADJUSTED_ROWS if self.design.study.is_modelled else MOST_ROWS
         if (rows := len(self.labels) * (asked := len(self.design.names) or 1)) > most:
             raise InputError(
                 f"{len(self.labels):,} strata and {asked:,} questions make "

@@ -39,7 +39,7 @@ def run_pipeline(
             study, design.columns, spare=design.spare, runner=timed, lake=run.lake, refresh=refresh
         )
         models = Models.of(learner)
-        if study.covariates and not refresh:
+        if study.is_modelled and not refresh:
             models.recall_file(run.lake / FILE)
         analysis = Analysis(design, tally, timed, run.staging, run.lake, models=models)
         analysis.answer()

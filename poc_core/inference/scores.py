@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from poc_core.bounds.forms import own_values
-from poc_core.counts.cells import BUCKETS
+from poc_core.counts.cells import BUCKETS, Cells
 from poc_core.counts.folds import FOLDS
 from poc_core.counts.tables import Groups, Tables
 from poc_core.inference import margins
@@ -202,18 +202,31 @@ class Scorer:
             self.ledger.add_by_cluster((*key, "size"), stratum, cluster, size, self._strata)
 
     def add_scores(self, key: Hashable, scores: Floats) -> None:
-        cells, ledger = self.weighed.batch.rows.cells, self.ledger
-        stratum, strata = self._stratum, self._strata
-        ledger.add(
-            (key, "folds"), self.weighed.batch.fold * strata + stratum, scores, FOLDS * strata
-        )
-        if not self._has_outcomes and self.scale == 1:  # a population is no sample
-            return
-        kind = "records" if cells.cluster is None else "clustered"
-        ledger.add((key, kind, "squares"), stratum, scores**2 / cells.n, strata)
-        ledger.add((key, kind, "by units"), stratum, scores * self.units / cells.n, strata)
-        if cells.cluster is not None:
-            ledger.add_by_cluster((key, "clusters"), stratum, cells.cluster, scores, strata)
+        batch, is_sample = self.weighed.batch, self._has_outcomes or self.scale != 1
+        cells = batch.rows.cells if is_sample else None  # a population is no sample
+        places = batch.fold, self._stratum
+        add_scores(self.ledger, key, scores, self.units, cells, places, self._strata)
+
+
+def add_scores(
+    ledger: Ledger,
+    key: Hashable,
+    scores: Floats,
+    units: Floats,
+    cells: Cells | None,
+    places: tuple[Ints, Ints],
+    strata: int,
+) -> None:
+    """By each row's fold and stratum. Their variance too, if they are those of sampled `cells`."""
+    fold, stratum = places
+    ledger.add((key, "folds"), fold * strata + stratum, scores, FOLDS * strata)
+    if cells is None:
+        return
+    kind = "records" if cells.cluster is None else "clustered"
+    ledger.add((key, kind, "squares"), stratum, scores**2 / cells.n, strata)
+    ledger.add((key, kind, "by units"), stratum, scores * units / cells.n, strata)
+    if cells.cluster is not None:
+        ledger.add_by_cluster((key, "clusters"), stratum, cells.cluster, scores, strata)
 
 
 def cross_fit(

@@ -1,7 +1,8 @@
 """What is known of each unit, as arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +26,13 @@ class Features:
 
     def take(self, rows: Any) -> Self:
         return replace(self, numbers=self.numbers[rows], labels=self.labels[rows])
+
+    def only(self, names: Collection[str]) -> "Features":
+        """Those of these columns that it has, in its own order."""
+        is_kept = np.array([name in names for name in self.names], dtype=np.bool_)
+        numbers, labels = np.split(is_kept, [self.numbers.shape[1]])
+        levels, kept = tuple(compress(self.levels, labels)), tuple(compress(self.names, is_kept))
+        return Features(self.numbers[:, numbers], self.labels[:, labels], levels, kept)
 
     @classmethod
     def joined(cls, parts: Sequence["Features"]) -> "Features":

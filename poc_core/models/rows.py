@@ -23,20 +23,30 @@ class Rows:
     """A stable hash of all that is known before treatment, and of nothing else."""
     menu: Floats
     """(columns, rows) what a selection reads of each unit."""
+    nodes: Floats | None = None
+    """(rows, columns) the graph's numeric nodes, if plans are to read them."""
 
     def __len__(self) -> int:
         return len(self.key)
 
     def take(self, rows: Any) -> "Rows":
         cells, features = self.cells.take(rows), self.features.take(rows)
-        return Rows(cells, features, self.key[rows], self.menu[:, rows])
+        nodes = None if self.nodes is None else self.nodes[rows]
+        return Rows(cells, features, self.key[rows], self.menu[:, rows], nodes)
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
         cells = Cells.joined([part.cells for part in parts])
         features = Features.joined([part.features for part in parts])
         keys, menus = zip(*((part.key, part.menu) for part in parts), strict=True)
-        return cls(cells, features, np.concatenate(keys), np.hstack(menus))
+        nodes = [part.nodes for part in parts if part.nodes is not None]
+        return cls(
+            cells,
+            features,
+            np.concatenate(keys),
+            np.hstack(menus),
+            np.vstack(nodes) if nodes else None,
+        )
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,8 @@ class Recipe:
     covariates: tuple[str, ...] = field(default=(), kw_only=True)
     kinds: Mapping[str, Kind] = field(default_factory=dict, kw_only=True)
     """Of the covariates, once all sources have been read."""
+    numeric: tuple[str, ...] = field(default=(), kw_only=True)
+    """The graph's nodes that are read as numbers."""
     keeps_rows: bool = field(default=True, kw_only=True)
     """Otherwise covariates are only checked."""
     menu: tuple[tuple[MenuColumn, Formula], ...] = field(default=(), kw_only=True)
@@ -80,7 +82,7 @@ class Recipe:
     @property
     def has_rows(self) -> bool:
         """Whether the records are needed one by one."""
-        return bool(self.covariates or self.menu)
+        return bool(self.covariates or self.menu or self.numeric)
 
     @property
     def counted(self) -> tuple[str, ...]:
@@ -183,6 +185,7 @@ def recipe_for(study: Study, role: Role, columns: Sequence[str]) -> Recipe:
         _cluster(study, source),
         _arm(study, source, columns),
         covariates=tuple(study.covariates),
+        numeric=tuple(study.numeric_nodes if nodes else ()),
         menu=tuple(menu),
         actions=tuple(actions),
         is_target=role == study.target,

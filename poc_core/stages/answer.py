@@ -41,6 +41,8 @@ class Job:
     """Of the queries and actions, if covariates gave them."""
     failed: Statuses | None = None
     """On bands: the strata that the numeric outcome's own tests left without numbers."""
+    modelled: tuple[dict[str, pl.DataFrame], dict[str, Answer]] | None = None
+    """The tables and the answers of the plans and effects, if models gave them."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ def answer_block(design: Design, store: Store, job: Job) -> Answered:
         from poc_core.stages.plans import answer_plans
 
         asked = design.plans, design.study, block.counts, block.labels, job.refutes_graph
-        tables, answers = answer_plans(*asked)
+        tables, answers = job.modelled or answer_plans(*asked)
         frames |= tables
         for name, found in (answers | _augmented(design, block)).items():
             add(name, found)

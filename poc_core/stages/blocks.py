@@ -102,7 +102,7 @@ def cuts(design: Design, strata: int, least: int = 8192) -> Iterator[slice]:
 
     A block has a fixed cost, so many strata make larger ones, as far as its memory allows.
     """
-    if design.study.covariates:  # the work is then on the records, and is done by now
+    if design.study.is_modelled:  # the work is then on the records, and is done by now
         return iter([slice(0, strata)])
     cells = design.assumed.setting.layout.cells if design.assumed else 1
     # Plans hold a tree of histories for each stratum, so their blocks stay small.

@@ -33,8 +33,12 @@ def settle_nodes(
 
     Refuses a rule that names a label which no record has, and a node that is too fine to count.
     """
-    notes, problems = list[str](), Problems()
+    notes, problems, unsettled = list[str](), Problems(), list[str]()
     for node in filter(cells.codes.__contains__, plans.applies):
+        read = {each.column for each in plans.applies[node].comparisons()}
+        if study.is_modelled and not read <= {*cells.codes, *study.strata}.difference(unsettled):
+            unsettled.append(node)  # only its rows can tell
+            continue
         with problems.at(f"graph: applies.{node}"):
             cells, note = _with_absence(plans, study, cells, labels, node)
             notes += note

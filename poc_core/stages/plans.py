@@ -63,13 +63,28 @@ def answer_plans(
             if question.kind == "best":
                 rules += [rows for flags, part in parts for rows in part.rule_rows(name, flags)]
     problems.raise_any()
-    tables = _answer_tables(plans.questions, answers, labels)
+    return plan_tables(plans, study, labels, answers, outcomes, rules), answers
+
+
+def plan_tables(
+    plans: PlanSet,
+    study: Study,
+    labels: pl.DataFrame,
+    answers: Mapping[str, Answer],
+    outcomes: Mapping[str, list[Estimate]],
+    rules: list[pl.DataFrame],
+) -> dict[str, pl.DataFrame]:
+    """Each of the `rules` has its stratum's place as `row`."""
+    tables, outcome = (
+        _answer_tables(plans.questions, answers, labels),
+        study.variable(study.outcome.column),
+    )
     if outcomes:
         tables["plan_outcomes"] = _outcome_table(outcomes, outcome, labels)
     if rules:
         rows = pl.concat(rules).sort("row", maintain_order=True)
         tables["plan_rules"] = labels[rows["row"]].hstack(rows.drop("row"))
-    return tables, answers
+    return tables
 
 
 class Trust(Enum):

@@ -16,6 +16,7 @@ from poc_core.models.rows import Rows
 from poc_core.records.allocation.declared import contradiction
 from poc_core.records.allocation.draws import allows_for, arm_draws, has_arm, strata_codes
 from poc_core.records.recipe import Recipe
+from poc_core.records.rows.coding import Coding
 from poc_core.runner import Runner
 from poc_core.stages.columns import Column, columns_of
 from poc_core.stages.covariates import Covariates
@@ -50,6 +51,14 @@ def screen(
     if problems:
         raise InputError(*problems.values())
     return notes
+
+
+def screen_rows(study: Study, role: Role, rows: Rows, coding: Coding) -> None:
+    """As much of that as needs no treatment."""
+    columns = [column for column in columns_of(coding, rows.features) if not column.is_stratum]
+    source = _Source(study, role, rows, columns)
+    if problems := dict([*source.copies(), *source.ids()]):
+        raise InputError(*(f"covariates: in the {role}, {each}" for each in problems.values()))
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,6 @@ def covariate_problems(study: Study) -> Iterator[str]:
         yield "it names one column twice."
     if study.method == "li-pearl":
         yield 'method = "li-pearl" takes none. Use "sharp".'
-    if study.plans or study.effects:
-        yield "[plans] and [effects] take none. Make them nodes of the graph, or strata."
     taken = _other_uses(study) | _not_before_treatment(study)
     for name in study.covariates:
         if part := taken.get(key_of(name)):

@@ -195,6 +195,7 @@ class Graph(Section):
     source: Literal["trial", "registry"] | None = None
     applies: dict[str, str] = {}
     test: bool = True
+    numeric: Names = []
 
     @model_validator(mode="after")
     def _is_given_once(self) -> Self:
@@ -335,6 +336,15 @@ class Study(Section):
         """The source that the graph describes."""
         assert self.graph
         return self.graph.source or ("trial" if self.trial and not self.registry else "registry")
+
+    @property
+    def numeric_nodes(self) -> list[str]:
+        return self.graph.numeric if self.graph else []
+
+    @property
+    def is_modelled(self) -> bool:
+        """Whether models, and not frequencies, answer whatever plans and effects there are."""
+        return bool(self.covariates or self.numeric_nodes)
 
     def keeps_case(self, column: str) -> bool:
         return key_of(column) in map(key_of, self.keep_case)

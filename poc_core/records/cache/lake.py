@@ -84,6 +84,7 @@ class Cache:
             recipe.is_target and bool(recipe.menu),
             (recipe.strata, recipe.covariates, [(v.name, bool(v.range)) for v in recipe.variables]),
             recipe.horizon and recipe.horizon.time,
+            recipe.numeric,
             [(f.place, [replace(use, labels=()) for use in f.expression.uses]) for f in formulas],
         )
 

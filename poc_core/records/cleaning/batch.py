@@ -48,6 +48,8 @@ class Records:
     """What they were made from, with the faults found."""
     covariates: dict[str, Covariate]
     menu: list[Floats]
+    nodes: list[Floats]
+    """The numeric ones."""
 
 
 def clean(fields: Fields) -> Records:
@@ -77,9 +79,8 @@ def clean(fields: Fields) -> Records:
         for name, field in binding.covariates.items()
     }
     rows, menu = fields.batch.rows, read_menu(fields)
-    return Records(
-        rows, columns, kept, weights, terms, censored, ids, undecided, fields, covariates, menu
-    )
+    read = covariates, menu, [_numbers(fields, field) for field in binding.numeric]
+    return Records(rows, columns, kept, weights, terms, censored, ids, undecided, fields, *read)
 
 
 def _kept(fields: Fields, where: Field) -> tuple[Flags, int]:
@@ -127,6 +128,14 @@ def _measures(fields: Fields, field: Field, variable: Variable) -> Coded:
     column = fields[field].distinct()
     numbers, _ = _checked_numbers(fields, field, column, fields.binding.recipe.model, variable.name)
     return Coded(column.codes, pa.array(numbers.to_numpy() + 0.0))  # adding makes -0.0 into 0.0
+
+
+def _numbers(fields: Fields, field: Field) -> Floats:
+    column = fields[field]
+    values = fields.typed(field, column, "number")[0].cast(pl.Float64).to_numpy() + 0.0
+    fix = "Name it in `na` if it means a blank, or use larger units."
+    fields.findings.values(field.name, column, abs(values) > 1e30, "is beyond 1e30", fix)
+    return column.per_row(values)
 
 
 def _states(fields: Fields, field: Field, horizon: Horizon) -> States:

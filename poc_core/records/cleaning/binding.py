@@ -48,10 +48,13 @@ class Binding:
         self.cluster = [self._find(name) for name in recipe.cluster]
         self.ids = [self._find(name) for name in recipe.source.id or ()]
         self.covariates = {name: self._find(name) for name in recipe.covariates}
+        self.numeric = [self._find(name) for name in recipe.numeric]
         self.where = self._derived(recipe.where, ()) if recipe.where else None
         self.menu = [self._of_menu(*pair) for pair in recipe.menu]
         design = (*self.quantities.values(), *self.cluster, *self.covariates.values(), *self.menu)
-        self.wanted = [f for f in (*self.counted, *design, *self.ids, self.where) if f]
+        self.wanted = [
+            f for f in (*self.counted, *design, *self.numeric, *self.ids, self.where) if f
+        ]
         needed = [*self.wanted, *map(self._find, recipe.nodes)]
         self.lacking = list(dict.fromkeys(name for field in needed for name in field.lacking))
 
@@ -71,6 +74,7 @@ class Binding:
     def columns(self) -> dict[str, bool]:
         """The table's columns to read, each with whether its values are likely to repeat."""
         varied = {*self.ids, *self.cluster, *self.quantities.values()} - {*self.counted, self.count}
+        varied |= {*self.numeric} - {*self.counted}
         varied |= {*self.covariates.values()}  # so that a dictionary is the file's own
         return {f.stored: f not in varied for f in self.uses if f.stored is not None}
 
@@ -80,7 +84,7 @@ class Binding:
         measures = {field for field, variable in self.variables if variable.range}
         labels = {*self.counted, *self.cluster, *self.ids} - measures
         labels |= {*self.covariates.values()}
-        numeric = {*measures, *self.quantities.values()} - labels
+        numeric = {*measures, *self.quantities.values(), *self.numeric} - labels
         kinds: dict[str | None, set[str]] = {}
         for field, uses in self.uses.items():
             itself = "number" if field in numeric else "text"

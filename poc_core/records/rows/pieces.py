@@ -36,6 +36,7 @@ def piece_of(recipe: Recipe, records: Records, shelf: Shelf) -> Piece:
         columns |= {f"covariate {at}": column for at, column in enumerate(covariates.values())}
         arrays = {name: as_array(column, kept) for name, column in columns.items()}
         arrays |= {f"menu {at}": values[kept] for at, values in enumerate(records.menu)}
+        arrays |= {f"node {at}": values[kept] for at, values in enumerate(records.nodes)}
         arrays["key"] = _keys(recipe, records, covariates)[kept]
         if recipe.source.count and records.weights is not None:
             arrays["n"] = records.weights[kept]

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from poc_core.counts.cells import Cells
+from poc_core.hashing import mix
 from poc_core.model import Ints, Variable
 from poc_core.models.rows import Rows
 from poc_core.records.cleaning.levels import declared_levels
@@ -35,6 +36,8 @@ class RowPart:
     shelf: Shelf
     tables: Sequence[tuple[Ticket, int]]
     """Each with its number of rows."""
+    with_nodes: bool = False
+    """Whether the rows have the numeric nodes, which then count towards their keys."""
 
     def __len__(self) -> int:
         return sum(rows for _, rows in self.tables)
@@ -46,6 +49,8 @@ class RowPart:
         is_first = True
         for ticket, _ in self.tables:
             table = self.shelf.get(ticket)
+            if self.with_nodes:
+                table = _rekeyed(table)
             if threshold < ALL_KEYS:
                 table = table.filter(table["key"].to_numpy() <= np.uint64(threshold))
             rows = self._rows(table, directory)
@@ -66,7 +71,9 @@ class RowPart:
             [each.to_numpy() for each in _named(table, "menu")] or np.empty((0, len(ids)))
         )
         cells = self._cells(table, directory.find(ids))
-        return Rows(cells, features, table["key"].to_numpy(), menu)
+        nodes = [each.to_numpy() for each in _named(table, "node") if self.with_nodes]
+        key = table["key"].to_numpy()
+        return Rows(cells, features, key, menu, np.column_stack(nodes) if nodes else None)
 
     def _cells(self, table: pa.RecordBatch, stratum: Ints) -> Cells:
         columns = _named(table, "cell")[len(self.recipe.strata) :]
@@ -82,6 +89,13 @@ class RowPart:
         texts, keep_case = pl.Series(column.dictionary), self.recipe.keeps_case(variable.name)
         codes = declared_levels(variable, texts, keep_case=keep_case).codes
         return codes.astype(np.int32).take(np.asarray(column.indices))
+
+
+def _rekeyed(table: pa.RecordBatch) -> pa.RecordBatch:
+    keys = table["key"].to_numpy()
+    for values in _named(table, "node"):
+        keys = mix(keys ^ np.nan_to_num(values.to_numpy(), nan=np.inf).view(np.uint64))
+    return table.set_column(table.schema.get_field_index("key"), "key", pa.array(keys))
 
 
 def _named(table: pa.RecordBatch, prefix: str) -> list[pa.Array]:

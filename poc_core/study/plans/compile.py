@@ -19,6 +19,7 @@ from poc_core.study.labels import key_of
 from poc_core.study.outcome import utilities
 from poc_core.study.plans.formulas import formula_of
 from poc_core.study.plans.graph import StudyGraph
+from poc_core.study.plans.modelled import modelled
 from poc_core.study.plans.questions import Covariate, Formula, Intervention, PlanQuestion
 from poc_core.study.plans.rules import Codebook
 from poc_core.study.plans.syntax import (
@@ -85,10 +86,12 @@ def compile_plans(study: Study) -> PlanSet:
             )
             nodes = [graph.names[key] for key in map(key_of, arms) if key in graph.names]
             graph.refuse_affected(study.covariates, nodes, "covariate", "covariates")
+    if graph and study.is_modelled:
+        questions = modelled(graph, questions, problems)
     problems.raise_any()
     assert graph is not None
     outcome = study.outcome.column
-    testable = _testable(graph, questions)
+    testable = {} if study.is_modelled else _testable(graph, questions)
     asked = *questions.values(), *testable.values()
     used = [step.column for each in asked for step in (*each.steps, *each.idle)]
     identification = {
@@ -106,7 +109,7 @@ def compile_plans(study: Study) -> PlanSet:
         questions,
         worth,
         testable,
-        _as_queries(study, questions, worth),
+        {} if study.is_modelled else _as_queries(study, questions, worth),
         graph,
     )
 
@@ -239,7 +242,8 @@ def _natural(
 ) -> tuple[tuple[Formula, ...], tuple[str, ...]]:
     outcome = graph.study.outcome.column
     graph.refuse_affected_strata([treatment])
-    found = identify_mediation(graph.causal, treatment, outcome, effect.via, graph.strata)
+    graph.refuse_affected(graph.study.covariates, [treatment], "covariate", "covariates")
+    found = identify_mediation(graph.causal, treatment, outcome, effect.via, graph.given)
 
     def world(level: str, mediators_under: str) -> Formula:
         """E[Y(level, M(mediators_under))]. In one world the mediators sum out."""

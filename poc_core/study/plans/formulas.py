@@ -26,10 +26,12 @@ def formula_of(graph: StudyGraph, plan: Plan) -> tuple[Formula, tuple[Interventi
     for act in acts.values():
         _refuse_learning_from_natural(act)
     changed = [act for act in acts.values() if not act.is_left_alone]
-    graph.refuse_affected_strata(act.column for act in changed)
+    actions = [act.column for act in changed]
+    graph.refuse_affected_strata(actions)
+    graph.refuse_affected(graph.study.covariates, actions, "covariate", "covariates")
     stages = _stages(graph, changed)
     live = [acts.pop(stage.action) for stage in stages]
-    bands = _bands(graph, live, stages)
+    bands = {} if graph.study.is_modelled else _bands(graph, live, stages)
     steps: list[Covariate | Intervention] = []
     for stage, act in zip(stages, live, strict=True):
         steps += [*(Covariate(name, bands=bands.get(name, ())) for name in stage.covariates), act]
@@ -57,7 +59,7 @@ def _stages(
     dag.add_edges_from(child.items())
     causal = CausalGraph(dag, causal.observed.difference(child).union(child.values()))
     natural = [act.column for act in acts if act.reads_natural]
-    stages = identify_plan(causal, inputs, graph.study.outcome.column, graph.strata, natural)
+    stages = identify_plan(causal, inputs, graph.study.outcome.column, graph.given, natural)
     return tuple(
         replace(stage, covariates=tuple(sorted(n.removeprefix(_BAND) for n in stage.covariates)))
         for stage in stages

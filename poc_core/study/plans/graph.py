@@ -35,7 +35,11 @@ class StudyGraph:
     def of(cls, study: Study) -> Self:
         diagram = _respelt(read_diagram(study), study)
         graph = cls(study, diagram, _causal(diagram), {key_of(n): n for n in diagram.nodes})
-        for column in (study.outcome.column, *graph.strata):
+        for column in (
+            study.outcome.column,
+            *graph.strata,
+            *filter(diagram.nodes.__contains__, study.covariates),
+        ):
             graph.column(column)
         return graph._with_applies()
 
@@ -83,13 +87,19 @@ class StudyGraph:
             if column in self.diagram.nodes and column not in self.hidden
         ]
 
+    @property
+    def given(self) -> list[str]:
+        """The nodes that every history starts with."""
+        return [*self.strata, *filter(self.causal.observed.__contains__, self.study.covariates)]
+
     def with_conditions(self, nodes: Iterable[str]) -> list[str]:
         """The nodes, and the columns besides the strata that say where they exist."""
         needed = dict.fromkeys(nodes)
         for node in reversed(list(self.applies)):
             if node in needed:
                 needed |= dict.fromkeys(each.column for each in self.applies[node].comparisons())
-        return [name for name in needed if name not in self.study.strata]
+        uncounted = *self.study.strata, *self.study.covariates, *self.study.numeric_nodes
+        return [name for name in needed if name not in uncounted]
 
     def spare(self, counted: Sequence[str]) -> list[str]:
         """Other nodes to count, so that the graph can be tested: those nearest to the outcome."""
@@ -122,7 +132,7 @@ class StudyGraph:
 
     def variable(self, name: str) -> str:
         """A column that a question may set or read."""
-        strata = {key_of(column): column for column in self.study.strata}
+        strata = {key_of(column): column for column in (*self.study.strata, *self.study.covariates)}
         column = strata.get(key_of(name)) or self.column(name)
         if column == self.study.outcome.column:
             raise InputError(f"{column!r} is the outcome: it cannot be set, read or a mediator.")
@@ -177,7 +187,7 @@ def _causal(diagram: Diagram) -> CausalGraph:
 
 def _respelt(diagram: Diagram, study: Study) -> Diagram:
     declared = [part.column for part in (study.treatment, study.outcome, study.arms) if part]
-    declared += study.strata
+    declared = [*study.numeric_nodes, *study.covariates, *declared, *study.strata]
     spelling = dict(zip(keys_of(declared), declared, strict=True))
     written: dict[str, str] = {}
     for name in diagram.nodes:
