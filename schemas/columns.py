@@ -94,7 +94,7 @@ ANSWER = (
 )
 ADJUSTED_FOR = _text("adjusted_for", "The covariates adjusted for, joined by commas.")
 RULE_ACTION = _text("action", "The variable that the rule sets.")
-RULE_WHEN = _text("when", "The values that the rule reads; empty if it reads none.")
+RULE_WHEN = _text("when", "The values that the rule reads, if any. With models, SQL.")
 RULE_CHOICE = _text("choice", "The level chosen; null where no record can tell.", nullable=True)
 
 ACTION = _text("action", "The name of the action.")

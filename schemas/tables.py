@@ -106,7 +106,7 @@ TABLES = {
         TableSpec("rollups", "group and query, action, plan or effect", (c.BY, c.QUERY, *c.ANSWER)),
         TableSpec("trial_alone", "group and query or action", (c.BY, c.QUERY, *c.ANSWER)),
         TableSpec("without_covariates", "group and query or action", (c.BY, c.QUERY, *c.ANSWER)),
-        TableSpec("models", "model of a study with covariates", c.FIT, "none"),
+        TableSpec("models", "model of a study with covariates or numeric nodes", c.FIT, "none"),
         TableSpec("balance", "covariate, level and sample", c.BALANCE, "none"),
         TableSpec("trial_alone_bounds", "stratum and query or action", (c.QUERY, *c.ANSWER)),
         TableSpec(

@@ -186,10 +186,6 @@ TIMED = STUDY["outcome"] | {"time": "v", "horizon": 1, "event_free": "cured"}
         ({"derive": {"u": "arm = 'drug'", "v": "NOT u"}}, "'v' is derived from the treatment"),
         ({"graph": {"dag": "dag { arm -> V -> result }"}}, r"covariate 'v'.*\(arm -> V\)"),
         ({"method": "li-pearl", "registry": {}}, '"li-pearl" takes none'),
-        (
-            {"graph": {"dag": "dag { arm -> result }"}, "plans": {"a": "do(arm = drug)"}},
-            "take none",
-        ),
     ],
 )
 def test_what_cannot_be_a_covariate(study, expected):
