@@ -184,7 +184,7 @@ TIMED = STUDY["outcome"] | {"time": "v", "horizon": 1, "event_free": "cured"}
         ({"trial": {"count": "v"}}, "'v' is the trial's `count`"),
         ({"trial": {"rename": {"v": "result"}}}, "'v' is the outcome"),
         ({"derive": {"u": "arm = 'drug'", "v": "NOT u"}}, "'v' is derived from the treatment"),
-        ({"graph": {"dag": "dag { arm -> V -> result }"}}, r"covariate 'v'.*\(arm -> V\)"),
+        ({"graph": {"dag": "dag { arm -> V -> result }"}}, r"covariate 'v'.*\(arm -> v\)"),
         ({"method": "li-pearl", "registry": {}}, '"li-pearl" takes none'),
     ],
 )
