@@ -8,6 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from poc_core.report import provenance
 from poc_core.report.agreement import agreement
 from poc_core.report.answers import other_answers, statements
+from poc_core.report.changes import ChangesSection
 from poc_core.report.covariates import CovariatesSection
 from poc_core.report.directory import Directory
 from poc_core.report.doubts import doubts, unanswered
@@ -44,6 +45,7 @@ def write_report(result: FinishedRun, path: Path) -> None:
         other_answers=other_answers(run, topics),
         plans=plans if plans.topics else None,
         contradictions=contradictions(run),
+        changes=(changes := run.manifest["changes"]) and ChangesSection(run, changes),
         families=families(run, topics),
         covariates=CovariatesSection(run, topics) if "balance" in result.tables else None,
         own_mix=own_mix(run.manifest),

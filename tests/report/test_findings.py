@@ -10,6 +10,7 @@ import poc_core as poc
 from poc_core.report.questions import featured
 from poc_core.report.run import Run
 from poc_core.report.subgroups import Subgroups
+from poc_core.results.changes import changes
 from poc_core.results.withholding import withheld
 from report.studies import OUTCOMES, PNS, analyzed, counts, page_of, section, study, table, text_of
 
@@ -24,8 +25,8 @@ def findings(result, folder):
 def test_those_helped_and_harmed_most_are_named(runs, tmp_path):
     """The clinic's simulated drug helps the young and harms the old."""
     helped, harmed = findings(runs("clinic"), tmp_path).split(" harmed ")
-    assert "stands out as high for age_band: 18-49" in helped
-    assert "stands out as high for age_band: 70+" in harmed
+    assert re.search("stands out as high for [^%]*age_band: 18-49", helped)
+    assert re.search(r"stands out as high for [^%]*age_band: 70\+", harmed)
 
 
 @pytest.mark.parametrize(
@@ -179,3 +180,16 @@ def test_a_numeric_outcome_is_compared_by_its_name(tmp_path):
     text = findings(analyzed(keys, counts(outcomes=[1.5, 4.0, 8.0])), tmp_path)
     assert "would have a higher y under drug than under placebo" in text
     assert "would have y at least 5 under drug" in text
+
+
+def test_a_held_run_advises_only_on_condition_and_says_what_changed(tmp_path):
+    keys = study(registry=None, units="patients", selection={"actions": {"give": EFFECT}})
+    helps, harms = [50, 50, 200, *EVEN[3:]], [*EVEN[3:], 50, 50, 200]
+    old, new = (analyzed(keys, table(a=helps, b=b)) for b in (helps, harms))
+    new.manifest |= {"changes": changes(old, new), "status": "held", "held": "Rows are gone."}
+    html = page_of(new, tmp_path)
+    assert "This run was held back. Rows are gone." in section(html, "findings")
+    assert "If this run is accepted, act on 600 of 1,200 patients" in section(html, "findings")
+    assert "changed since the last run" in section(html, "findings")
+    assert "site: b Decision: give chosen (Gains) not chosen (Loses)" in section(html, "changes")
+    assert "1,200 patients 600 patients" in section(html, "changes")
