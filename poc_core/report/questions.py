@@ -90,7 +90,12 @@ def assumption(run: Run, text: str) -> Markup:
     if not all(clauses):
         say = Markup('limit {} of <a href="#provenance">the study\'s assumptions</a> holds')
         return say.format(1 + run.study.assume.index(text))
-    return run.nouns.reworded(series(clauses))
+    same = {
+        clause.replace(" is at most ", " is ").replace(" is at least ", " is ")
+        for clause in clauses
+    }
+    is_equality = len(same) == 1 < len(set(clauses))
+    return run.nouns.reworded(same.pop() if is_equality else series(clauses))
 
 
 def _clause(words: Words, assumed: Assumption) -> Markup:
@@ -103,13 +108,13 @@ def _clause(words: Words, assumed: Assumption) -> Markup:
     if not weights:
         return Markup()
     first = next(iter(weights.values()))
-    wording = words.query(Query({event: weight / first for event, weight in weights.items()}))
-    if wording.terms or not wording.format.suffix + wording.format.unit:
+    scale = first if len({*map(abs, weights.values())}) == 1 else 1
+    wording = words.query(Query({event: weight / scale for event, weight in weights.items()}))
+    if wording.terms:
         return Markup()
-    amount = wording.format.plain(limit / first) + wording.format.unit
-    return Markup("{} is at {} {}").format(
-        wording.subject, "most" if first > 0 else "least", amount
-    )
+    amount = wording.format.plain(limit / scale) + wording.format.unit
+    side = "most" if scale > 0 else "least"
+    return Markup("{} is at {} {}").format(wording.subject, side, amount)
 
 
 def ordered_pairs(run: Run, text: str) -> Iterator[tuple[str, str]]:

@@ -9,7 +9,7 @@ import polars as pl
 
 Side = Literal["high", "low"]
 
-_ROUNDING = 1e-9
+_ROUNDING, _LITTLE_UNKNOWN = 1e-9, 0.01
 _ENDS = {"high": (1, "lower", "upper"), "low": (-1, "upper", "lower")}
 """A subgroup is high by where its range starts, and low by where it ends."""
 
@@ -33,11 +33,15 @@ class Sieve:
 
     def beyond(self, rows: pl.DataFrame, side: Side, whole: Mapping[str, Any]) -> pl.DataFrame:
         """The rows of one question that stand out from its `whole` population, the best first."""
-        sign, near, _ = _ENDS[side]
+        sign, near, far = _ENDS[side]
         if whole[near] is None:
             return rows.clear()
+        # A range that is only narrower than the whole's is neither high nor low. Where missing
+        # records have stretched the whole's, its near end says nothing, and the far one must do.
+        rows = rows.filter(sign * pl.col(far) >= sign * whole[far] - _ROUNDING)
+        bar = whole[far] if whole["unknown_share"] > _LITTLE_UNKNOWN else whole[near]
         own = self.stretch * (whole[near] - whole[f"ci_{near}"])
-        lead = sign * (pl.col(near) - whole[near]) - (self._margin(side) ** 2 + own * own).sqrt()
+        lead = sign * (pl.col(near) - bar) - (self._margin(side) ** 2 + own * own).sqrt()
         found = rows.filter(lead.fill_nan(None) > _ROUNDING * max(1, abs(whole[near])))
         return found.sort(self.merit(side), descending=True, maintain_order=True)
 

@@ -97,4 +97,4 @@ def _unbounded(ends: Ends, lower: str, upper: str) -> str:
 
 def _capitalized(text: Markup) -> Markup:
     """Emphasis is looked through. A user's label, which is in other tags, keeps its case."""
-    return Markup(re.sub(r"^(<strong>)?(\w)", lambda at: (at[1] or "") + at[2].upper(), text))
+    return Markup(re.sub(r"^(<strong>|\()?(\w)", lambda at: (at[1] or "") + at[2].upper(), text))

@@ -193,3 +193,27 @@ def test_a_held_run_advises_only_on_condition_and_says_what_changed(tmp_path):
     assert "changed since the last run" in section(html, "findings")
     assert "site: b Decision: give chosen (Gains) not chosen (Loses)" in section(html, "changes")
     assert "1,200 patients 600 patients" in section(html, "changes")
+
+
+def test_a_subgroup_does_not_stand_out_because_others_have_no_records(tmp_path):
+    people = pl.DataFrame({"site": ["a", "unseen"]})
+    result = analyzed(study(registry=None), table(a=[900] * 6), population=people)
+    assert result.bounds.filter(site="a")["ci_upper"].item() < result.rollups["upper"].item() - 0.2
+    assert "stands out as" not in findings(result, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("P(Y[drug] = cured) = 0.3", "would have the outcome cured under drug is 30%."),
+        (
+            "2 * P(Y[drug] = cured) >= 0.3",
+            "would have the outcome cured under drug is at least 15%.",
+        ),
+        ("E(Y[drug]) >= E(Y[placebo]) - 1", "the average utility under drug is at most +1."),
+        ("P(Y[drug] = same) <= 3 * P(Y[placebo] = cured)", "limit 1 of the study's assumptions"),
+    ],
+)
+def test_a_limit_is_put_in_words(text, said, tmp_path):
+    outcome = {"column": "y", "levels": OUTCOMES, "utility": {"worse": 0, "same": 1, "cured": 3}}
+    assert said in findings(analyzed(study(assume=[text], outcome=outcome)), tmp_path)
