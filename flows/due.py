@@ -11,12 +11,16 @@ _AT_ONCE = timedelta(minutes=1)
 
 
 def due_time() -> datetime | None:
-    """When this run was due, in UTC, or None if someone started it by hand.
+    """When this run was due, in UTC, or None if someone called the flow directly.
 
-    A run is due when its schedule says, or at the start time that a backfill gave it.
+    A run is due when its schedule says, at the start time that a backfill gave it, or else when a
+    deployment was asked for it. Nobody need be watching any of these.
     """
-    run = _leading_run()
-    return _expected(run) if run and _is_scheduled(run) else None
+    if not (run := _leading_run()):
+        return None
+    with get_client(sync_client=True) as client:
+        names = {state.name for state in client.read_flow_run_states(run.id)}
+    return _expected(run) if run.deployment_id or "Scheduled" in names else None
 
 
 def scheduled_time() -> datetime:

@@ -93,6 +93,10 @@ ANSWER = (
     _share("unknown_share", "The part of the answer that rests on blank or absent records."),
 )
 ADJUSTED_FOR = _text("adjusted_for", "The covariates adjusted for, joined by commas.")
+FOLLOWERS = (
+    _count("sample", "Its number among the samples that the answer rests on."),
+    _count("n", "Records in the sample."),
+)
 RULE_ACTION = _text("action", "The variable that the rule sets.")
 RULE_WHEN = _text("when", "The values that the rule reads, if any. With models, SQL.")
 RULE_CHOICE = _text("choice", "The level chosen; null where no record can tell.", nullable=True)

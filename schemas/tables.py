@@ -103,6 +103,10 @@ TABLES = {
             "stratum, plan, action and case",
             (c.QUERY, c.RULE_ACTION, c.RULE_WHEN, c.RULE_CHOICE),
         ),
+        TableSpec(
+            "followers", "stratum, plan or effect, and sample", (c.QUERY, *c.FOLLOWERS), "id",
+            is_exported=False,
+        ),
         TableSpec("rollups", "group and query, action, plan or effect", (c.BY, c.QUERY, *c.ANSWER)),
         TableSpec("trial_alone", "group and query or action", (c.BY, c.QUERY, *c.ANSWER)),
         TableSpec("without_covariates", "group and query or action", (c.BY, c.QUERY, *c.ANSWER)),

@@ -25,7 +25,7 @@ from poc_core.study.spec import Study
 LOCK_PATIENCE = 3600
 """Seconds to wait for another writer."""
 
-PRIVATE = ("counts", "cells", "assignments", "models.json")
+PRIVATE = ("counts", "cells", "followers", "assignments", "models.json")
 """What a run holds of single units. Only its owner may read these."""
 
 _STAGING = ".poc-staging-"

@@ -54,6 +54,7 @@ class FinishedRun:
     effects = _Table()
     plan_outcomes = _Table()
     plan_rules = _Table()
+    followers = _Table()
     selection = _Table()
     policies = _Table()
     gain_curve = _Table()

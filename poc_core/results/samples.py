@@ -35,6 +35,9 @@ def small_samples(run: FinishedRun, least: int) -> Iterator[Small]:
     for taken, names in by_takers.items():
         rows = _counted(run).filter(pl.col("treatment").is_in(taken), source="registry")
         yield _small(run, names, rows.select(_ID, sample=pl.lit("takers"), n=_N), least)
+    followers = run.scan("followers")
+    for name in followers.filter(least > _N).select(pl.col("query").unique()).collect()["query"]:
+        yield _small(run, [name], followers.filter(query=name), least)
 
 
 def _common(run: FinishedRun) -> Iterator[pl.LazyFrame]:

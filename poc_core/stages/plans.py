@@ -1,6 +1,6 @@
 """Answer a study's plans and effects in one block of strata."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -12,10 +12,11 @@ from poc_core.errors import Problems
 from poc_core.inference.answer import Answer, answer, estimate, joined, refuted
 from poc_core.inference.plans import AskedPlan, NoEffect
 from poc_core.lazy import lazy
-from poc_core.model import Estimate, Flags, Floats, Ints, Role, Variable
+from poc_core.model import Estimate, Flags, Floats, Ints, Role, Variable, sums
 from poc_core.plans.best import LearnedRule, decisions, learned_rules, log_rules
+from poc_core.plans.followers import samples
 from poc_core.plans.histories import Tree, grow
-from poc_core.plans.model import Column, Payoff, Route, Sample, confounded
+from poc_core.plans.model import BLANK, Column, Payoff, Route, Sample, confounded
 from poc_core.plans.terms import Term
 from poc_core.schemas import columns as c
 from poc_core.stages.blocks import has_blank
@@ -39,6 +40,7 @@ def answer_plans(
     answers: dict[str, Answer] = {}
     outcomes: dict[str, list[Estimate]] = {}
     rules: list[pl.DataFrame] = []
+    followed: list[pl.DataFrame] = []
     for name, question in plans.questions.items():
         is_refuted = np.zeros(len(counts), dtype=np.bool_)
         if refutes is not None and study.treatment and study.pair[0] in dict(question.rules):
@@ -56,6 +58,7 @@ def answer_plans(
                 if flags.any()
             ]
             answers[name] = Answer.joined([(flags, part.answer()) for flags, part in parts])
+            followed += [rows for _, part in parts for rows in part.follower_rows(name)]
             if question.table == "plans" and outcome.labels:
                 levels = zip(*(part.distribution() for _, part in parts), strict=True)
                 flagged = [flags for flags, _ in parts]
@@ -63,7 +66,8 @@ def answer_plans(
             if question.kind == "best":
                 rules += [rows for flags, part in parts for rows in part.rule_rows(name, flags)]
     problems.raise_any()
-    return plan_tables(plans, study, labels, answers, outcomes, rules), answers
+    tables = plan_tables(plans, study, labels, answers, outcomes, rules)
+    return tables | {"followers": pl.concat(followed)}, answers
 
 
 def plan_tables(
@@ -118,6 +122,7 @@ class Routed:
         met |= {name: columns[name] for name in study.strata if name in columns}
         outcome, is_dropped = columns[study.outcome.column], study.missing == "drop"
         sample = Sample(len(self.counts), cells, cells.sums(MASS), met, outcome, is_dropped)
+        self.routes, self.columns = routes, columns
         self.trees = [self._grown(route, sample) for route in routes]
 
     def _grown(self, route: Route, sample: Sample) -> Tree:
@@ -162,6 +167,18 @@ class Routed:
             asked = replace(self.asked, terms=[term], log_multiplicity=rules)
             rows.append(self._row(estimate(asked, asked.alpha)))
         return rows
+
+    def follower_rows(self, name: str) -> Iterator[pl.DataFrame]:
+        """The sizes of the samples that the answer rests on, in the strata that have them."""
+        cells, is_counted = self.cells, ~self.cells.is_absent
+        if self.study.missing == "drop":
+            is_counted &= self.columns[self.study.outcome.column].codes != BLANK
+        found = (it for route in self.routes for it in samples(route, self.columns, is_counted))
+        for number, is_in in enumerate(found):
+            n = sums(cells.stratum, cells.n * is_in, len(self.counts)).astype(np.int64)
+            yield pl.DataFrame({c.STRATUM_ID.name: self.counts.ids[n > 0]}).with_columns(
+                query=pl.lit(name), sample=pl.lit(number, pl.Int64), n=n[n > 0]
+            )
 
     def rule_rows(self, name: str, is_part: Flags) -> list[pl.DataFrame]:
         (plan,) = self.asked.terms

@@ -42,9 +42,9 @@ def test_a_late_run_answers_for_its_own_day_inside_the_users_flow(in_prefect, pr
     assert found == (LONG_AGO, LONG_AGO)
 
 
-def test_a_run_that_is_started_by_hand_was_never_due(in_prefect):
+def test_only_a_flow_that_is_called_directly_was_never_due(in_prefect):
     now = datetime.now(UTC)
-    assert as_deployed(flow(lambda: times(), name="by-hand"), now) == (None, now)
+    assert as_deployed(flow(lambda: times(), name="by-hand"), now) == (now, now)
     due, scheduled = times()
     assert due is None
     assert now < scheduled < now + timedelta(minutes=5)

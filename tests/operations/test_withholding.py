@@ -67,6 +67,35 @@ def test_records_that_are_dropped_are_no_sample(missing, status):
     assert withheld(run).strata["status"].item() == status
 
 
+def test_a_plan_rests_on_those_who_followed_it():
+    rng = np.random.default_rng(0)
+    columns = {name: rng.integers(2, size=300) for name in ("a", "z", "b", "y")}
+    people = pl.DataFrame(columns | {"site": rng.geometric(0.3, 300).astype(str)})
+    keys = {
+        "strata": ["site"],
+        "outcome": {"column": "y", "levels": [0, 1], "better": "higher"},
+        "graph": {"dag": "a -> z -> b -> y; a -> y; z -> y"},
+        "plans": {"both": "do(a = 1, b = 1)", "as_z": "do(a = 0, b = 1 if z = 1 else 0)"},
+        "effects": {"gain": "as_z - both"},
+    }
+    keys["plans"]["learned"] = "do(a = 1, b = best(z))"
+    view = withheld(poc.analyze(keys, registry=people))
+    both, as_z = people.filter(a=1, b=1), people.filter(a=0, b=pl.col("z"))
+    samples = {"both": [both], "as_z": [as_z], "gain": [both, as_z]}
+    samples["learned"] = [both, people.filter(a=1, b=0)]
+    for table in ("plans", "effects", "plan_outcomes"):
+        rows = getattr(view, table).to_dicts()
+        for row in rows:
+            own = [sample.to_dicts() for sample in (people, *samples[row["query"]])]
+            assert (row["status"] == "withheld") == is_small({"site": row["site"]}, own)
+        assert {row["status"] for row in rows} == {"ok", "withheld"}
+    assert set(view.plan_rules["site"]) <= set(
+        view.plans.filter(query="learned", status="ok")["site"]
+    )
+    assert set(view.rollups["status"]) == {"ok"}
+    assert view.strata["status"].eq("ok").sum() > view.effects["status"].eq("ok").sum()
+
+
 def test_a_tiny_study_withholds_its_totals():
     run = poc.analyze(KEYS | {"strata": [], "rollups": []}, records(0, 1, 7))
     view = withheld(run)
@@ -101,7 +130,6 @@ def lonely(tmp_path):
     people = records(0, 2, 50).with_columns(pl.col("site").replace(1, 77))
     people.with_row_index("id").write_csv(tmp_path / "people.csv")
     return KEYS | {
-        "selection": KEYS["selection"] | {"rule": "confident"},
         "trial": {"path": tmp_path / "trial"},
         "population": {"path": tmp_path / "people.csv", "id": "id"},
     }
