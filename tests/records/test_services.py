@@ -4,8 +4,12 @@ import io
 import traceback
 from datetime import date
 
+import numpy as np
+import polars as pl
+import pyarrow.parquet as pq
 import pytest
 from records.helpers import EXPECTED, FRAME, STUDY, TEXT, cells, count, refusal
+from s3fs import S3FileSystem
 from services import free_port
 from services.postgres import Database, postgres, postgres_server  # noqa: F401
 from services.s3 import SECRET, bucket, s3_endpoint  # noqa: F401
@@ -30,6 +34,35 @@ def test_objects_are_found_read_and_cached_by_their_etag(bucket, tmp_path):
     tally = count(bucket.address("trial"), lake=tmp_path / "lake")
     assert [entry["reused"] for entry in tally.inputs] == [False, True]
     assert tally.labels["site"].to_list() == ["North", "West"]
+
+
+@pytest.mark.parametrize("rows_in_group", [20_000, 240_000])
+def test_only_the_needed_bytes_of_parquet_are_fetched(bucket, monkeypatch, rows_in_group):
+    random = np.random.default_rng(0)
+    frame = FRAME[random.integers(0, 6, 240_000)]
+    frame = frame.with_columns(pl.DataFrame(random.random((len(frame), 5)))).select(
+        "site", "column_0", "column_1", "arm", "result", "^column_[234]$"
+    )
+    frame.write_parquet(packed := io.BytesIO(), row_group_size=rows_in_group)
+    bucket.put("wide.parquet", packed.getvalue())
+    metadata, fetched, call = pq.read_metadata(packed), [], S3FileSystem._call_s3
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    needed = sum(group.column(at).total_compressed_size for group in groups for at in (0, 3, 4))
+
+    async def counted(self, method, *arguments, **keys):
+        answer = await call(self, method, *arguments, **keys)
+        fetched.append(answer["ContentLength"] if method == "get_object" else 0)
+        return answer
+
+    monkeypatch.setattr(S3FileSystem, "_call_s3", counted)
+    assert cells(count(bucket.address("wide.parquet"))) == cells(count(frame))
+    footers = 2 * 65_536  # Arrow reads this much of the end, for each of two shares
+    assert needed <= sum(fetched) - footers <= 2 * needed < len(packed.getvalue()) / 20
+    query = {
+        "tables": {"t": bucket.address("wide.parquet")},
+        "query": "SELECT site, arm, result FROM t",
+    }
+    assert cells(count(None, source=query)) == cells(count(frame))
 
 
 def test_a_missing_object_is_a_mistake_and_a_silent_server_a_passing_fault(bucket, monkeypatch):

@@ -64,13 +64,13 @@ class File:
             return "delta" if self.renamed else READERS[self.suffix]
         if self.suffix in (".zip", ".7z", ".tar", ".tgz", ".xz", ".rar"):
             raise InputError("this is an archive. Unpack it, or compress each file with gzip.")
-        with self._plain() as stream:
+        with self._plain(None if self.compression else ()) as stream:
             return "parquet" if stream.read(4) == b"PAR1" else "delimited"
 
     @contextmanager
-    def open(self) -> Iterator[Any]:
-        """The bytes, for a reader that jumps about in them."""
-        with self._plain() as stream:
+    def open(self, spans: s3.Spans | None = None) -> Iterator[Any]:
+        """The bytes, for a reader that jumps about in them. It may say which `spans` it needs."""
+        with self._plain(None if self.compression else spans) as stream:
             yield pa.BufferReader(stream.read()) if self.compression else stream
 
     @contextmanager
@@ -85,8 +85,10 @@ class File:
             raise ServiceError(f"{self.name} changed while it was being read. Run again.")
 
     @contextmanager
-    def _plain(self) -> Iterator[pa.NativeFile]:
-        remote = s3.is_address(self.address) and s3.opened(self.address, self.size, self.version)
+    def _plain(self, spans: s3.Spans | None = None) -> Iterator[pa.NativeFile]:
+        remote = s3.is_address(self.address) and s3.opened(
+            self.address, self.size, self.version, spans
+        )
         with remote or pa.OSFile(os.fsencode(self.address)) as stored:
             yield pa.input_stream(stored, compression=self.compression)
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from poc_core.errors import InputError, PocError
+from poc_core.errors import InputError, PocError, suggest
 from poc_core.extras import require
 from poc_core.postgres import literal
 from poc_core.records.cleaning.values import understood
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 
 MEMORY = "POC_QUERY_MEMORY"
 
+_WHY_TEXT = (
+    " A column is text if it holds a word or a code such as 01, or is used as text elsewhere in "
+    "the query. Name words that mean a blank in `na`."
+)
 _SETTINGS = {
     # With more, first() and sums of doubles would depend on which thread is quicker.
     "threads": 1,
@@ -33,7 +37,8 @@ _SETTINGS = {
 
 
 @contextmanager
-def sandbox(folder: Path) -> Iterator["DuckDBPyConnection"]:
+def sandbox(folder: Path, columns: Collection[str] = ()) -> Iterator["DuckDBPyConnection"]:
+    """`columns` are all that the tables have, for messages. DuckDB sees only those in use."""
     duckdb, memory = require("duckdb", "duckdb"), os.environ.get(MEMORY) or "2GB"
     if not re.fullmatch(r"(?i)\d+(\.\d+)? ?[MGT]i?B", memory):
         raise InputError(f"{MEMORY} must be a size such as 8GB.")
@@ -49,10 +54,10 @@ def sandbox(folder: Path) -> Iterator["DuckDBPyConnection"]:
     except (duckdb.Error, OSError) as error:  # in mid-stream, its errors arrive as Arrow's
         if getattr(error, "errno", None):
             raise
-        raise _explained(str(error).replace(str(folder), ""), memory) from None
+        raise _explained(str(error).replace(str(folder), ""), memory, columns) from None
 
 
-def _explained(text: str, memory: str) -> PocError:
+def _explained(text: str, memory: str, columns: Collection[str]) -> PocError:
     """The lines after the first two list functions, or quote the statement."""
     headline = " ".join(re.split(r"\n\s*\n|\n\t", text)[0].splitlines()[:2])[:400]
     if text.startswith("Out of Memory"):
@@ -64,8 +69,11 @@ def _explained(text: str, memory: str) -> PocError:
         return PocError(f"The query failed: {headline}")
     if text.startswith("Permission"):
         return InputError("it can read only its `tables`.")
-    if text.startswith("Binder") and "VARCHAR" in headline:
-        headline += " (A column is text if it holds a word, or a code such as 01. See `na`.)"
+    if absent := re.search(r'(?:Referenced column|have a column named) "(.+?)"', headline):
+        if absent[1].lower() not in map(str.lower, columns):
+            return InputError(f"no table has a column {absent[1]!r}. {suggest(absent[1], columns)}")
+    elif text.startswith("Binder") and "VARCHAR" in headline:
+        headline += _WHY_TEXT
     return InputError(headline)
 
 

@@ -33,6 +33,7 @@ class InputTable:
     name: str
     source: Source
     parts: Sequence[FilePart]
+    header: list[str] = field(default_factory=list)
     columns: list[Column] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     """Staged."""
@@ -90,6 +91,7 @@ def _columns_of(table: InputTable, usage: Usage, also: Collection[str]) -> list[
         except InputError as error:
             raise InputError(*(f"{part.name}: {text}" for text in error.problems)) from None
         if header:
+            table.header = [name.strip() for name in header]
             is_whole = usage.reads_all_of(table.name.lower())
             chosen = [name for name in header if is_whole or name.strip().lower() in usage.named]
             return _once_each(chosen or header[:1], names)

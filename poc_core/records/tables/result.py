@@ -197,7 +197,7 @@ def _unmatched(tables: Sequence[InputTable], source: Source) -> Iterator[str]:
 
 def _run(work: _Work, folder: Path) -> tuple[list[str], list[str]]:
     """The result's columns, and notes."""
-    with sandbox(folder) as connection:
+    with sandbox(folder, [name for table in work.tables for name in table.header]) as connection:
 
         def run() -> tuple[list[str], list[str]]:
             for table in work.tables:

@@ -22,9 +22,10 @@ from poc_core.records.cleaning.reading import Account, read_batches
 from poc_core.records.coded import Coded
 from poc_core.records.recipe import Recipe
 from poc_core.records.sources.parts import Part
-from poc_core.study.labels import keys_of, tidy
+from poc_core.study.labels import BLANK_KEYS, keys_of, tidy
 
 _MOST_LABELS = 1000
+_LONGEST_BLANK = max(map(len, BLANK_KEYS))
 _NUMBER = r"^[-+\u2212]?[\d.,][\d.,'\u2019 ]*([eE][-+]?\d+)?$|^(?i:true|false)$"
 _CODE = r"^[-+]?0\d+(\.\d+)?$|^\d+[eE]\d+$"
 _DATE = r"^\d{1,4}[-/. ]\w+[-/. ]\d|^\d\d\pL{3}\d{4}|^\pL+ \d\d?, \d{4}"
@@ -48,8 +49,8 @@ class Profile:
     traits: set[str] = field(default_factory=set)
     """The kinds of value: number, flag, code, word, date, span, and unsure ones.
 
-    Also whether any has a fraction or a clock, was stored as a number, or is spelled in a way that
-    only its own file explains (local, or with a comma).
+    Also whether any has a fraction or a clock, was stored as a number, is spelled in a way that
+    only its own file explains (local, or with a comma), or is a date that is not ISO's (foreign).
     """
     slots: set[str] = field(default_factory=set)
     examples: dict[str, str] = field(default_factory=dict)
@@ -175,16 +176,15 @@ def _from_text(
     fields: Fields, source: Field, given: pl.Series, wanted: Wanted, found: Profile
 ) -> dict[str, pl.Series]:
     given = given.set(given == "", None)
-    whole = given.cast(pl.Int64, strict=False)
-    if whole.null_count() == given.null_count() and (whole.cast(pl.String) == given).all():
-        found.note("number", whole)
-        found.widths |= set(given.str.len_bytes().drop_nulls().unique())
-        return {"integer": whole}
-    tidied = pl.first().str.strip_chars() if wanted.is_spelled else tidy(pl.first())
-    text, written = given.to_frame().select(tidied).to_series(), given.str.strip_chars()
-    blank = read.is_blank(text)
+    if (slots := _from_digits(given, found)) is not None:
+        return slots
+    written, text = given, given
+    if given.str.contains(r"[^!-~]|\.0+$").any():
+        written = given.str.strip_chars()
+        text = written if wanted.is_spelled else given.to_frame().select(tidy(pl.first()))[:, 0]
+    blank = read.is_blank(text.set(text.str.len_bytes() > _LONGEST_BLANK, "-"))
     kept = (text != "").fill_null(False)
-    if wanted.labels is not None:
+    if wanted.labels is not None and blank.any():
         kept &= ~blank | text.str.to_lowercase().is_in(keys_of(wanted.labels))
     found.widths |= set(text.filter(~blank).str.len_bytes().unique())
     is_code = written.str.contains(_CODE).fill_null(False)
@@ -201,19 +201,34 @@ def _from_text(
     return slots
 
 
+def _from_digits(text: pl.Series, found: Profile) -> dict[str, pl.Series] | None:
+    """Most ids are only digits, and there are too many of them to try every reading."""
+    if not text.str.contains(r"^[0-9]+$").all():
+        return None
+    widths, whole = text.str.len_bytes(), text.cast(pl.Int64, strict=False)
+    is_code = (text.str.starts_with("0") & (widths > 1)) | whole.is_null()
+    found.widths |= set(widths.drop_nulls().unique())
+    found.note("code", text.filter(is_code))
+    found.note("number", text.filter(~is_code))
+    return {"text": text} if "code" in found.traits else {"integer": whole}
+
+
 def _noted(
     text: pl.Series, typed: pl.Series, kind: str, found: Profile
 ) -> tuple[pl.Series, pl.Series]:
     """The values, and which are of this kind, be it in two ways."""
     is_read, has_two = typed.is_not_null(), pl.Series(is_ambiguous(text, kind))
-    is_flag = text.str.to_lowercase().is_in(["true", "false"]).fill_null(False)
+    is_flag = text.str.contains("^[tTfF]").fill_null(False) & (kind == "number")
     found.note("flag", text.filter(is_flag))
     found.note(kind, text.filter(is_read & ~is_flag))
     found.note(f"unsure {kind}", text.filter(has_two & ~is_read))
     found.note("local", text.filter(has_two))
     if kind == "date":
+        found.note(
+            "foreign", text.filter((is_read | has_two) & ~text.str.contains(r"^\d{4}-\d\d-\d\d"))
+        )
         found.note("clock", text.filter(typed != typed.dt.truncate("1d")))
     else:
-        found.note("comma", text.filter(is_read & text.str.contains(",")))
+        found.note("comma", text.filter(is_read & text.str.contains(r"[,'\u2019 \u2212]")))
         _measured(typed, found)
     return typed, is_read | has_two

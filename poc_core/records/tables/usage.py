@@ -47,6 +47,10 @@ class Usage:
         using = [name for join in tree.find_all(exp.Join) for name in join.args.get("using") or ()]
         pairs = list(_equated(tree))
         self.named = {node.name.lower() for node in tree.find_all(exp.Identifier) if _is_name(node)}
+        rows = {table.alias_or_name.lower() for table in tree.find_all(exp.Table)}
+        self.is_by_position |= any(
+            c.name.lower() in rows and not c.table for c in tree.find_all(exp.Column)
+        )
         self.joined = [self._origins([name]) for name in using]
         """Groups of names whose values are tested for equality."""
         self.joined += [self._origins(p) for p in pairs if all(any(_held(side)) for side in p)]
@@ -70,6 +74,8 @@ class Usage:
         self.matched = self._origins([*using, *filter(_is_matched, columns)])
         """Used as keys."""
         self.computed = self._origins(each for each in columns if not _is_matched(each))
+        self.computed |= self._origins(call.this for call in tree.find_all(exp.Dot))  # dose.round()
+        self.cast = self._origins(c.this for c in tree.find_all(exp.Cast) if not self._is_text(c))
 
     def reads_all_of(self, table: str) -> bool:
         """Whether `*` or the like takes the table's columns without naming them."""
@@ -110,7 +116,7 @@ class Usage:
             return not select.args.get("group")
         stars = [each for each in select.expressions if each.is_star] if select else []
         is_starred = any(star.text("table").lower() in ("", name) for star in stars)
-        return is_starred or bool(table.args.get("pivots")) or name in self.named
+        return is_starred or bool(table.args.get("pivots"))
 
 
 def _is_name(identifier: exp.Identifier) -> bool:

@@ -18,6 +18,7 @@ _AS_TEXT = {
     "date": "regexp_replace({}::VARCHAR, ' 00:00:00$', '')",
     "span": "to_microseconds({})::VARCHAR",
 }
+_USE_AS_ONE = "Do not use it both as text and as a number or a date."
 _UNSURE = {
     "unsure number": "its mark may set off thousands or decimals. Save numbers with no thousands "
     "separator",
@@ -125,9 +126,15 @@ def type_problems(column: Column, usage: Usage, needed: Collection[str]) -> Iter
     if unsure and key in needed and key not in usage.textual and "word" not in column.kinds:
         fix = _UNSURE[unsure[0]].format(name)
         yield f"in {column.place}, {profile.examples[unsure[0]]!r} is ambiguous: {fix}."
+    elif odd := _unknown_to_duckdb(column, usage):
+        word = profile.examples.get("word")
+        yield (
+            f"{column.place} is text, so the query would not understand {odd!r}. "
+            + (f"If {word!r} means a blank, name it in `na`." if word else _USE_AS_ONE)
+        )
     elif key in usage.ordered and not _sorts_as_text(column):
         odd = profile.examples.get("word") or profile.examples.get("code")
-        cause = f"it holds {odd!r}" if odd else "it is also used as text, or is of two kinds"
+        cause = f"it holds {odd!r}" if odd else "it is used as text, or mixes kinds"
         yield (
             f"{column.place} is put in order, but it is text because {cause}, so 10 would come "
             f"before 9. Name blanks in `na`, or CAST({name} AS DOUBLE), AS DATE or AS VARCHAR."
@@ -140,10 +147,20 @@ def type_problems(column: Column, usage: Usage, needed: Collection[str]) -> Iter
         )
 
 
+def _unknown_to_duckdb(column: Column, usage: Usage) -> str | None:
+    """A value such as 1,5 or 31.01.2026, which TRY_CAST would take for a blank."""
+    examples, key = column.profile.examples, column.key
+    if key in usage.cast:
+        return examples.get("comma") or examples.get("unsure number") or examples.get("foreign")
+    is_tested = key in usage.compared and key not in usage.textual
+    return examples.get("foreign") if is_tested else None
+
+
 def _sorts_as_text(column: Column) -> bool:
     is_padded = column.kinds <= {"code", "number"} and len(column.profile.widths) == 1
     is_plain = not column.profile.traits & {"fraction", "stored"}
-    return column.kinds <= {"word"} or (is_padded and is_plain)
+    is_iso = column.kinds == {"date"} and "foreign" not in column.profile.traits
+    return column.kinds <= {"word"} or is_iso or (is_padded and is_plain)
 
 
 def case_notes(column: Column, usage: Usage) -> Iterator[str]:
