@@ -65,7 +65,10 @@ class Cache:
         """Only files have a version. A frame or a database is read every time."""
         if not isinstance(part, FilePart):
             return None
-        return self.lake / "counts" / f"{digest(self._counts_key, part)}.counts"
+        return self.lake / "counts" / f"{self.key(part)}.counts"
+
+    def key(self, part: FilePart) -> str:
+        return digest(self._counts_key, part.identity)
 
     def records(self, part: Part) -> Path | None:
         if not isinstance(part, FilePart) or READERS.get(part.file.suffix) not in _TEXT_READERS:

@@ -36,6 +36,8 @@ class Account:
     """Units whose follow-up ended before the horizon, with no event."""
     arms: dict[str, float] = field(default_factory=dict)
     """A trial's units by arm, as it is spelled."""
+    members: list[tuple[int, dict[str, float]]] = field(default_factory=list)
+    """Of a bundle: each file's rows and `arms`."""
     spelling: Spelling = field(default_factory=Spelling)
     unmatched: list[str] = field(default_factory=list)
     """Entries of `rename` and `na` that name none of the part's columns."""

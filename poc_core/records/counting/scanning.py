@@ -1,13 +1,14 @@
 """The work that is mapped over a source: some parts in, their counts out."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 
 from poc_core.hashing import Hashes
+from poc_core.records.cache.bundling import entries_of, remember
 from poc_core.records.cache.ingest import CopyPart, read_and_copy
 from poc_core.records.cache.lake import Cache, Scan, load_counts, save_counts
 from poc_core.records.cleaning.batch import Records
@@ -18,6 +19,7 @@ from poc_core.records.counting.grid import Weights
 from poc_core.records.recipe import Recipe
 from poc_core.records.rows.pieces import are_read_as, piece_of, tickets
 from poc_core.records.rows.shelf import Shelf
+from poc_core.records.sources.bundles import Bundle
 from poc_core.records.sources.parts import FilePart, Part
 from poc_core.records.text_hash import hash_ids
 
@@ -52,6 +54,8 @@ def grouped(parts: Sequence[Part]) -> Iterator[list[Part]]:
 
 
 def scan(task: Task) -> Scan:
+    if isinstance(bundle := task.parts[0], Bundle):
+        return _of_bundle(task, bundle) or scan(replace(task, parts=bundle.members))
     if task.cache is None:
         accounts = [Account(part.name) for part in task.parts]
         read = _noting_arms if task.recipe.arm and len(accounts) > 1 else read_part
@@ -59,6 +63,42 @@ def scan(task: Task) -> Scan:
         return _counted(task, chain.from_iterable(passes), accounts)
     scans = (_through_lake(task, task.cache, part) for part in task.parts)
     return next(scans) if len(task.parts) == 1 else _merged(task.recipe, scans)
+
+
+def _of_bundle(task: Task, bundle: Bundle) -> Scan | None:
+    """None if it matters which file a row is in: for a fault, or a value with two readings."""
+    entry = entries_of(bundle, task.cache)[0] if task.cache else None
+    found = load_counts(entry, bundle.name) if entry and not task.refresh else None
+    if not found:
+        account = Account(bundle.name)
+        found = _counted(task, _noting_members(task.recipe, bundle, account), [account])
+        if account.failed or account.spelling.assumed:
+            return None
+        if task.cache and entry:
+            save_counts(entry, found)
+            remember(bundle, task.cache)
+    (whole,) = found.accounts
+    accounts = [
+        Account(part.name, rows, arms=arms, unmatched=whole.unmatched, reused=whole.reused)
+        for part, (rows, arms) in zip(bundle.members, whole.members, strict=True)
+    ]
+    # The other figures are only ever added up, so the first file stands for all.
+    accounts[0] = replace(whole, rows=accounts[0].rows, arms=accounts[0].arms, members=[])
+    return replace(found, accounts=accounts)
+
+
+def _noting_members(recipe: Recipe, bundle: Bundle, account: Account) -> Iterator[Records]:
+    files = [Account(part.name) for part in bundle.members]
+    for records in read_part(recipe, bundle, account):
+        if recipe.arm:
+            arms, units = records.columns[recipe.arm_at], records.weights
+            edges = np.cumsum([0, *bundle.rows]) - (records.fields.batch.numbers[0] - 1)
+            for file, edge in zip(files, pairwise(edges.clip(0, records.rows)), strict=False):
+                if edge[0] < edge[1]:
+                    own = Coded(arms.indices[rows := slice(*edge)], arms.values)
+                    _note_arms(file, own, None if units is None else units[rows])
+        yield records
+    account.members = list(zip(bundle.rows, (file.arms for file in files), strict=False))
 
 
 def _through_lake(task: Task, cache: Cache, part: Part) -> Scan:

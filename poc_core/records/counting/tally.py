@@ -15,6 +15,7 @@ from poc_core.model import Role
 from poc_core.records.allocation.declared import declaration_problems
 from poc_core.records.allocation.draws import is_declared
 from poc_core.records.allocation.files import file_problems
+from poc_core.records.cache.bundling import bundled, entries_of
 from poc_core.records.cache.lake import Cache, prepare, sweep
 from poc_core.records.cleaning.reading import Account, problems_in, shown_in
 from poc_core.records.counting import plausibility
@@ -29,6 +30,7 @@ from poc_core.records.rows.census import coding_of, kind_of
 from poc_core.records.rows.pieces import Piece, are_read_as, tickets
 from poc_core.records.rows.shelf import Shelf
 from poc_core.records.rows.snapshot import Contents, Snapshot
+from poc_core.records.sources.bundles import Bundle
 from poc_core.records.sources.located import Located
 from poc_core.records.sources.parts import Part, copies_among
 from poc_core.records.units import UnitPart
@@ -144,12 +146,20 @@ class _Source:
     cache: Cache | None
     accounts: list[Account] = field(default_factory=list)
     pieces: list[Piece] = field(default_factory=list)
+    bundles: list[Bundle] = field(default_factory=list)
     read: set[str] = field(default_factory=set)
     """The names of the parts whose counts were not all in the cache."""
 
     @property
     def parts(self) -> Sequence[Part]:
         return self.located.parts
+
+    def planned(self, *, refresh: bool) -> list[Sequence[Part]]:
+        """The parts of each task. Rows that are kept must not depend on what the lake holds."""
+        rest = self.parts
+        if not self.recipe.has_rows:
+            self.bundles, rest = bundled(self.parts, self.cache, refresh=refresh)
+        return [*([bundle] for bundle in self.bundles), *grouped(rest)]
 
     def learn_spelling(self) -> bool:
         """Whether to count again: a part read a value in a way that the rest of its file belies."""
@@ -173,6 +183,8 @@ class _Source:
 
     def entries(self) -> Iterator[Path | None]:
         yield from self.located.entries
+        for bundle in self.bundles:
+            yield from entries_of(bundle, self.cache) if self.cache else ()
         for part in self.parts:
             yield from (self.cache.counts(part), self.cache.records(part)) if self.cache else ()
         yield from (self.cache.lake / str(name) for name in tickets(self.pieces) if self.cache)
@@ -248,7 +260,7 @@ def _count(
     tasks = [
         Task(source.recipe, parts, source.cache, refresh)
         for source in sources.values()
-        for parts in grouped(source.parts)
+        for parts in source.planned(refresh=refresh)
     ]
     for source in sources.values():
         source.accounts, source.pieces = [], []
@@ -264,6 +276,10 @@ def _count(
             sources[role].read |= {one.name for one in result.accounts if not one.reused}
             counters[role].merge(result.cube)
             repeats[role].add(result.ids)
+        for source in sources.values():
+            if source.bundles:
+                place = {part.name: at for at, part in enumerate(source.parts)}
+                source.accounts.sort(key=lambda account: place[account.name])
         return {
             role: (counters.pop(role).cube(), list(repeats[role].problems(one.recipe, one.parts)))
             for role, one in sources.items()

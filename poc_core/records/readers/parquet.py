@@ -9,6 +9,13 @@ from poc_core.errors import InputError
 from poc_core.records.readers.table import BATCH_ROWS, Columns, Request, SourceTable, numbered
 from poc_core.records.sources import s3
 
+OPTIONS = {
+    "buffer_size": 1 << 20,  # else a huge row group is read whole
+    "pre_buffer": False,
+    "coerce_int96_timestamp_unit": "us",  # nanoseconds wrap round after the year 2262
+    "page_checksum_verification": True,
+}
+
 _FETCH_BYTES = 1 << 25
 
 
@@ -30,13 +37,7 @@ def open_table(request: Request) -> SourceTable:
         for run, spans in _fetches(metadata, groups, columns) if is_remote else [(groups, ())]:
             with request.file.open(spans) as stream:
                 parquet = pq.ParquetFile(
-                    stream,
-                    metadata=metadata,
-                    read_dictionary=coded,
-                    buffer_size=1 << 20,  # else a huge row group is read whole
-                    pre_buffer=False,
-                    coerce_int96_timestamp_unit="us",  # nanoseconds wrap round after the year 2262
-                    page_checksum_verification=True,
+                    stream, metadata=metadata, read_dictionary=coded, **OPTIONS
                 )
                 if run:
                     yield from parquet.iter_batches(rows, run, [*columns], use_threads=False)

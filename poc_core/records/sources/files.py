@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -41,11 +42,11 @@ class File:
     deleted: bytes = b""
     """In a Delta table, the positions of its deleted rows, as 64-bit integers."""
 
-    @property
+    @cached_property
     def compression(self) -> str | None:
         return _COMPRESSIONS.get(_last_suffix(self.address))
 
-    @property
+    @cached_property
     def suffix(self) -> str:
         """The one that tells the format: `.csv` for `a.csv.gz`."""
         return _last_suffix(self.address.rpartition(".")[0] if self.compression else self.address)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib import import_module
 from math import ceil, log2
 from pathlib import Path
@@ -38,6 +39,10 @@ class FilePart:
     @property
     def name(self) -> str:
         return self.file.name
+
+    @cached_property
+    def identity(self) -> str:
+        return ascii(self)
 
     def open(self, source: Source, lacking: Lacking) -> SourceTable:
         with self._explained(source):
