@@ -207,6 +207,11 @@ def test_na_applies_before_the_query():
     assert "na.does" in refused("FROM t", t={"path": "people.parquet", "na": {"does": 1}})
 
 
+def test_a_label_na_that_the_study_tests_for_stays():
+    keys = {"where": "country = 'NA'"}
+    assert rows("SELECT c AS country FROM t", keys, t="c\nNA\nNULL\n") == [("NA",), (None,)]
+
+
 def test_sheets_of_one_workbook():
     with xlsxwriter.Workbook("all.xlsx") as book:
         for name, frame in (("people", PEOPLE), ("results", RESULTS), ("old", RESULTS[:1])):

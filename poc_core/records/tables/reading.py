@@ -25,7 +25,7 @@ class Needs:
     """What it reads of the result, where the query does not name its columns."""
     strata: list[str]
     levels: dict[str, tuple[str, ...]]
-    """By column, the declared levels that it may become."""
+    """By column, the declared levels that it may become, and any NA that the study tests for."""
 
 
 @dataclass

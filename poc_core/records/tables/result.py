@@ -34,6 +34,7 @@ from poc_core.records.tables.views import (
 )
 from poc_core.results.manifest import Input
 from poc_core.runner import Runner, interruptible
+from poc_core.study.labels import BLANK_KEYS, keys_of
 from poc_core.study.lineage import origins
 from poc_core.study.spec import Source, Study
 
@@ -121,6 +122,10 @@ def _needs(study: Study, recipe: Recipe, usage: Usage, tables: Sequence[InputTab
     levels: dict[str, tuple[str, ...]] = {}
     for variable in recipe.variables:
         levels |= dict.fromkeys(held_by([variable.name]) if variable.keys else (), variable.keys)
+    formulas = (*recipe.own, *recipe.shared, *(each for _, each in recipe.menu), recipe.where)
+    for use in (use for each in formulas if each for use in each.expression.uses):
+        named = tuple(key for key in keys_of(use.labels) if key in BLANK_KEYS)
+        levels |= {name: (*levels.get(name, ()), *named) for name in held_by([use.column]) if named}
     is_whole = any(usage.reads_all_of(table.name.lower()) for table in tables)
     return Needs(held_by(bind(recipe, ()).lacking) * is_whole, held_by(recipe.strata), levels)
 
