@@ -23,7 +23,7 @@ def inspect(study: Study, runner: Runner) -> FinishedRun:
         check_exports(study)
     with problems.at():
         if columns := columns_to_count(study, design.plans):
-            tally = _counted(study, columns, design.spare, runner)
+            tally = _counted(design, columns, runner)
             if design.plans and design.plans.questions:
                 from poc_core.stages.graph_records import with_graph  # networkx is slow to import
 
@@ -33,12 +33,11 @@ def inspect(study: Study, runner: Runner) -> FinishedRun:
     return in_memory(replace(design, queries=[], actions=[], plans=plans), runner, {}, tally)
 
 
-def _counted(
-    study: Study, columns: dict[Role, list[str]], spare: list[str], runner: Runner
-) -> Tally:
+def _counted(design: Design, columns: dict[Role, list[str]], runner: Runner) -> Tally:
     """With the unused columns that predict the arm, which may also explain a refusal."""
+    study, effects = design.study, design.plans.graph.effects if design.plans else ()
     try:
-        tally = count_records(study, columns, spare=spare, runner=runner, keep_rows=False)
+        tally = count_records(study, columns, spare=design.spare, runner=runner, keep_rows=False)
     except AllocationError as error:
-        raise AllocationError(*error.problems, *clues(study)) from None
-    return replace(tally, notes=[*clues(study), *tally.notes])
+        raise AllocationError(*error.problems, *clues(study, effects)) from None
+    return replace(tally, notes=[*clues(study, effects), *tally.notes])

@@ -82,3 +82,10 @@ class Allocation:
     def applied(self, trial: Cells) -> Cells:
         cells, _ = self.weighed(trial)
         return cells.take(np.argsort(cells.stratum, kind="stable"))
+
+
+def as_allocated(trial: Cells) -> Cells:
+    """The records with their sampling weights alone."""
+    trial = trial.take(~trial.is_absent)
+    units, mass, squares = map(trial.sums, (UNITS, MASS, SQUARES))
+    return replace(trial, weights=np.array([units, units, squares * (units / mass) ** 2]))

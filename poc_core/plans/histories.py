@@ -220,7 +220,9 @@ def _act(
 
 def _no_action(nodes: Nodes) -> Choice:
     each, none = np.arange(len(nodes)), np.zeros(0, dtype=np.int64)
-    return Choice(nodes, Branches(each, np.ones(len(each))), each, Branches(none, np.zeros(0)), none)
+    return Choice(
+        nodes, Branches(each, np.ones(len(each))), each, Branches(none, np.zeros(0)), none
+    )
 
 
 def _in_arm(sample: Sample, placed: Placements, step: Observe) -> Placements:

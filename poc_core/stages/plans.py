@@ -7,6 +7,7 @@ from enum import Enum, auto
 import numpy as np
 import polars as pl
 
+from poc_core.counts.allocation import as_allocated
 from poc_core.counts.cells import MASS, Counts
 from poc_core.errors import Problems
 from poc_core.inference.answer import Answer, answer, estimate, joined, refuted
@@ -113,6 +114,7 @@ class Routed:
 
     def __post_init__(self) -> None:
         study, cells = self.study, self.counts.sources[self.source or self.plans.source]
+        cells = as_allocated(cells) if self.question.as_allocated else cells
         read = {study.outcome.column, *(step.column for step in self.question.steps)}
         self.cells = cells = cells.marginal([name for name in cells.variables if name in read])
         levels, columns = coded(self.plans, study, cells, self.labels)

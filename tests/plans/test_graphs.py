@@ -210,3 +210,41 @@ def test_the_four_plans_of_a_two_stage_leukaemia_trial():
     assert result.rollups["lower"].to_list() == pytest.approx(
         [0.230, 0.204, 0.236, 0.260], abs=5e-4
     )
+
+
+def waves():
+    """One in ten is treated in the first wave, and one in two in the second."""
+    chance = {(0, 0): 0.9, (0, 1): 0.1, (1, 0): 0.5, (1, 1): 0.5}
+    rows = [
+        (wave, x, y, p, round(1000 * p * (risk if y else 1 - risk)))
+        for (wave, x), p in chance.items()
+        for risk in [0.1 + 0.3 * wave + 0.4 * x]
+        for y in (0, 1)
+    ]
+    return pl.DataFrame(rows, schema=["wave", "x", "y", "p", "n"], orient="row")
+
+
+@pytest.mark.parametrize("design", [{"randomized_by": ["wave"]}, {"propensity": "p"}])
+def test_a_plan_that_leaves_the_arm_alone_keeps_the_trials_own_allocation(design):
+    def ask(dag, **plans):
+        asked = study(dag, trial={"count": "n", **design}, plans=plans, registry=None)
+        asked["treatment"] = {"column": "x", "levels": [0, 1]}
+        return dict(poc.analyze(asked, trial=waves()).rollups.select("query", "lower").rows())
+
+    found = ask("x -> y", usual="do()", treat="do(x = 1)")
+    assert found == pytest.approx({"usual": 0.37, "treat": 0.65})
+    if "propensity" in design:
+        alone = study("x -> y", "do()", trial={"count": "n", **design}, registry=None)
+        assert poc.analyze(alone, trial=waves()).rollups["lower"][0] == pytest.approx(0.37)
+    half = "do(x = {1: 0.5, natural: 0.5})"
+    with pytest.raises(InputError, match="cannot be weighed by its allocation"):
+        ask("x -> y", half=half)
+    if "randomized_by" in design:
+        assert ask("wave -> {x -> y}", half=half) == pytest.approx({"half": 0.51})
+
+
+def test_a_trial_refutes_a_graph_in_which_the_treatment_does_nothing():
+    asked = study("x; y", trial={}, effects={"te": "TE(1, 0)"})
+    asked["treatment"] = {"column": "x", "levels": [0, 1]}
+    found = poc.analyze(asked, trial=records(), registry=records()).rollups.filter(query="te")
+    assert found.select("status", "lower").row(0) == ("refuted", None)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from plans.asking import ADAPTIVE, identified, study_of
+from plans.test_graphs import DOT
 from poc_core.errors import InputError
 from poc_core.study.plans.compile import compile_plans
 from poc_core.study.plans.dagitty import parse_dagitty
@@ -183,9 +184,10 @@ def mutations(rng, text, count):
     ("text", "read"),
     [
         (EXPORT, parse_dagitty),
+        (DOT, parse_dagitty),
         (ADAPTIVE, lambda text: identified(text, {"p": "do(x1 = 1, x2 = best(z))"})),
         (
-            "do(x1 = {1: 0.5, 0: 1/2}, x2 = 1 if (z in {1, 2} or z > 3) and x1 != 'a' else 0)",
+            "do(x1 = {1: 0.5, 0: 1/2}, x2 = 1 if (z in {1, 2} or z > 3) and x1 != a else natural)",
             lambda text: identified(ADAPTIVE, {"p": text}),
         ),
         (
@@ -193,7 +195,7 @@ def mutations(rng, text, count):
             lambda text: identified("x -> {m w} -> y", effects={"e": text, "t": "TE(1, 0)"}),
         ),
     ],
-    ids=["export", "graph", "plan", "effect"],
+    ids=["export", "dot", "graph", "plan", "effect"],
 )
 def test_any_text_is_read_or_refused(text, read):
     refused = 0

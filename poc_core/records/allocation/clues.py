@@ -1,7 +1,7 @@
 """Columns that the study leaves out and that predict the arm: each hints at a key to declare."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +17,7 @@ from poc_core.records.cleaning.values import as_dates, is_blank
 from poc_core.records.locating import locate
 from poc_core.records.recipe import Recipe, recipe_for
 from poc_core.study.design import columns_to_count
-from poc_core.study.labels import match_keys
+from poc_core.study.labels import key_of, keys_of, match_keys
 from poc_core.study.spec import Study
 from poc_core.tuning import TEST_LEVEL
 
@@ -28,13 +28,18 @@ _MOSTLY = 0.9
 _OTHERWISE = "If it was recorded after allocation, it needs no declaring."
 
 
-def clues(study: Study) -> list[str]:
-    """Advice, from a sample of a trial whose records are known to be readable."""
+def clues(study: Study, effects: Iterable[str] = ()) -> list[str]:
+    """Advice, from a sample of a trial whose records are known to be readable.
+
+    The treatment's known `effects` predict the arm as they should.
+    """
     if not (study.trial and study.treatment):
         return []
     recipe = recipe_for(study, "trial", columns_to_count(study, None)["trial"])
     parts = locate(study, recipe).parts
     ends = (name for part in (parts[0], parts[-1]) for name in spare_columns(recipe, part))
+    expected = keys_of(effects)
+    ends = (name for name in ends if key_of(name) not in expected)
     spare, found = list(dict.fromkeys(ends)), list[tuple[float, str]]()
     for sample in samples(recipe, parts, spare) if recipe.arm else ():
         draws = arm_draws(recipe, sample.cells, sample.counted)

@@ -17,6 +17,7 @@ from poc_core.plans.mediation import identify_mediation
 from poc_core.study.domain import Domain
 from poc_core.study.labels import key_of
 from poc_core.study.outcome import utilities
+from poc_core.study.plans.allocation import is_as_allocated
 from poc_core.study.plans.formulas import formula_of
 from poc_core.study.plans.graph import StudyGraph
 from poc_core.study.plans.modelled import modelled
@@ -184,7 +185,7 @@ def _questions(graph: StudyGraph, problems: Problems) -> dict[str, PlanQuestion]
                 question = _with_confounders(graph, partial(ask, text=text))
                 for action, rule in question.own_rules:
                     levels.check(action, rule)
-                questions[name] = question
+                questions[name] = replace(question, as_allocated=is_as_allocated(graph, question))
     return questions
 
 

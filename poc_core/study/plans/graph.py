@@ -92,6 +92,12 @@ class StudyGraph:
         """The nodes that every history starts with."""
         return [*self.strata, *filter(self.causal.observed.__contains__, self.study.covariates)]
 
+    @property
+    def effects(self) -> set[str]:
+        """What the treatment affects."""
+        treatment = [self.study.treatment.column] if self.study.treatment else []
+        return descendants(self.causal.dag, self.diagram.nodes.keys() & treatment)
+
     def with_conditions(self, nodes: Iterable[str]) -> list[str]:
         """The nodes, and the columns besides the strata that say where they exist."""
         needed = dict.fromkeys(nodes)

@@ -68,6 +68,8 @@ class PlanQuestion:
     """The strata columns without which the formulas do not hold."""
     idle: tuple[Intervention, ...] = ()
     """What the formulas leave out: actions that are left alone, or cannot affect the outcome."""
+    as_allocated: bool = False
+    """Whether a trial's records count as they were allocated, and not as if arms were equal."""
 
     @property
     def table(self) -> str:
