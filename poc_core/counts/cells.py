@@ -95,8 +95,10 @@ class Cells:
 
     def marginal(self, names: Sequence[str]) -> Self:
         """Sum over all but the named variables, which include a numeric outcome, and the design."""
-        if len(names) == len(self.variables) or not len(self.n):
-            return self
+        return self if len(names) == len(self.variables) or not len(self.n) else self.merged(names)
+
+    def merged(self, names: Sequence[str]) -> Self:
+        """One cell for each combination of those."""
         codes = {name: self.codes[name] for name in names if name in self.codes}
         keys: list[NDArray[np.generic]] = [self.stratum, *codes.values()]
         keys += [np.nan_to_num(k, nan=-np.inf) for k in (self.values, self.time) if k is not None]

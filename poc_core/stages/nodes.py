@@ -166,6 +166,7 @@ def banded(plans: PlanSet, study: Study, cells: Cells) -> Cells:
             kept = np.sort(np.unique(band, return_index=True)[1])
             table = np.append(np.argsort(band[kept])[band], len(kept))
             cells = _recoded(cells, name, _keeping(variable, kept), table[cells.codes[name]])
+            cells = cells.merged(list(cells.variables))
     return cells
 
 

@@ -248,3 +248,19 @@ def test_a_trial_refutes_a_graph_in_which_the_treatment_does_nothing():
     asked["treatment"] = {"column": "x", "levels": [0, 1]}
     found = poc.analyze(asked, trial=records(), registry=records()).rollups.filter(query="te")
     assert found.select("status", "lower").row(0) == ("refuted", None)
+
+
+def test_a_spare_node_is_given_up_wherever_its_values_turn_out_to_be_many(tmp_path):
+    frame = records(9000).with_columns(pl.col("l").cast(pl.String))
+    for at, few in enumerate((True, False, True)):
+        frame.with_columns(l=pl.lit("a") if few else "l").write_csv(tmp_path / f"{at}.csv")
+    late = pl.when(pl.int_range(pl.len()) < 5000).then(pl.lit("a")).otherwise("l")
+    frame.with_columns(l=late).write_parquet(tmp_path / "late.parquet")
+    for path in ("*.csv", "late.parquet"):
+        asked = study("z -> x -> y <- l", registry={"path": str(tmp_path / path)})
+        for _ in range(2):  # the second run reads the cache
+            result = poc.run(asked, out=tmp_path / "out")
+            assert result.manifest["independences"]["nodes_left_out"] == ["l"]
+    asked["graph"]["dag"] += "; l -> x"
+    with pytest.raises(InputError, match="'l' has 4,001 levels"):
+        poc.run(asked, out=tmp_path / "out")

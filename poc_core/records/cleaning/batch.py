@@ -20,10 +20,14 @@ from poc_core.records.cleaning.levels import level_keys
 from poc_core.records.cleaning.menu import read_menu
 from poc_core.records.cleaning.values import as_ids
 from poc_core.records.cleaning.weights import weight_terms
-from poc_core.records.coded import Coded
+from poc_core.records.coded import Coded, encode
 from poc_core.records.counting.grid import Weights
 from poc_core.records.recipe import Horizon, Recipe
 from poc_core.schemas.records import Model, Quantity, ValueRule, failures, quantities_model
+from poc_core.study.spec import MOST_LEVELS
+
+_TOO_MANY = pa.array(map(str, range(MOST_LEVELS + 1)), pa.large_string())
+"""The values of a spare variable that is given up."""
 
 _NOT_A_RECORD = "Delete it, or leave it out with `where`."
 
@@ -64,6 +68,8 @@ def clean(fields: Fields) -> Records:
         if horizon and variable == horizon.outcome:
             states = _states(fields, field, horizon)
             columns.append(states.outcome)
+        elif variable.name in binding.recipe.spare and _is_varied(fields[field]):
+            columns.append(Coded(np.zeros(fields.batch.rows, dtype=np.int32), _TOO_MANY))
         else:
             columns.append((_measures if variable.range else _labels)(fields, field, variable))
     if states and states.time is not None:
@@ -88,6 +94,13 @@ def _kept(fields: Fields, where: Field) -> tuple[Flags, int]:
     flags = column.series
     undecided = column.per_row(flags.is_null().to_numpy()).sum() if flags.has_nulls() else 0
     return column.per_row(flags.fill_null(False).to_numpy()), int(undecided)
+
+
+def _is_varied(column: Coded) -> bool:
+    """Whether its first rows already show too many values. Spelling them all would be slow."""
+    if column.codes is not None:
+        return len(np.unique(column.codes[: 4 * MOST_LEVELS])) > MOST_LEVELS
+    return len(encode(column.values[: 4 * MOST_LEVELS]).values) > MOST_LEVELS
 
 
 def _labels(fields: Fields, field: Field, variable: Variable) -> Coded:
