@@ -153,6 +153,8 @@ def _show_independences(result: FinishedRun) -> None:
         _say(f"  {each['status']}: {each['text']}")
     if found["nodes_left_out"]:
         _say(f"  Nothing was tested of {listed(found['nodes_left_out'])}.")
+    if stored_study(result.manifest).is_modelled:
+        _say("  Only `poc run` tests those that involve covariates or numeric nodes.")
 
 
 def show_simulation(summary: pl.DataFrame, title: str, figure: Path) -> None:

@@ -1,7 +1,7 @@
 """From counts to tables: the order of the stages in between."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
@@ -194,6 +194,13 @@ class Analysis:
         answers = found.answers()
         fits.append(found.fits.table())
         self.notes += found.notes
+        if counted := self.tally.independences:
+            from poc_core.stages.modelled.independences import Residuals
+
+            records = found.table, found.units, self.covariates.models, self.runner
+            tested, notes = Residuals(plans.graph, *records).completed(counted)
+            self.tally = replace(self.tally, independences=tested)
+            self.notes += notes
         return answers
 
     def _select(

@@ -46,6 +46,22 @@ def dependence(
     return Dependence(*(min(1.0, float(2 * len(excess) * tail)) for tail in tails))
 
 
+def covariance_p(cells: Cells, lefts: Sequence[Floats], rights: Sequence[Floats]) -> float | None:
+    """Whether the residuals of two variables' models covary (Shah and Peters 2020).
+
+    Each residual lies between -1 and 1. None if one of the variables does not vary.
+    """
+    groups, tails = _Groups(cells, np.zeros(len(cells.n), dtype=np.int64)), []
+    for left, right in product(lefts, rights):
+        residual = left * right
+        # The second is the variance if spreads do not vary together. It guards against rare events.
+        pooled = np.prod([np.average(each**2, weights=groups.mass) for each in (left, right)])
+        variance = max(groups.empirical(residual)[1], pooled * groups.squares.sum())
+        if variance > 0 and (unit := (groups.mass / cells.n * np.abs(residual)).max()) > 0:
+            tails.append(float(_tail(np.abs(groups.mass @ residual), np.array(variance), unit)))
+    return min(1.0, 2 * len(tails) * min(tails)) if tails else None
+
+
 class _Groups:
     def __init__(self, cells: Cells, group: Ints) -> None:
         self.cells, self.group, self.count = cells, group, int(group.max(initial=-1)) + 1
@@ -72,7 +88,7 @@ class _Groups:
         weight = quotient(self.total, self.size)
         variance = tested(in_records * weight**2)
         if self.cells.weights is not None or self.cells.cluster is not None:
-            each, together = self._empirical(residual)
+            each, together = self.empirical(residual)
             variance = np.maximum(variance, np.append(together, each[alone]))
         plain = tested(in_records)
         found = np.array([tested(self._sum(self.mass * residual)), variance, variance])
@@ -80,7 +96,7 @@ class _Groups:
         found[2] = np.maximum(np.sqrt(quotient(variance, plain)), heaviest)
         return found[:, plain > 1e-9]
 
-    def _empirical(self, residual: Floats) -> tuple[Floats, float]:
+    def empirical(self, residual: Floats) -> tuple[Floats, float]:
         """The squared influence of independent units: in each group, and in their sum."""
         if (cluster := self.cells.cluster) is None:
             each = self._sum(self.squares * residual**2)

@@ -26,7 +26,7 @@ def with_graph(design: Design, tally: Tally) -> Tally:
             study, replace(counts, sources={**counts.sources, role: cells}), tally.labels
         )
         found = tested_independences(plans.graph, weighed.sources[role], tally.labels)
-        notes += independence_notes(found)
+        notes += independence_notes(found["implied"])
     cells = banded(plans, study, cells).marginal(
         [name for name in cells.variables if name in needed]
     )

@@ -1,6 +1,6 @@
 """Test a graph against its own records: nodes that it separates must be independent."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -29,10 +29,19 @@ def tested_independences(graph: StudyGraph, cells: Cells, labels: pl.DataFrame) 
     """For each pair of nodes with no arrow between them, under one minimal separating set."""
     records = _Records.of(graph, cells.take(~cells.is_absent), labels)
     nodes = [name for name in graph.diagram.observed if name in records.columns]
-    implied = list(islice(_implied(graph, nodes, records.exact), MOST_TESTS))
+    implied = list(
+        islice(implied_by(graph, nodes, records.exact, graph.study.covariates), MOST_TESTS)
+    )
     found = [records.test(*each) for each in implied]
-    tests = sum(each is not None for each in found)
-    entries = [_entry(*each, result, tests) for each, result in zip(implied, found, strict=True)]
+    # With models, half of the level is kept for the tests that need them.
+    tests = sum(each is not None for each in found) * (1 + graph.study.is_modelled)
+    entries = [entry(*each, result, tests) for each, result in zip(implied, found, strict=True)]
+    return collected(graph, entries, nodes)
+
+
+def collected(graph: StudyGraph, entries: list[Independence], nodes: list[str]) -> Independences:
+    """`nodes` are those that were looked at. A covariate is a parent of every other."""
+    nodes = [*nodes, *graph.study.covariates]
     return Independences(
         level=TEST_LEVEL,
         implied=sorted(entries, key=lambda each: 2 if each["p"] is None else each["p"]),
@@ -42,8 +51,8 @@ def tested_independences(graph: StudyGraph, cells: Cells, labels: pl.DataFrame) 
     )
 
 
-def independence_notes(found: Independences) -> Iterator[str]:
-    contradicted = [each for each in found["implied"] if each["status"] == "contradicted"]
+def independence_notes(implied: list[Independence]) -> Iterator[str]:
+    contradicted = [each for each in implied if each["status"] == "contradicted"]
     for each in contradicted[:MOST_NOTES]:
         yield (
             f"The records contradict the graph, by which {each['text']} (p < {TEST_LEVEL:g}). An "
@@ -55,20 +64,22 @@ def independence_notes(found: Independences) -> Iterator[str]:
         yield f"They contradict {more:,} more of its independences, which the manifest lists."
 
 
-def _implied(
-    graph: StudyGraph, nodes: list[str], exact: set[str]
+def implied_by(
+    graph: StudyGraph, nodes: list[str], exact: set[str], held: Collection[str] = ()
 ) -> Iterator[tuple[str, str, list[str]]]:
-    """A set of `exact` nodes is preferred, since only those can be held fixed."""
+    """Each set has the `held` nodes, and if it can, only `exact` ones, which can be held fixed."""
     dag, recorded = graph.causal.dag, set(graph.causal.observed)
     for pair in unjoined(dag, nodes):
-        for allowed in (exact & recorded, recorded):
-            given = nx.find_minimal_d_separator(dag, *pair, restricted=allowed - set(pair))
+        for allowed in (recorded.intersection([*exact, *held]), recorded):
+            given = nx.find_minimal_d_separator(
+                dag, *pair, included=recorded.intersection(held), restricted=allowed - set(pair)
+            )
             if given is not None:
                 yield *pair, sorted({*given, *graph.study.covariates})
                 break
 
 
-def _entry(
+def entry(
     left: str, right: str, given: list[str], found: Dependence | None, tests: int
 ) -> Independence:
     p = min(1.0, found.p * tests) if found else None

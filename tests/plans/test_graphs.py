@@ -264,3 +264,24 @@ def test_a_spare_node_is_given_up_wherever_its_values_turn_out_to_be_many(tmp_pa
     asked["graph"]["dag"] += "; l -> x"
     with pytest.raises(InputError, match="'l' has 4,001 levels"):
         poc.run(asked, out=tmp_path / "out")
+
+
+def numbers(rng, n, direct):
+    """Curved effects along a chain from w through l and x to y, which all depend on age."""
+    age, w = rng.normal(size=(2, n))
+    w = w + np.abs(age)
+    level = np.sin(w) + w + age**2 / 2 + rng.normal(size=n)
+    x = rng.random(n) < 0.2 + 0.5 * (level > 1) + 0.1 * (age > 0)
+    y = rng.random(n) < 0.1 + 0.3 * x + 0.2 * (age > 1) + direct * (w > 1)
+    return pl.DataFrame({"age": age, "w": w, "l": level, "x": x * 1, "y": y * 1})
+
+
+@pytest.mark.parametrize("direct", [0, 0.3])
+def test_with_models_the_independences_of_numbers_are_tested(direct):
+    asked = study("w -> l -> x -> y", graph={"numeric": ["w", "l"]}, covariates=["age"])
+    result = poc.analyze(asked, registry=numbers(np.random.default_rng(4), 3000, direct))
+    found = {key[:2]: status for key, status in verdicts(result).items()}
+    verdict = "contradicted" if direct else "consistent"
+    assert found == {("w", "x"): "consistent", ("w", "y"): verdict, ("l", "y"): verdict}
+    assert not result.manifest["independences"]["nodes_left_out"]
+    assert any("contradict" in note for note in result.manifest["notes"]) == bool(direct)

@@ -16,6 +16,8 @@ def is_as_allocated(graph: StudyGraph, question: PlanQuestion) -> bool:
     study, trial = graph.study, graph.study.trial
     if not (trial and study.graph_source == "trial") or question.is_null:
         return False
+    if study.is_modelled:  # the models read the waves, and take no weights from them
+        return False
     if not (trial.propensity or (study.treatment and (study.wave_columns or study.chances_known))):
         return False
     if not any(_keeps_arm(graph, formula) for formula in question.formulas):
