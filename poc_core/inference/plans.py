@@ -83,8 +83,13 @@ class AskedPlan:
 class NoEffect:
     """An effect that the graph alone shows to be 0, and each of its ends."""
 
-    scale: Scale
+    unrestricted: Scale
     status: Statuses
+
+    @property
+    def scale(self) -> Scale:
+        """As under an assumption, so that roll-ups are 0 too unless the graph is refuted there."""
+        return replace(self.unrestricted, allowed=(0.0, 0.0))
 
     @property
     def value(self) -> Floats:

@@ -285,3 +285,14 @@ def test_with_models_the_independences_of_numbers_are_tested(direct):
     assert found == {("w", "x"): "consistent", ("w", "y"): verdict, ("l", "y"): verdict}
     assert not result.manifest["independences"]["nodes_left_out"]
     assert any("contradict" in note for note in result.manifest["notes"]) == bool(direct)
+
+
+def test_no_effect_rolls_up_to_exactly_zero_unless_a_trial_refutes_it_somewhere():
+    asked = study("x; y", effects={"te": "TE(1, 0)"}, strata=["w"])
+    asked["treatment"] = {"column": "x", "levels": [0, 1]}
+    frame = records(20_000).with_columns(y=pl.when(w=1).then("y").otherwise(pl.col("l") < 0.5))
+    found = poc.analyze(asked, registry=frame).rollups.filter(query="te")
+    assert found.select("ci_lower", "ci_upper").row(0) == (0, 0)
+    found = poc.analyze(asked | {"trial": {}}, trial=frame, registry=frame).rollups
+    lower, upper = found.filter(query="te").select("lower", "upper").row(0)
+    assert lower < 0 < 0.15 < upper
