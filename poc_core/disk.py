@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shlex
 import sys
 import time
 from contextlib import suppress
@@ -9,6 +10,9 @@ from pathlib import Path
 
 _WAITS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2) if sys.platform == "win32" else ()
 """Windows moves nothing that a reader, an indexer or a virus scanner has open. Most soon let go."""
+
+DRAFTS_MODE = 0o777 if sys.platform == "win32" else 0o700
+"""Of a folder whose files move out. On Windows they would take its privacy with them."""
 
 
 def sync(*paths: Path) -> None:
@@ -51,3 +55,8 @@ def move(source: Path, target: Path) -> None:
 def real_path(path: str | os.PathLike[str]) -> str:
     """The one name of a file, with `/` between its parts on every system."""
     return os.path.realpath(path).replace(os.sep, "/")
+
+
+def for_shell(path: Path | None) -> str:
+    """As it must be typed in a command. Windows's shells do not all know single quotes."""
+    return f'"{path}"' if sys.platform == "win32" else shlex.quote(str(path))

@@ -1,6 +1,5 @@
 """A run's place among the others: whose it is, what changed, and whether it becomes the latest."""
 
-import shlex
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -9,6 +8,7 @@ from pathlib import Path
 from polars.exceptions import PolarsError
 
 from poc_core.analysis import now
+from poc_core.disk import for_shell
 from poc_core.errors import ConflictError, HeldError, InputError
 from poc_core.exports import check_exports, check_owners, export_run
 from poc_core.results.changes import changes
@@ -88,7 +88,7 @@ class Publisher:
         folder = self.run.out / "runs" / self.run.run_id
         if manifest["status"] == "conflict":
             raise ConflictError(f"{manifest['conflict']} To inspect the run, see {folder}", folder)
-        out = shlex.quote(str(self.run.out))
+        out = for_shell(self.run.out)
         raise HeldError(
             f"{manifest['held']} The run is held, and is not exported. To see what changed: "
             f"poc diff {out} {self.run.run_id}. If the fall is real: "

@@ -4,12 +4,12 @@ Each kind of export is a module with `check`, `listed` and `write`. One that kee
 has `prune`.
 """
 
-import shlex
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from types import ModuleType
 
+from poc_core.disk import for_shell
 from poc_core.errors import InputError, PocError, Problems, ServiceError, suggest
 from poc_core.exports.owner import OtherStudyError, Owner
 from poc_core.exports.tables import EXPORTED, with_tables
@@ -152,6 +152,6 @@ def _failure(result: FinishedRun, run: Entry, done: list[str], failed: dict[str,
             *(f"Export {name!r} failed. {error}" for name, error in failed.items()),
             *(f"Exported {line}" for line in done),
             f"The run is kept in {result.folder}. To finish the job: "
-            f"poc export STUDY --out {shlex.quote(str(result.folder))} --run {run.run_id}",
+            f"poc export STUDY --out {for_shell(result.folder)} --run {run.run_id}",
         ]
     )

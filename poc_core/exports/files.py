@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from poc_core.disk import move, sync
+from poc_core.disk import DRAFTS_MODE, move, sync
 from poc_core.errors import InputError
 from poc_core.results.folder import locked
 from poc_core.study.spec import Export, Study
@@ -35,7 +35,7 @@ def staging_for(folder: Path) -> Iterator[Path]:
     """A place to write files, which replace those in `folder` once all of them are whole."""
     staging = folder / ".poc-export-drafts"
     shutil.rmtree(staging, ignore_errors=True)  # a killed export's
-    staging.mkdir(mode=0o700)
+    staging.mkdir(mode=DRAFTS_MODE)
     try:
         yield staging
         files = sorted(staging.iterdir())

@@ -9,6 +9,7 @@ from pathlib import Path
 import polars as pl
 import pyarrow.parquet as pq
 
+from poc_core.disk import move
 from poc_core.errors import InputError
 from poc_core.exports.csv import escaped
 
@@ -34,5 +35,5 @@ def write_table(path: Path, batches: Iterator[pl.DataFrame]) -> int:
                 rows += len(batch)
             if writer:
                 writer.close()
-        draft.replace(path)
+        move(draft, path)
     return rows

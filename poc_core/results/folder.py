@@ -5,7 +5,6 @@ import logging
 import os
 import secrets
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from poc_core.disk import move, sync
+from poc_core.disk import DRAFTS_MODE, move, sync
 from poc_core.errors import InputError, ServiceError, listed
 from poc_core.results.formats import migrated
 from poc_core.results.manifest import FORMAT_VERSION, Manifest
@@ -100,7 +99,8 @@ def _swap_pointers(drafts: Path, out: Path) -> None:
 
 def _drafts(out: Path) -> Path:
     """A new private folder, which is swept away however its maker ends."""
-    return Path(tempfile.mkdtemp(prefix=_STAGING, dir=out))
+    (drafts := out / f"{_STAGING}{secrets.token_hex(8)}").mkdir(mode=DRAFTS_MODE)
+    return drafts
 
 
 def pointed_at(out: Path) -> str | None:
