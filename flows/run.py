@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +33,7 @@ def run_flow(
         own = None if os.environ.get("PREFECT_API_URL") else stack.enter_context(temporary_server())
         from poc_core.flows.scheduled import study_at
 
-        study_at(study, params, datetime.now(UTC), None)  # a typo need not wait for a server
+        loaded = study_at(study, params, datetime.now(UTC), None)  # a typo waits for no server
         from poc_core.flows.server import is_configured
 
         if own and is_configured():  # in a profile
@@ -43,6 +44,8 @@ def run_flow(
         from poc_core.flows.attended import attended
         from poc_core.flows.flow import run_study
 
+        if own and loaded.report:
+            import_module("poc_core.report")  # while the server starts
         with attended(own, published):
             path = str(Path(study).absolute())
             result: Result = run_study(path, out, params, retry_delays=_RETRY_DELAYS, **options)

@@ -20,10 +20,9 @@ def is_configured() -> bool:
     return bool(get_current_settings().api.url)
 
 
-def answers() -> bool:
+def answers(limit: float = 30) -> bool:
     from prefect.client.orchestration import get_client
 
-    limit = patience()
     with (
         temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0, PREFECT_API_REQUEST_TIMEOUT: limit}),
         get_client(sync_client=True) as client,
@@ -42,7 +41,7 @@ def monitored(on_silence: Callable[[], None]) -> Iterator[None]:
     def monitor() -> None:
         last_heard = time.monotonic()
         while not is_over.wait(limit / 6):
-            if answers():
+            if answers(limit):
                 last_heard = time.monotonic()
             elif time.monotonic() - last_heard > limit and not is_over.is_set():
                 on_silence()

@@ -1,5 +1,6 @@
 """The Prefect artifact of a run: roll-ups and a tally, and nothing about any one unit."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,6 +11,7 @@ import polars as pl
 from prefect.artifacts import create_markdown_artifact
 
 from poc_core.errors import ConflictError, PocError
+from poc_core.flows import server
 from poc_core.results.folder import load
 from poc_core.results.run import FinishedRun
 from poc_core.results.withholding import withheld
@@ -27,8 +29,7 @@ def summarised(published: Sequence[FinishedRun]) -> Iterator[None]:
     except PocError as error:
         kept = error.folder if isinstance(error, ConflictError) else None
         for result in [load(kept)] if kept else published:
-            with suppress(httpx.HTTPError):  # the run's own error matters more
-                publish_summary(result, error)
+            publish_summary(result, error)
         raise
     publish_summary(published[0])
 
@@ -37,7 +38,15 @@ def publish_summary(result: FinishedRun, failure: PocError | None = None) -> Non
     """`failure` is what went wrong after the run was published."""
     key = re.sub("[^a-z0-9]+", "-", f"poc-{result.manifest['study']['name'].lower()}")
     text = summary(result) + (f"\n\n**The run failed.** {_text(failure)}" if failure else "")
-    create_markdown_artifact(text, key=key.strip("-"), description="The main answers")
+    with suppress(httpx.HTTPError):  # the answers are safe, and the run's own error matters more
+        if server.answers():
+            create_markdown_artifact(text, key=key.strip("-"), description="The main answers")
+            return
+    logging.getLogger(__name__).warning(
+        "The Prefect server did not take the summary. Run %s is published in %s.",
+        result.manifest["run_id"],
+        result.folder,
+    )
 
 
 def summary(result: FinishedRun) -> str:

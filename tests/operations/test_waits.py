@@ -54,7 +54,7 @@ def test_a_prefect_server_that_is_lost_ends_the_run_and_not_its_work(
     with closing(Relay(urlsplit(prefect_server.url).port)) as relay:
         url = f"http://127.0.0.1:{relay.port}/api"
         with open_run(project.out, "nightly"):  # keeps the run inside its flow
-            env = prefect_server.env | {"PREFECT_API_URL": url, "POC_PATIENCE": "3"}
+            env = prefect_server.env | {"PREFECT_API_URL": url, "POC_PATIENCE": "5"}
             run = project.start("run", env=env)
             assert any("Waiting for another run" in line for line in run.stderr)
             getattr(relay, accident)()
