@@ -185,6 +185,8 @@ def locked(path: Path) -> Iterator[None]:
 def load(out: str | PathLike[str], run_id: str | None = None) -> FinishedRun:
     """The latest run in an output folder, or the one named. `out` may be a run's own folder."""
     folder = Path(out).resolve()
+    if folder.name == "latest" and not folder.exists():  # not every system allows the link
+        folder = folder.parent
     if run_id is not None:
         runs = sorted((path.parent.name for path in manifests_in(folder)), reverse=True)
         if run_id not in runs:

@@ -59,3 +59,9 @@ def test_a_real_path_has_forward_slashes(monkeypatch):
     """The search for a table's log goes up from a file, a `/` at a time."""
     monkeypatch.setattr(disk, "os", SimpleNamespace(path=ntpath, sep="\\"))
     assert disk.real_path(r"C:\data\table\part.parquet") == "C:/data/table/part.parquet"
+
+
+def test_latest_can_be_named_where_links_are_not_allowed(project):
+    run_id = poc.run(project.study).manifest["run_id"]
+    (project.out / "latest").unlink()
+    assert poc.load(project.out / "latest").manifest["run_id"] == run_id
