@@ -59,7 +59,7 @@ def answer_plans(
                 if flags.any()
             ]
             answers[name] = Answer.joined([(flags, part.answer()) for flags, part in parts])
-            followed += [rows for _, part in parts for rows in part.follower_rows(name)]
+            followed += [rows for _, part in parts for rows in part.followed(name)]
             if question.table == "plans" and outcome.labels:
                 levels = zip(*(part.distribution() for _, part in parts), strict=True)
                 flagged = [flags for flags, _ in parts]
@@ -90,6 +90,13 @@ def plan_tables(
         rows = pl.concat(rules).sort("row", maintain_order=True)
         tables["plan_rules"] = labels[rows["row"]].hstack(rows.drop("row"))
     return tables
+
+
+def follower_rows(ids: Ints, name: str, sample: int, records: Floats) -> pl.DataFrame:
+    """Rows of `followers`, for the strata that have the sample."""
+    return pl.DataFrame({c.STRATUM_ID.name: ids[records > 0]}).with_columns(
+        query=pl.lit(name), sample=pl.lit(sample, pl.Int64), n=records[records > 0].astype(np.int64)
+    )
 
 
 class Trust(Enum):
@@ -170,17 +177,15 @@ class Routed:
             rows.append(self._row(estimate(asked, asked.alpha)))
         return rows
 
-    def follower_rows(self, name: str) -> Iterator[pl.DataFrame]:
-        """The sizes of the samples that the answer rests on, in the strata that have them."""
+    def followed(self, name: str) -> Iterator[pl.DataFrame]:
+        """The sizes of the samples that the answer rests on."""
         cells, is_counted = self.cells, ~self.cells.is_absent
         if self.study.missing == "drop":
             is_counted &= self.columns[self.study.outcome.column].codes != BLANK
         found = (it for route in self.routes for it in samples(route, self.columns, is_counted))
         for number, is_in in enumerate(found):
-            n = sums(cells.stratum, cells.n * is_in, len(self.counts)).astype(np.int64)
-            yield pl.DataFrame({c.STRATUM_ID.name: self.counts.ids[n > 0]}).with_columns(
-                query=pl.lit(name), sample=pl.lit(number, pl.Int64), n=n[n > 0]
-            )
+            records = sums(cells.stratum, cells.n * is_in, len(self.counts))
+            yield follower_rows(self.counts.ids, name, number, records)
 
     def rule_rows(self, name: str, is_part: Flags) -> list[pl.DataFrame]:
         (plan,) = self.asked.terms

@@ -96,6 +96,19 @@ def test_a_plan_rests_on_those_who_followed_it():
     assert view.strata["status"].eq("ok").sum() > view.effects["status"].eq("ok").sum()
 
 
+def test_a_modelled_plan_counts_its_followers_too():
+    rng = np.random.default_rng(0)
+    people = pl.DataFrame({name: rng.integers(2, size=400) for name in ("a", "y")}).with_columns(
+        age=rng.normal(size=400), site=pl.when(pl.int_range(400) < 7).then(1).otherwise(0)
+    )
+    keys = {"strata": ["site"], "covariates": ["age"], "graph": {"dag": "a -> y"}}
+    keys |= {"outcome": {"column": "y", "levels": [0, 1]}, "plans": {"all": "do(a = 1)"}}
+    run = poc.analyze(keys, registry=people)
+    assert sorted(run.followers["n"]) == sorted(people.filter(a=1).group_by("site").len()["len"])
+    least = run.followers["n"].min() + 1
+    assert withheld(run, least).plans["site", "status"].rows() == [("0", "ok"), ("1", "withheld")]
+
+
 def test_a_tiny_study_withholds_its_totals():
     run = poc.analyze(KEYS | {"strata": [], "rollups": []}, records(0, 1, 7))
     view = withheld(run)

@@ -14,7 +14,7 @@ from poc_core.inference.answer import Answer, answer
 from poc_core.inference.modelled import ModelledPlan
 from poc_core.inference.plans import NoEffect
 from poc_core.inference.scores import Ledger
-from poc_core.model import Estimate, Range
+from poc_core.model import Estimate, Range, sums
 from poc_core.models.rows import Folded
 from poc_core.models.sequential import Course, Fitting
 from poc_core.models.units import Units
@@ -28,7 +28,7 @@ from poc_core.stages.modelled.fits import Fits
 from poc_core.stages.modelled.policies import steps_of
 from poc_core.stages.modelled.published import caveats, published_rules
 from poc_core.stages.modelled.table import Table
-from poc_core.stages.plans import plan_tables
+from poc_core.stages.plans import follower_rows, plan_tables
 from poc_core.stages.screening import screen_rows
 from poc_core.study.design import Design
 from poc_core.study.plans.questions import PlanQuestion
@@ -55,6 +55,12 @@ class Scoring:
         scored = {key: (course, course.scored(units)) for key, course in self.courses.items()}
         for key, plan in self.asked.items():
             plan.add(ledgers[key], units, [scored[each] for each in plan.courses], self.strata)
+            for at, each in enumerate(plan.courses if key[1] is None else ()):
+                cells, totals = units.cells, ledgers[key].totals
+                records = cells.n * ~cells.is_absent * (scored[each][1].weights != 0)
+                records *= ~(np.isnan(units.outcomes[0]) & (self.table.study.missing == "drop"))
+                followers = sums(cells.stratum, records, self.strata)
+                totals["followers", at] = totals.get(("followers", at), 0) + followers
         return ledgers
 
     def rest(
@@ -119,7 +125,13 @@ class Modelled:
             )
         ]
         self.notes += caveats(self.design, self.table, self.units)
-        return plan_tables(self.plans, self.study, self.labels, answers, outcomes, rules), answers
+        followed = (
+            follower_rows(self.counts.ids, name, at, ledgers[name, None].totals["followers", at])
+            for name in questions
+            for at in range(len(asked[name, None].courses))
+        )
+        tables = plan_tables(self.plans, self.study, self.labels, answers, outcomes, rules)
+        return tables | {"followers": pl.concat(followed)}, answers
 
     def _asked(self, name: str, question: PlanQuestion) -> dict[Key, ModelledPlan]:
         is_trusted = ~has_blank(
