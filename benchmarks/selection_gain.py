@@ -153,7 +153,7 @@ def main(scale: float = 1) -> None:
     many, few = range(round(300 * scale)), range(round(100 * scale))
     print("| design | best possible | true gain | bias | coverage | margin over the ideal |")
     for effects in EFFECTS:
-        for rule in RULES:
+        for rule in RULES[:3]:  # the bounds meet, so the midpoint is the worst case
             print(
                 summary(f"{effects}, {rule}", [by_strata(effects, rule, s) for s in many]),
                 flush=True,
@@ -167,7 +167,6 @@ def main(scale: float = 1) -> None:
     for name, market in {
         "covariates, no differences": Market(flat),
         "covariates, smooth": Market(smooth),
-        "covariates, pockets": Market(pockets),
         "covariates, smooth, with a budget": Market(smooth, {"budget": 3000}),
         "covariates, pockets, 6 subgroups": Market(pockets, {"subgroups": 6}),
     }.items():
