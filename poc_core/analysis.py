@@ -211,7 +211,8 @@ class Analysis:
         is_unseen: Flags,
         adjusted: "Adjusted | None",
     ) -> None:
-        from poc_core.stages.selecting.select import Selector, by_record
+        from poc_core.stages.selecting.case import Case, by_record
+        from poc_core.stages.selecting.select import select
 
         design, runner, units = self.design, self.runner, self.units.round().astype(np.int64)
         if self.covariates and not adjusted:
@@ -221,10 +222,10 @@ class Analysis:
         scratch = scratch_folder(self.lake.parent) if self.lake else None
         strata = jobs, self.labels, units, is_unseen, gains
         records = self.tally.population, self.covariates, adjusted
-        selector = Selector(design, campaign, runner, self.store, scratch, *strata, *records)
-        self.selection, self.rule = selector.select()
-        self.parts |= selector.parts
-        self.notes += selector.notes
+        case = Case(design, campaign, runner, self.store, scratch, *strata, *records)
+        self.selection, self.rule = select(case)
+        self.parts |= case.parts
+        self.notes += case.notes
 
     def _keep(self, parts: Mapping[str, Part]) -> None:
         for table, part in parts.items():

@@ -244,3 +244,37 @@ def test_a_stratum_called_score_keeps_its_name():
         ("7", "2", "no_evidence"),
     ]
     assert rows["own_score"][0] == result.selection["own_score"][1]
+
+
+DESIGNS = {
+    "an unconfounded registry": ({"assume": ["unconfounded"]}, ["registry"]),
+    "both sources, in strata": ({"strata": ["s"]}, ["trial", "registry"]),
+    "clusters and weights": ({"trial": {"cluster": "home", "weight": "w"}}, ["trial"]),
+    "blank outcomes that are dropped": ({"missing": "drop"}, ["trial"]),
+    "no population": ({"population": None}, ["trial"]),
+}
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_the_total_holds_under_each_design(name):
+    (keys, roles), random = DESIGNS[name], np.random.default_rng(1)
+    frames = {"population": MARKET.customers(2000, random)}
+    for role in roles:
+        customers = MARKET.customers(4000, random)
+        arm = random.integers(3, size=4000)
+        arm *= (role == "trial") | (customers["z0"].to_numpy() > random.normal(-1, 2, 4000))
+        frames[role] = MARKET.outcomes(customers, arm, random)
+    columns = {"s": pl.col("z5") > 0, "home": pl.col("id") // 4, "w": 2 + pl.col("id") % 3}
+    frames = {role: frame.with_columns(**columns) for role, frame in frames.items()}
+    if "missing" in keys:
+        frames["trial"] = frames["trial"].with_columns(y=pl.when(pl.col("w") > 2).then("y"))
+    if "population" in keys:
+        del frames["population"]
+    people = frames.get("population", frames.get("trial"))
+    study = MARKET.study(budget=2000) | keys
+    result = poc.analyze(study, **frames)
+    given = poc.assign(result, people)["action"].fill_null("none")
+    arms = given.cast(pl.Enum(MARKET.ARMS)).to_physical().to_numpy()
+    truth = np.choose(arms, MARKET.gains(people)).sum()
+    assert truth > 1.5 * 1000 * MARKET.gains(people)[1].mean()
+    assert covers(policy(result, "selection"), truth)

@@ -1,5 +1,5 @@
 """Unit selection, from the actions' answers to every unit's action.
 
-appraisal, learning -> scoring -> spool -> (prices, fill) -> assignments
-                                        -> policies -> judging -> tables
+case -> choosing (appraisal, learning, scoring) -> allotting (spool) -> assignments
+     -> policies -> judging -> publishing (tables, subgroups, explanation)
 """
