@@ -45,6 +45,7 @@ def show_answers(result: FinishedRun) -> None:
     """The population first, then the groups and the strata where they are few."""
     manifest, rollups = result.manifest, result.scan("rollups")
     _answers(result, "Whole population", rollups.filter(pl.col("by") == ""), [])
+    _show_tipping(result)
     _show_without_covariates(result)
     _show_trial_alone(result)
     if manifest["study"]["rollups"]:
@@ -207,6 +208,25 @@ def _show_design(result: FinishedRun) -> None:
     if names := result.manifest["study"].get("covariates"):
         target = result.manifest["quality"]["weighted_by"]
         _say(f"Covariates: {listed(names)}. The answers are for the {target}'s units.")
+
+
+def _show_tipping(result: FinishedRun) -> None:
+    registry, found = result.manifest["study"]["registry"] or {}, result.manifest.get("tipping", {})
+    rows = [
+        (
+            name,
+            "the narrowing is gone"
+            if it["null"] is None
+            else f"the interval reaches {it['null']:g}",
+            f"{it['tolerance']:.2g}",
+        )
+        for name, it in found.items()
+    ]
+    declared = registry.get("tolerance", 0)
+    title = f"If the registry is further off than its tolerance of {declared:g}"
+    _table(title, ["query", "then", "at a tolerance of"], rows)
+    if declared and not rows:
+        _say(f"The answers allow for the registry's tolerance of {declared:g}.\n")
 
 
 def _show_without_covariates(result: FinishedRun) -> None:

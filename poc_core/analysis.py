@@ -18,7 +18,14 @@ from poc_core.model import Flags, Role
 from poc_core.records import Tally, count_records
 from poc_core.results.folder import scratch_folder
 from poc_core.results.gathering import gathering_of
-from poc_core.results.manifest import FORMAT_VERSION, Manifest, Overlap, Quality, SelectionSummary
+from poc_core.results.manifest import (
+    FORMAT_VERSION,
+    Manifest,
+    Overlap,
+    Quality,
+    SelectionSummary,
+    Tipping,
+)
 from poc_core.results.run import FinishedRun
 from poc_core.results.store import Part, Store
 from poc_core.runner import Runner, Timed
@@ -32,6 +39,7 @@ from poc_core.stages.fitting import Models
 from poc_core.stages.quality import assess, blank_confounders
 from poc_core.stages.rollups import Totals, groupings
 from poc_core.stages.selecting.appraisal import Appraisal
+from poc_core.stages.tipping import tipping_tolerances
 from poc_core.study.design import Design
 from poc_core.study.queries.compiled import kinds_of
 from poc_core.study.selection import Campaign
@@ -92,6 +100,7 @@ class Analysis:
     selection: SelectionSummary | None = field(default=None, init=False)
     rule: "Rule | None" = field(default=None, init=False)
     overlap: list[Overlap] = field(default_factory=list, init=False)
+    tipping: dict[str, Tipping] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         study = self.design.study
@@ -176,8 +185,11 @@ class Analysis:
             totals.add(answered.groups, answered.sums)
             appraisals.append(answered.actions)
         if design.names:
-            rollups = runner.call("roll up", lambda: store.put("rollups", 0, totals.table(design)))
-            self._keep({"rollups": rollups})
+            rollups = runner.call("roll up", partial(totals.table, design))
+            self._keep({"rollups": store.put("rollups", 0, rollups)})
+            if design.study.registry and design.summed:
+                asked = design, self.counts, self.labels, self.units, adjusted, rollups
+                self.tipping = runner.call("tip", partial(tipping_tolerances, *asked))
         self._keep(comparisons(design, store, runner, self.counts, self.labels, covariates))
         if design.campaign:
             is_unseen = np.concatenate([each.is_unseen for each in checked])
@@ -272,6 +284,7 @@ class Analysis:
             changes=None,
             independences=self.tally.independences,
             kinds=kinds_of(self.design.queries, study.outcome),
+            tipping=self.tipping,
             notes=self.notes,
             timings=self.runner.seconds,
             report=None,

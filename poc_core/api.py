@@ -18,7 +18,7 @@ from poc_core.stages.fitting import Models
 from poc_core.stages.recount import covariates_of, study_of, tally_of
 from poc_core.study.design import compile_study
 from poc_core.study.load import StudyLike, load_study
-from poc_core.study.spec import Parameter, Source, Trial
+from poc_core.study.spec import Parameter, Registry, Source, Trial
 
 
 def run(
@@ -114,7 +114,7 @@ def analyze(
     frames = {role: frame for role, frame in given.items() if frame is not None}
     loaded = load_study(study, params)
     added = {
-        str(role): (Trial if role == "trial" else Source)()
+        str(role): {"trial": Trial, "registry": Registry}.get(role, Source)()
         for role in frames
         if role not in loaded.sources
     }

@@ -61,6 +61,7 @@ def bound(
     method: Literal["sharp", "li-pearl"] = "sharp",
     assume: Sequence[str] = (),
     utility: Mapping[Label, float] | None = None,
+    tolerance: float = 0.0,
 ) -> Bounds:
     """Bound queries in many strata at once, from arrays of counts.
 
@@ -105,6 +106,9 @@ def bound(
         "assume": assume,
         **{str(role): {} for role, counts in given.items() if counts is not None},
     }
+    if tolerance and registry is None:
+        raise InputError("`tolerance` speaks of the registry, and none is given.")
+    study |= {"registry": {"tolerance": tolerance}} if tolerance else {}
     design = compile_study(load_study(study))
     shape = len(treatments), len(outcomes)
     arrays = {
@@ -168,7 +172,7 @@ def _fill(bounds: Bounds, design: Design, arrays: Mapping[Role, np.ndarray], spa
             for part in plain_parts([query])
         )
         if isinstance(query, BoundedQuotient):
-            every = [(np.ones(len(found.status), np.bool_), evidence)]
+            every = [(np.ones(len(found.status), np.bool_), evidence.tables, evidence.setting)]
             found = stratum_rows(query, [found, *others], every, has_limits=has_intervals)
         bounds.lower[at, span], bounds.upper[at, span] = found.lower, found.upper
         bounds.status_codes[at, span] = found.status

@@ -10,7 +10,7 @@ from poc_core.bounds.query import Assumption
 from poc_core.bounds.solver import Solution, Solver
 from poc_core.bounds.space import Space
 from poc_core.counts.tables import Tables, flat
-from poc_core.model import Flags, Floats
+from poc_core.model import Flags, Floats, Ints
 
 
 def allowed(space: Space, assumptions: Sequence[Assumption]) -> Flags:
@@ -31,6 +31,9 @@ class Constraints:
         sum of q over the types that show c - sum of b[., c]   = c's recorded share     each class
         sum of b[cell, .]                                      = the cell's share       each blank
         payoff @ q + s                                         = 0                      each limit
+
+    With a tolerance, each of the registry's classes may also gain and lose a share, and one more
+    row holds the gains to the tolerance.
 
     A dual solution prices the right-hand sides, so `gather` turns it into a form.
     """
@@ -83,6 +86,14 @@ class Constraints:
         self.gather = np.zeros((len(self.matrix), gather.shape[1]))
         self.gather[:first_blank] = gather
         self.gather[first_blank + np.arange(len(cells)), cells] = 1
+        if registry and space.setting.tolerance:
+            self._tolerate(1 + np.flatnonzero(self.samples == layout.samples - 1))
+
+    def _tolerate(self, rows: Ints) -> None:
+        moves = np.eye(len(self.matrix))[:, rows]
+        self.matrix = np.pad(np.hstack([self.matrix, moves, -moves]), ((0, 1), (0, 1)))
+        self.matrix[-1, -1 - len(rows) :] = 1
+        self.gather = np.vstack([self.gather, self.space.setting.tolerance * self.gather[0]])
 
     def padded(self, payoffs: Floats) -> Floats:
         """Payoffs on all types, (..., types), as costs on the columns."""

@@ -99,9 +99,10 @@ def at_knots(numerator: Floats, denominator: Floats | None, span: Range, m: int)
 
 
 def less(forms: Floats, constants: Floats, layout: Layout) -> Floats:
-    """Each form less a constant. That goes on the registry's cells, whose shares add up to 1."""
+    """Each form less a constant, or one for each knot. That goes on the registry's cells, whose
+    shares add up to 1."""
     in_registry = np.arange(layout.cells) >= layout.registry.start * layout.shape[1]
-    return np.asarray(forms - constants[:, None, None] * in_registry)
+    return np.asarray(forms - constants.reshape(len(forms), -1, 1) * in_registry)
 
 
 def ranges(forms: Floats, layout: Layout) -> Floats:

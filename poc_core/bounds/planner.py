@@ -14,6 +14,7 @@ from poc_core.bounds.polytope import Polytope
 from poc_core.bounds.program import Program
 from poc_core.bounds.query import Assumption, Event, Query, Setting
 from poc_core.bounds.space import SMALL
+from poc_core.bounds.tolerance import tolerant
 from poc_core.bounds.unconfounded import UnconfoundedProgram
 from poc_core.bounds.wald import WaldForms
 from poc_core.counts.layout import BLANK, REGISTRY
@@ -53,6 +54,15 @@ class BoundedQuery:
                 "'unconfounded' does not say how X goes with X[arm]. Beside it, a query about X or "
                 "Y may name no arm, and its condition is on X and Y, or on one Y[x]."
             )
+        if (
+            averaged
+            and setting.tolerance
+            and (setting.k or any(a.at_most_zero for a in assumptions))
+        ):
+            raise InputError(
+                "beside 'unconfounded' and a `tolerance`, a query about X or Y takes no `assigned` "
+                "and no assumed limit: those speak of everyone, and not of a treatment's takers."
+            )
         self._sides = [query.on_bands(sign) if setting.is_banded else query for sign in SIGNS]
         """What each end bounds."""
         splits = [None if averaged or is_loose else self._split(side) for side in self._sides]
@@ -65,6 +75,7 @@ class BoundedQuery:
         """The least and the most that the query could be in any population."""
         self.allowed = self._range(assumptions) if assumptions else self.range
         """The same, in one that meets the assumptions."""
+        is_loose |= bool(setting.tolerance and query.condition and query.condition.is_factual)
         kind = UnconfoundedProgram if averaged else ChordProgram if is_loose else Program
         ends = list(zip(SIGNS, spans(self.range), strict=True))
         sides = zip(self._sides, ends, strict=True)
@@ -110,9 +121,27 @@ class BoundedQuery:
 
     def bounds(self, view: Tables, *, with_forms: bool, ends: int = 2) -> list[Bound]:
         """The lower bounds of the query and of minus the query; or only the first."""
+        with_forms |= self.setting.tolerance > 0
+        if self._has_doubtful_arms:
+            found = self._bounds(view.without_registry, with_forms, ends)
+            return self._tolerant(found, view)
+        return self._bounds(view, with_forms, ends)
+
+    @property
+    def _has_doubtful_arms(self) -> bool:
+        """Whether it reads the registry only to know what the arms lose to the tolerance."""
+        return bool(self.setting.tolerance and self.setting.unconfounded and not self.is_factual)
+
+    def _tolerant(self, bounds: list[Bound], view: Tables) -> list[Bound]:
+        both = zip(bounds, spans(self.range), strict=False)
+        return [tolerant(bound, view, span, self.setting) for bound, span in both]
+
+    def _bounds(self, view: Tables, with_forms: bool, ends: int) -> list[Bound]:
         quick, programs = self._closed[:ends], self._programs[:ends]
         bounds = [end.bound(view, with_forms=with_forms) for end in quick]
         bounds = self._wald.bounds(view)[:ends] if self._wald else bounds
+        if self.setting.tolerance and not self.setting.unconfounded:  # a program allows for it
+            bounds = self._tolerant(bounds, view)
         needs_program = self._needs_program(view)
         if view.fitted is not None and self.split and not self.split.conjunction:
             # What complete samples identify is as they were recorded, whatever else needs repair.
@@ -136,7 +165,10 @@ class BoundedQuery:
     def for_rows(self, at: int, bound: Bound, view: Tables) -> Bound:
         """One of those, with the forms that suit each stratum's own interval."""
         if self._closed and isinstance(end := self._closed[at], ordered.OrderedForm):
-            return replace(bound, chain=end.chain(view))
+            read = view.without_registry if self._has_doubtful_arms else view
+            return replace(bound, chain=end.chain(read))
+        if self._closed or self._has_doubtful_arms:
+            return bound
         return self._programs[at].for_rows(bound, view)
 
     @cached_property

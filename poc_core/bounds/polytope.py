@@ -58,8 +58,9 @@ class Polytope:
 
     @property
     def reads_registry(self) -> bool:
-        """Once it is pooled with the arms, only a query about `X` or `Y` has a use for it."""
-        return self.space.is_factual or not self.unconfounded
+        """Once it is pooled with the arms, only a query about `X` or `Y` has a use for it, or a
+        tolerance."""
+        return self.space.is_factual or not self.unconfounded or self.space.setting.tolerance > 0
 
     def constraints(self, kind: Kind) -> Constraints:
         if kind not in self._constraints:

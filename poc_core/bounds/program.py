@@ -76,8 +76,9 @@ class Program:
                 return numerator, solution, t
             lower = numerator - t * denominator[0] < -1e-11
             ratio = np.divide(numerator, denominator[0], out=t.copy(), where=lower)
-            # Complete tables fix the denominator, unless the arms only assign.
-            if (kind == (True, False) and not self.space.layout.k) or not lower.any():
+            # Complete tables fix the denominator, unless the arms only assign or they may be off.
+            is_fixed = not (self.space.layout.k or self.space.setting.tolerance)
+            if (kind == (True, False) and is_fixed) or not lower.any():
                 return ratio, solution, t
             off, t = np.flatnonzero(lower), ratio
             solution.put(

@@ -289,6 +289,10 @@ class Setting:
     """The trial's arms, if they only assign the treatment."""
     is_banded: bool = False
     """Whether the outcome's levels are some values of a number, and the bands around them."""
+    tolerance: float = 0.0
+    """How far the registry may be from what is assumed of it: see `bounds.tolerance`."""
+    is_pooled: bool = False
+    """Whether "unconfounded" would put a trial's records in the arms beside the registry's."""
 
     @property
     def layout(self) -> Layout:

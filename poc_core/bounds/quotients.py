@@ -99,6 +99,8 @@ class BoundedQuotient:
 
         None where the rays need no program and it would be a large one.
         """
+        if setting.unconfounded and setting.tolerance:  # only the rays' forms allow for that
+            return None
         if self._is_loose or (self._space.size > SMALL and all(ray.split for ray in self.rays)):
             return None
         if setting not in self._programs:

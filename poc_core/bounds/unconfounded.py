@@ -8,6 +8,7 @@ from poc_core.bounds import forms as linear
 from poc_core.bounds.polytope import Kind
 from poc_core.bounds.program import Program
 from poc_core.bounds.solver import Solution
+from poc_core.bounds.tolerance import among_takers
 from poc_core.counts.layout import REGISTRY
 from poc_core.counts.tables import Tables
 from poc_core.model import Floats, quotient
@@ -31,6 +32,13 @@ class UnconfoundedProgram(Program):
     def mix(self, tables: Tables) -> Floats:
         return np.asarray(tables.shares[tables.layout.registry].sum(axis=1).T)
 
+    def solve(self, tables: Tables, *, with_forms: bool) -> tuple[Floats, Floats | None]:
+        """With a tolerance, each treatment's takers have their own responses, as in the forms."""
+        value, forms = super().solve(tables, with_forms=with_forms)
+        if self.space.setting.tolerance and forms is not None:
+            value = np.minimum(value, linear.own_scores(forms, tables.observed, self.span))
+        return value, forms
+
     def _forms(self, kind: Kind, tables: Tables, solution: Solution, t: Floats) -> Floats:
         """The sum of `P(x) * f[x] @ arms` is a product of two samples' shares. With `v[x]` for
         `f[x] @ arms` as recorded, and `p` for `P` as recorded, its tangent there is
@@ -40,6 +48,8 @@ class UnconfoundedProgram(Program):
         layout = tables.layout
         p = tables.observed[layout.registry].sum(axis=1).T
         f = np.stack([self._alone(kind, tables, x, t) for x in range(layout.m + 1)])
+        if (setting := self.space.setting).tolerance:
+            f = np.stack([among_takers(each, x, layout, setting) for x, each in enumerate(f)])
         v = np.stack([linear.own_values(each, tables.observed).T for each in f], axis=-1)
         forms = np.einsum("sx,xskc->skc", p, f).reshape(*v.shape[:2], *layout.shape)
         forms[:, :, layout.registry] += (v - (v * p[:, None]).sum(axis=-1, keepdims=True))[

@@ -8,6 +8,7 @@ import numpy as np
 
 from poc_core.bounds.forms import fill_worst
 from poc_core.bounds.planner import BoundedQuery
+from poc_core.bounds.tolerance import loosened
 from poc_core.counts.layout import BLANK
 from poc_core.counts.tables import Groups, Tables
 from poc_core.inference.answer import Scale
@@ -87,6 +88,13 @@ class Adjustment:
             scorer.add_weights()
             yield assumed, scorer
 
+    def tolerating(self, tolerance: float) -> "Adjustment":
+        parts = [
+            (flags, replace(each, setting=replace(each.setting, tolerance=tolerance)))
+            for flags, each in self.parts
+        ]
+        return replace(self, parts=parts)
+
     def calibrated(self, sample: Iterable[Batch]) -> "Adjustment":
         """With weights that add up, in each stratum and sample, to the units that it covers."""
         census, target = self.weighting.census, self.weighting.nuisance.sampling.target
@@ -152,10 +160,10 @@ class Adjustment:
             has_both = {"trial", "registry"} <= roles and not layout.k
             if has_both and not each.pooled:
                 groups: Groups = tuple((arm,) for arm in range(layout.m))
-                forms = _inconsistency(each.tables)
+                forms = loosened(_inconsistency(each.tables), layout, assumed.setting)
                 scorer.add_forms((0, 0), scorer.scores(forms, every, each.tables, groups))
             elif has_both and each.role != "population":
-                for at, scores in enumerate(_confounding(scorer)):
+                for at, scores in enumerate(_confounding(scorer, assumed.setting.tolerance)):
                     scorer.add_scores(((first, at), 0), scores)
             tested = dict(enumerate(assumed.linked, first + 1))
             if assumed.instrument and not each.pooled:
@@ -175,7 +183,7 @@ def _inconsistency(tables: Tables) -> Floats:
     return fill_worst(np.concatenate([-is_over, is_over], axis=1)[:, None], layout.m)
 
 
-def _confounding(scorer: Scorer) -> Iterator[Floats]:
+def _confounding(scorer: Scorer, tolerance: float) -> Iterator[Floats]:
     """For each arm and outcome, either source's residuals less the other's.
 
     Each is weighed by the other source's part, so that both have the same mix of covariates.
@@ -190,6 +198,7 @@ def _confounding(scorer: Scorer) -> Iterator[Floats]:
         for sign in SIGNS if each.role == "trial" else SIGNS[::-1]:
             # A blank goes where it favours agreement.
             scores = sign * weights * (residuals + is_blank * (sign < 0))
+            scores -= tolerance * weights * (each.role == "trial")
             yield sums(unit, scores, len(each.stratum))
 
 

@@ -5,11 +5,12 @@ from statistics import NormalDist
 
 import numpy as np
 
-from poc_core.bounds.forms import fill_worst
+from poc_core.bounds.forms import fill_worst, own_values
 from poc_core.bounds.polytope import Polytope
 from poc_core.bounds.query import Setting
+from poc_core.bounds.tolerance import loosened
 from poc_core.counts.layout import BLANK
-from poc_core.counts.tables import Tables
+from poc_core.counts.tables import TOLERANCE, Tables
 from poc_core.errors import InputError
 from poc_core.inference import intervals
 from poc_core.inference.conflict import Comparison, Excess, excess_test
@@ -76,6 +77,10 @@ def violations(polytope: Polytope, view: Tables) -> tuple[Flags, Floats]:
             is_off[strata[moved]] = True
             known = constraints.forms(proof.duals[moved])[:, None]
             forms[strata[moved]] = fill_worst(known, view.layout.m)
+    if (setting := polytope.space.setting).unconfounded and setting.tolerance:
+        forms = loosened(forms, view.layout, setting)  # elsewhere the constraints allow for it
+        is_off &= own_values(forms, view.shares)[0] > 1e-10
+        forms[~is_off] = 0
     return is_off, forms
 
 
@@ -103,8 +108,8 @@ def is_violated(violation: Moments, tests: int) -> Flags:
     return violation.limit(NormalDist().inv_cdf(1 - TEST_LEVEL / tests)) > 1e-9
 
 
-def _between_sources(samples: Samples) -> Comparison:
-    """(2, m, n, strata) each source's arms against the other's, with blanks in their favour."""
+def _between_sources(samples: Samples, tolerance: float) -> Comparison:
+    """(2, m, n, strata) each source's arms against the other's, with all doubt in their favour."""
 
     def parts(entries: Linearized) -> list[Floats]:
         arms = entries.tables.counts[entries.layout.arms]
@@ -116,19 +121,19 @@ def _between_sources(samples: Samples) -> Comparison:
         return [each / entries.cell_effects[entries.layout.arms] for each in counted]
 
     known, sizes, most = map(np.array, zip(*map(parts, samples.as_trials), strict=True))
-    return known, sizes, most[::-1], sizes[::-1]
+    return known, sizes, (most + tolerance * sizes)[::-1], sizes[::-1]
 
 
-def confounding(samples: Samples, *, exact: bool) -> tuple[Flags, Flags]:
+def confounding(samples: Samples, tolerance: float, *, exact: bool) -> tuple[Flags, Flags]:
     """The strata whose sources show other effects, and those that do so beyond sampling error."""
-    _, differ = samples.least_effects
+    differ = (samples.least_effects[0].sum(axis=1) > 1 + tolerance + TOLERANCE).any(axis=0)
     if exact:
         return differ, differ
-    return differ, differ & (excess_test(*_between_sources(samples))[0] < TEST_LEVEL)
+    return differ, differ & (excess_test(*_between_sources(samples, tolerance))[0] < TEST_LEVEL)
 
 
-def summed_confounding(samples: Samples, is_counted: Flags) -> Excess:
-    compared, pooled = _between_sources(samples), samples.entries(pooled=True)
+def summed_confounding(samples: Samples, tolerance: float, is_counted: Flags) -> Excess:
+    compared, pooled = _between_sources(samples, tolerance), samples.entries(pooled=True)
     tables, arms = pooled.tables, pooled.layout.arms
     sides = [(entries, arms) for entries in samples.as_trials]
     if tables.squares is None or tables.extremes is None:

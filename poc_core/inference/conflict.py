@@ -50,8 +50,15 @@ def excess_test(hits: Floats, size: Floats, most: Floats, of: Floats) -> tuple[F
     return np.minimum(1, len(by_cell) * by_cell.min(axis=0)), worst
 
 
-def against_arms(entries: Linearized) -> Comparison:
-    """The registry's cells, and the arms' with every blank placed in their favour."""
+def least_distance(tables: Tables) -> Floats:
+    """(strata,) the share of the registry that must move before the arms have room for it."""
+    layout, shares = tables.layout, tables.observed
+    needed = np.maximum(shares[layout.takers, :BLANK] - shares[layout.arms, :BLANK], 0).sum(axis=1)
+    return np.asarray(np.maximum(needed - shares[layout.arms, BLANK], 0).sum(axis=0))
+
+
+def against_arms(entries: Linearized, tolerance: float = 0.0) -> Comparison:
+    """The registry's cells, and the arms' with every blank and the tolerance in their favour."""
     layout, counts, sizes = entries.layout, entries.tables.counts, entries.tables.sizes
     of_arms, of_takers = entries.cell_effects[layout.arms], entries.cell_effects[layout.takers]
     hits, most = (
@@ -61,7 +68,7 @@ def against_arms(entries: Linearized) -> Comparison:
     return (
         hits / of_takers,
         sizes[REGISTRY] / of_takers,
-        most / of_arms,
+        (most + tolerance * sizes[layout.arms, None]) / of_arms,
         sizes[layout.arms, None] / of_arms,
     )
 

@@ -116,7 +116,7 @@ class Evidence:
         if not self.setting.unconfounded:
             return self.repaired
         pooled = self.entries.tables
-        if not self.samples.has_both:
+        if self.setting.tolerance or not self.samples.has_both:
             return pooled
         # Sources that agree each rule out some placings of the other's blanks.
         (least, differ), fitted = self.samples.least_effects, pooled.observed.copy()

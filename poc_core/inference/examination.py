@@ -21,11 +21,12 @@ def examine(samples: Samples, assumed: Assumed, inconsistent: Flags, *, exact: b
 
     In exact tables nothing is down to chance, so nothing is repaired.
     """
-    entries = samples.entries()
+    entries, tolerance = samples.entries(), assumed.setting.tolerance
     findings = Findings.nothing(len(entries.tables))
     status, p_conflict, fault = findings.status, findings.p_conflict, findings.fault
     if len(strata := np.flatnonzero(inconsistent)):
-        p_conflict[strata], fault[strata] = excess_test(*among(against_arms(entries), strata))
+        compared = against_arms(entries, tolerance)
+        p_conflict[strata], fault[strata] = excess_test(*among(compared, strata))
         is_conflict = (p_conflict[strata] < TEST_LEVEL) | exact
         status[strata] = np.where(is_conflict, Status.conflict, Status.repaired)
     if len(mended := np.flatnonzero(status == Status.repaired)):
@@ -45,7 +46,7 @@ def examine(samples: Samples, assumed: Assumed, inconsistent: Flags, *, exact: b
 
     cells = assumed.setting.checks
     if assumed.setting.unconfounded and samples.has_both:
-        mark(cells, *assumptions.confounding(samples, exact=exact))
+        mark(cells, *assumptions.confounding(samples, tolerance, exact=exact))
     evidence = Evidence(samples, assumed.setting, findings)
     for code, polytope in enumerate(assumed.linked, cells + 1):
         mark(code, *assumptions.contradictions(polytope, evidence, exact=exact))
@@ -68,7 +69,7 @@ class Pooled:
         conflict: Excess | Violation | None = None
         if not assumed.setting.k:
             sides = [(entries, entries.layout.takers), (entries, entries.layout.arms)]
-            conflict = Excess.of(against_arms(entries), agrees, sides)
+            conflict = Excess.of(against_arms(entries, assumed.setting.tolerance), agrees, sides)
         elif assumed.instrument and with_assumptions:
             is_pooled = assumed.setting.unconfounded
             apart = replace(evidence, setting=assumed.nothing.setting) if is_pooled else evidence
@@ -77,7 +78,7 @@ class Pooled:
             return cls(conflict, None, [])
         stands, confounding = status < Status.refuted, None
         if assumed.setting.unconfounded and samples.has_both:
-            confounding = assumptions.summed_confounding(samples, stands)
+            confounding = assumptions.summed_confounding(samples, assumed.setting.tolerance, stands)
         violations = [
             assumptions.summed_violation(each, evidence, stands) for each in assumed.linked
         ]

@@ -6,8 +6,9 @@ from dataclasses import fields, replace
 
 import numpy as np
 
+from poc_core.bounds.query import Setting
 from poc_core.bounds.quotients import BoundedQuotient, Fan
-from poc_core.inference.evidence import Evidence
+from poc_core.counts.tables import Tables
 from poc_core.model import Estimate, Flags, Floats, Status
 
 _DIGITS = 10
@@ -27,7 +28,7 @@ def combined(fan: Fan, rays: Sequence[Estimate]) -> Estimate:
 def stratum_rows(
     quotient: BoundedQuotient,
     rays: Sequence[Estimate],
-    parts: Sequence[tuple[Flags, Evidence]],
+    parts: Sequence[tuple[Flags, Tables, Setting]],
     *,
     has_limits: bool,
 ) -> Estimate:
@@ -36,11 +37,11 @@ def stratum_rows(
     signs = np.select([below.lower >= 0, below.upper <= 0], [1.0, -1.0])
     is_open = (found.status == Status.ok) & (found.lower < found.upper) & (signs != 0)
     lower, upper = found.lower.copy(), found.upper.copy()
-    for flags, evidence in parts:
+    for flags, tables, setting in parts:
         strata = np.flatnonzero(flags & is_open)
-        if len(strata) and (program := quotient.program(evidence.setting)):
-            tables = evidence.tables.take(np.flatnonzero(is_open[flags]))
-            least, most = program.bounds(tables, signs[strata])
+        if len(strata) and (program := quotient.program(setting)):
+            part = tables.take(np.flatnonzero(is_open[flags]))
+            least, most = program.bounds(part, signs[strata])
             lower[strata], upper[strata] = (
                 np.fmax(lower[strata], least),
                 np.fmin(upper[strata], -most),

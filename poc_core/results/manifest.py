@@ -179,6 +179,16 @@ class Independences(TypedDict):
     """Recorded nodes that were not counted, so that nothing was tested of them."""
 
 
+class Tipping(TypedDict):
+    """The registry's `tolerance` at which a finding about the whole population is gone."""
+
+    kind: Literal["narrowing", "null"]
+    """The registry no longer narrows the bounds; or the interval reaches `null`."""
+    tolerance: float
+    null: float | None
+    """0, or a quotient's value where no treatment has an effect."""
+
+
 class Manifest(TypedDict):
     format_version: int
     run_id: str
@@ -223,6 +233,7 @@ class Manifest(TypedDict):
     independences: NotRequired[Independences | None]
     kinds: dict[str, Literal["risk_difference", "quotient"]]
     """Of the queries that are one of these."""
+    tipping: dict[str, Tipping]
     notes: list[str]
     timings: dict[str, float]
     report: str | None

@@ -11,18 +11,19 @@ import polars as pl
 from poc_core.bounds.planner import BoundedQuery
 from poc_core.bounds.quotients import BoundedQuotient
 from poc_core.counts.bands import Cuts, in_bands
-from poc_core.counts.cells import Counts
+from poc_core.counts.cells import UNITS, Counts
 from poc_core.counts.placement import layout_of
 from poc_core.inference import adjusted
 from poc_core.inference.adjusted import AdjustedQuery, Adjustment, Batch
-from poc_core.inference.answer import Answer, Scale, answer, seen_share
+from poc_core.inference.answer import Answer, Scale, answer, estimate, seen_share
 from poc_core.inference.evidence import Findings
 from poc_core.inference.examination import Pooled
 from poc_core.inference.instrument import Violation
 from poc_core.inference.quotients import combined
 from poc_core.inference.scores import Ledger
 from poc_core.inference.weighting import Census, Weighting
-from poc_core.model import Role, Status, Statuses
+from poc_core.lazy import lazy
+from poc_core.model import Estimate, Role, Status, Statuses
 from poc_core.models.learner import Fitted, Task
 from poc_core.models.nuisance import Nuisance
 from poc_core.models.placed import Sampling
@@ -35,10 +36,11 @@ from poc_core.stages.blocks import parts_of
 from poc_core.stages.covariates import Covariates
 from poc_core.stages.fitting import Model
 from poc_core.study.design import Design
-from poc_core.study.queries.compiled import BandedQuery, Compiled, plain_parts
+from poc_core.study.queries.compiled import BandedQuery, Compiled, assembled, plain_parts
 from poc_core.tuning import TEST_LEVEL
 
 _ALL = 2**64 - 1
+_SKETCHED_ROWS = 10_000
 
 Work = Callable[[Batch, Ledger, float], Ledger]
 """Adds a batch's scores, with each record standing for that many."""
@@ -207,6 +209,34 @@ class Adjusted:
         for alike in on_bands.values():
             found |= self.on(alike[0])._answers([each.query for each in alike])
         return found
+
+    def sketched(self, query: Compiled, tolerance: float) -> Estimate:
+        """The whole population's bounds at another tolerance, from a few of the records."""
+        adjustment, parts, ledger = (
+            self.adjustment.tolerating(tolerance),
+            plain_parts([query]),
+            Ledger(),
+        )
+        for batch, scale in self._sketch:
+            adjustment.score(parts, batch, ledger, scale, lambda rows: (0 * rows.cells.stratum, 1))
+        status = np.zeros(1, np.uint8)
+        found = {
+            part.name: estimate(AdjustedQuery.of(ledger, at, self.scale(part), status), None)
+            for at, part in enumerate(parts)
+        }
+        return assembled([query], found)[query.name]
+
+    @lazy
+    def _sketch(self) -> list[tuple[Batch, float]]:
+        """Each with the records that one of its own stands for."""
+        sketch = []
+        for role, census in self.adjustment.weighting.census.items():
+            batches = [batch for batch in self.sample if batch.role == role]
+            step = -(-sum(len(batch.records.rows) for batch in batches) // _SKETCHED_ROWS)
+            kept = [it.take(np.arange(len(it.records.rows)) % step == 0) for it in batches]
+            units = sum(it.records.rows.cells.sums(UNITS).sum() for it in kept)
+            sketch += [(batch, census.units / units) for batch in kept]
+        return sketch
 
     def on(self, banding: Banding) -> "Adjusted":
         """With models of the bands of a numeric outcome."""

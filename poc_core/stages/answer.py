@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from poc_core.bounds.planner import BoundedQuery
+from poc_core.bounds.query import Setting
 from poc_core.bounds.quotients import BoundedQuotient
 from poc_core.counts.bands import Cuts, in_bands
 from poc_core.inference.answer import Answer, answer, refuted
@@ -127,6 +128,10 @@ class _Given:
         return appraisal.from_scores(self.design, action, found, self.block)
 
 
+def _setting(evidence: Evidence, tolerance: float | None) -> Setting:
+    return evidence.setting if tolerance is None else replace(evidence.setting, tolerance=tolerance)
+
+
 class Asker:
     """What the queries of one block share."""
 
@@ -153,22 +158,27 @@ class Asker:
             evidence = evidence_of(design, samples.take(is_refuted), design.assumed.nothing)
             self.relaxed = [(is_refuted, evidence)]
 
-    def ask(self, query: Compiled) -> Answer:
+    def ask(self, query: Compiled, tolerance: float | None = None) -> Answer:
+        """With a `tolerance` in place of the study's, the strata still keep their statuses."""
         if isinstance(query, BandedQuery):
             banding = Banding.of(self.design, query, self.job.block.counts)
-            return self._on(banding).ask(banding.query)
+            return self.on(banding).ask(banding.query, tolerance)
         if isinstance(query, BoundedQuotient):
-            rays, has_limits = [*map(self.ask, query.rays)], bool(self.design.alpha)
+            rays, has_limits = (
+                [self.ask(ray, tolerance) for ray in query.rays],
+                bool(self.design.alpha),
+            )
             estimates = [ray.estimate for ray in rays]
-            rows = stratum_rows(query, estimates, self.parts, has_limits=has_limits)
+            tables = [(flags, each.tables, _setting(each, tolerance)) for flags, each in self.parts]
+            rows = stratum_rows(query, estimates, tables, has_limits=has_limits)
             return Answer.of_quotient(query.fan, rows, rays)
-        parts = [(flags, self._answer(query, evidence)) for flags, evidence in self.parts]
+        parts = [(flags, self._answer(query, each, tolerance)) for flags, each in self.parts]
         for flags, evidence in self.relaxed:
-            found = self._answer(query, evidence)
+            found = self._answer(query, evidence, tolerance)
             parts.append((flags, replace(found, estimate=refuted(found.estimate))))
         return Answer.joined(parts)
 
-    def _on(self, banding: Banding) -> "Asker":
+    def on(self, banding: Banding) -> "Asker":
         if banding.cuts not in self._on_bands:
             block, status = self.job.block, np.zeros(len(self.job.block.counts), np.uint8)
             for flags, evidence in self.parts:
@@ -179,11 +189,11 @@ class Asker:
             self._on_bands = {banding.cuts: asker}  # only the last, since its tables can be large
         return self._on_bands[banding.cuts]
 
-    def _answer(self, query: BoundedQuery, evidence: Evidence) -> Answer:
+    def _answer(self, query: BoundedQuery, evidence: Evidence, tolerance: float | None) -> Answer:
         alpha = self.design.alpha
         # On exact tables, only a ratio's roll-up reads the forms.
         with_forms = bool(self.row_limits if alpha else query.query.condition)
-        asked = AskedQuery(query.under(evidence.setting), evidence, with_forms)
+        asked = AskedQuery(query.under(_setting(evidence, tolerance)), evidence, with_forms)
         return answer(asked, alpha, row_limits=self.row_limits)
 
     def appraise(self, action: BoundedQuery, found: Answer) -> Appraisal:

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from poc_core.counts.layout import BLANK
+from poc_core.counts.tables import TOLERANCE
 from poc_core.inference.assumptions import Assumed
-from poc_core.inference.conflict import effect_limits
+from poc_core.inference.conflict import effect_limits, least_distance
 from poc_core.inference.evidence import Evidence, Findings, Samples
 from poc_core.inference.examination import Pooled, examine
 from poc_core.model import Flags, Ints, Statuses
@@ -39,6 +40,8 @@ def evidence_of(design: Design, samples: Samples, assumed: Assumed) -> Evidence:
     inconsistent = np.zeros(len(tables), dtype=np.bool_)
     if samples.has_both and not tables.layout.k:
         inconsistent = ~np.asarray(consistent(effect_limits(tables)).all(axis=(0, 1)))
+        if tolerance := assumed.setting.tolerance:
+            inconsistent &= least_distance(tables) > tolerance + TOLERANCE
     findings = examine(samples, assumed, inconsistent, exact=design.alpha is None)
     return Evidence(samples, assumed.setting, findings)
 

@@ -6,6 +6,7 @@ from functools import partial
 import polars as pl
 
 from poc_core.counts.cells import Counts
+from poc_core.inference.assumptions import Assumed
 from poc_core.results.store import Part, Store
 from poc_core.runner import Runner
 from poc_core.stages.answer import Job, answer_block
@@ -82,5 +83,6 @@ def _without_registry(design: Design) -> Design:
     assert design.assumed
     texts = [text for text in design.study.assume if not is_unconfounded(text)]
     study = design.study.model_copy(update={"registry": None, "method": "sharp", "assume": texts})
-    assumed, asked = design.assumed.confounded, design.summed
+    setting = replace(design.assumed.setting, unconfounded=False, tolerance=0.0)
+    assumed, asked = Assumed.of(setting), design.summed
     return Design(study, assumed, [compiled(q.name, q.query, assumed.setting) for q in asked])

@@ -117,6 +117,14 @@ def _setting_problems(study: Study) -> Iterator[str]:
         yield f"assume: {UNCONFOUNDED!r} speaks of the registry, and the study has none."
     if study.method == "li-pearl" and (study.assume or study.selection):
         yield 'method = "li-pearl" takes no assumptions and no [selection]. Use "sharp".'
+    if study.registry and study.registry.tolerance:
+        if study.method == "li-pearl":
+            yield 'method = "li-pearl" trusts the registry, with no `tolerance`. Use "sharp".'
+        if study.graph and study.graph_source == "registry" and (study.plans or study.effects):
+            yield (
+                "registry.tolerance widens queries and actions, and not the plans or effects of a "
+                "graph that reads the registry. Ask those in a study without it."
+            )
     if study.treatment is None and not study.plans:
         yield "A study needs a [treatment], or [plans]."
     if study.outcome.utility and study.outcome.better == "lower":
@@ -165,6 +173,9 @@ def _assumed(study: Study, vocabulary: Vocabulary, problems: Problems) -> Assume
                 raise InputError("this says nothing of any treatment or outcome.")
             assumptions += parsed
     bare = Setting(*vocabulary.shape, k=len(vocabulary.arms.labels) if vocabulary.arms else 0)
+    if study.registry:
+        is_pooled = bool(study.trial and unconfounded and not bare.k)
+        bare = replace(bare, tolerance=study.registry.tolerance, is_pooled=is_pooled)
     with problems.at("assume"):
         return Assumed.of(replace(bare, assumptions=tuple(assumptions), unconfounded=unconfounded))
     return Assumed(bare, [])

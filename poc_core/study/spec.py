@@ -138,6 +138,11 @@ class Source(Section):
         return self
 
 
+class Registry(Source):
+    tolerance: Number = Field(default=0.0, ge=0, le=1)
+    """How far it may be from what is assumed of it, in total variation."""
+
+
 class Trial(Source):
     randomized_by: Names | None = None
     """What allocation depended on. None stands for the strata."""
@@ -260,7 +265,7 @@ class Study(Section):
     outcome: Outcome
     derive: dict[str, str] = {}
     trial: Trial | None = None
-    registry: Source | None = None
+    registry: Registry | None = None
     population: Source | None = None
     queries: dict[str, str] = {}
     selection: Selection | None = None

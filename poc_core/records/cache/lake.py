@@ -83,7 +83,7 @@ class Cache:
         formulas = (*recipe.own, *recipe.shared, *menu, *filter(None, [recipe.where]))
         return digest(
             (_FORMAT, version("poc-core"), pl.__version__, recipe.role, recipe.keep_case),
-            recipe.source.model_dump(exclude={"path", "where", "derive", "tables"}),
+            recipe.source.model_dump(exclude={"path", "where", "derive", "tables", "tolerance"}),
             recipe.is_target and bool(recipe.menu),
             (recipe.strata, recipe.covariates, [(v.name, bool(v.range)) for v in recipe.variables]),
             recipe.horizon and recipe.horizon.time,
