@@ -35,7 +35,7 @@ bench: $(UV)
 	benchmarks/.venv/bin/python -m benchmarks $(ONLY)
 
 coverage: .venv/.ready
-	for study in coverage safeguards allocation rollup_coverage precision covariates designs selection_study selection_gain plan_coverage modelled_plans noncompliance; do \
+	for study in coverage safeguards allocation rollup_coverage precision covariates designs selection_study selection_gain plan_coverage modelled_plans noncompliance query_coverage; do \
 		$(BIN)/python -m benchmarks.$$study || exit 1; \
 	done
 

@@ -64,7 +64,8 @@ def rolled_up_ratios(random: np.random.Generator, runs: int = 1000) -> None:
         }
         found = poc.analyze(study, trial).rollups.filter(by="run")
         print(
-            f"RR of 1.5 over {strata} strata of {size} an arm: {covered(found, 1.5, 1.5)}, median {found['lower'].median():.3f}"
+            f"RR of 1.5 over {strata} strata of {size} an arm: {covered(found, 1.5, 1.5)}"
+            f", median {found['lower'].median():.3f}"
         )
 
 
@@ -94,7 +95,8 @@ def comparisons(random: np.random.Generator) -> None:
             )
             coverage = covered(found, truth.lower.item(), truth.upper.item())
             print(
-                f"| {n} | {shift} | {size:,} | {'no' if joint is None else 'yes'} | {coverage} | {' | '.join(power)} |"
+                f"| {n} | {shift} | {size:,} | {'no' if joint is None else 'yes'} | "
+                f"{coverage} | {' | '.join(power)} |"
             )
 
 
@@ -113,7 +115,8 @@ def numeric_comparisons(random: np.random.Generator, runs: int = 400) -> None:
         }
         found, lower = poc.analyze(study, trial).bounds, 2 * norm.cdf(shift / 2) - 1
         print(
-            f"A normal outcome, shift {shift}, {size} an arm: {covered(found, lower, 1)}, mean lower {found['lower'].mean():.3f} for {lower:.3f}"
+            f"A normal outcome, shift {shift}, {size} an arm: {covered(found, lower, 1)}"
+            f", mean lower {found['lower'].mean():.3f} for {lower:.3f}"
         )
 
 

@@ -65,7 +65,8 @@ class BoundedQuery:
             )
         self._sides = [query.on_bands(sign) if setting.is_banded else query for sign in SIGNS]
         """What each end bounds."""
-        splits = [None if averaged or is_loose else self._split(side) for side in self._sides]
+        first = None if averaged or is_loose else self._split(self._sides[0])
+        splits = [first, self._split(self._sides[1]) if first and setting.is_banded else first]
         self.split = splits[0] if all(splits) else None
         if assumptions and self.split and self.split.conjunction:
             self.split = None
@@ -97,9 +98,12 @@ class BoundedQuery:
             )
 
     def _split(self, side: Query) -> closed.Split | None:
-        as_boxes = not (self.setting.is_banded and any(event.comparisons for event in side.events))
-        found = closed.split(side.numerator, self.space) if as_boxes else None
-        return found or ordered.split(side.numerator, self.space)
+        """With two outcomes, a comparison is a conjunction."""
+        is_banded = self.setting.is_banded and any(event.comparisons for event in side.events)
+        found = ordered.split(side.numerator, self.space)
+        if is_banded or (found and self.setting.n > 2):
+            return found
+        return closed.split(side.numerator, self.space) or found
 
     def _closed_form(
         self, parts: closed.Split, sign: int, span: Range
@@ -194,6 +198,7 @@ class BoundedQuery:
         is_large = self.space.size > SMALL or sum(self.space.shape) > _MOST_CLASSES
         if self.setting.k:  # an effect of assignment does not rest on how the arm acts
             return needed & (not (is_large or self._is_by_intention))
+        is_large |= self.setting.is_banded and self.split.is_ordered  # bands are not sharp anyway
         if is_bare and self.split.is_ordered and not is_large:
             return np.asarray((needed | view.open[REGISTRY]) & (has_registry > 0))
         if is_large or (is_bare and not self.is_factual):

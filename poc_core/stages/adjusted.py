@@ -40,7 +40,7 @@ from poc_core.study.queries.compiled import BandedQuery, Compiled, assembled, pl
 from poc_core.tuning import TEST_LEVEL
 
 _ALL = 2**64 - 1
-_SKETCHED_ROWS = 10_000
+_SKETCHED_ROWS = 4000
 
 Work = Callable[[Batch, Ledger, float], Ledger]
 """Adds a batch's scores, with each record standing for that many."""

@@ -3,9 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from poc_core.bounds.polytope import Polytope
 from poc_core.bounds.query import Setting
-from poc_core.bounds.space import SMALL
 from poc_core.counts import bands
 from poc_core.counts.bands import Cuts
 from poc_core.counts.cells import Counts
@@ -19,6 +17,8 @@ _LADDER = (250, 120, 60, 40, 26, 18, 13, 9, 6, 4, 2, 1)
 """The numbers of cuts to try for a comparison, until its program is a small one."""
 
 _MOST_CELLS = 2**21
+_MOST_TYPES, _MOST_MODELLED_TYPES = 1500, 400
+"""Of that program. With covariates it is solved for every record."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,10 @@ class Banding:
         named = query.query.cuts
         if any(event.comparisons for event in query.query.events):
             histogram, most = bands.histogram(counts), _most_cuts(design, counts, query.setting)
+            types = _MOST_MODELLED_TYPES if design.study.covariates else _MOST_TYPES
             for count in dict.fromkeys(min(each, most) for each in _LADDER):
                 cuts = tuple(sorted({*named, *bands.spaced(*histogram, count)}))
-                if found := _if_quick(query, cuts):
+                if found := _if_quick(query, cuts, types):
                     return cls(cuts, found)
         return cls(named, query.on(named))
 
@@ -55,13 +56,10 @@ def _most_cuts(design: Design, counts: Counts, setting: Setting) -> int:
     return max(min(most, MODELLED_CUTS) if design.study.covariates else most, 4)
 
 
-def _if_quick(query: BandedQuery, cuts: Cuts) -> Compiled | None:
-    setting = query.setting_on(cuts)
-    if Polytope([], setting.assumptions, setting).space.size > SMALL:
-        return None
+def _if_quick(query: BandedQuery, cuts: Cuts, types: int) -> Compiled | None:
     try:
         found = query.on(cuts)
     except InputError:  # its program is past the limit
         return None
-    is_quick = all(part.split or part.space.size <= SMALL for part in plain_parts([found]))
+    is_quick = all(part.split or part.space.size <= types for part in plain_parts([found]))
     return found if is_quick else None
