@@ -45,9 +45,9 @@ def show_answers(result: FinishedRun) -> None:
     """The population first, then the groups and the strata where they are few."""
     manifest, rollups = result.manifest, result.scan("rollups")
     _answers(result, "Whole population", rollups.filter(pl.col("by") == ""), [])
-    _show_tipping(result)
     _show_without_covariates(result)
     _show_trial_alone(result)
+    _show_tipping(result)
     if manifest["study"]["rollups"]:
         _answers(result, "Groups", rollups.filter(pl.col("by") != ""), manifest["strata"])
     for table in ("bounds", "plans", "effects") if manifest["strata"] else ():

@@ -85,7 +85,7 @@ DETAIL = _text("detail", "The cell or the assumption at fault.", nullable=True)
 QUERY = _text("query", "The name of the query, action, plan or effect.")
 BY = _text("by", "The columns that define the group, joined by commas; empty for everyone.")
 ANSWER = (
-    _end("lower", "Estimate of the lower bound."),
+    _end("lower", "Estimate of the lower bound. Each end of a quotient may be infinite."),
     _end("upper", "Estimate of the upper bound."),
     _end("ci_lower", "Lower end of an interval that covers both true bounds."),
     _end("ci_upper", "Upper end of that interval."),

@@ -77,7 +77,7 @@ class BoundedQuotient:
         self.fan, self._sums = _fan(tops, bottoms), (above, below)
         rays = [below, *(above.plus(below.scaled(-float(t))) for t in self.fan.slopes)]
         self.rays = [BoundedQuery(f"{name}\0{at}", ray, setting) for at, ray in enumerate(rays)]
-        self._programs: dict[Setting, _Fractional] = {}
+        self._programs: list[tuple[Setting, _Fractional]] = []
 
     @property
     def null(self) -> float:
@@ -103,9 +103,11 @@ class BoundedQuotient:
             return None
         if self._is_loose or (self._space.size > SMALL and all(ray.split for ray in self.rays)):
             return None
-        if setting not in self._programs:
-            self._programs[setting] = _Fractional(*self._sums, setting)
-        return self._programs[setting]
+        for known, program in self._programs:
+            if known == setting:
+                return program
+        self._programs.append((setting, _Fractional(*self._sums, setting)))
+        return self.program(setting)
 
 
 def _payoffs(above: Query, below: Query, space: Space) -> tuple[Floats, Floats]:

@@ -68,6 +68,18 @@ def test_quotients_equal_the_program(m, n, sources):
                 assert ours == pytest.approx(ends, rel=1e-7, abs=1e-8), text
 
 
+def test_an_assumption_narrows_a_quotient_as_in_the_program():
+    types, random = Types(2, 3), np.random.default_rng(7)
+    allowed = types.under[0] >= types.under[1]
+    trial, registry = types.tables(random.integers(1, 30, len(allowed)) * allowed)
+    a, b = types.under
+    text, above, below = "P(Y[x1] > Y[x2]) / P(Y[x1] = Y[x2])", 1.0 * (a > b), 1.0 * (a == b)
+    found = reference.bound(text, trial[None], registry[None], assume=["Y[x1] >= Y[x2]"])
+    barred = 1e6 * ~allowed
+    ends = [sign * least(types, sign * above + barred, below, trial, registry) for sign in (1, -1)]
+    assert (found.lower.item(), found.upper.item()) == pytest.approx(ends, rel=1e-6)
+
+
 def test_a_denominator_of_either_sign():
     text = "(P(Y[x1] = y1) - P(Y[x3] = y1)) / (P(Y[x2] = y1) - P(Y[x3] = y1))"
     trial = np.vstack([table(f"400,600 / {n},{1000 - n} / 300,700") for n in (500, 100, 310)])

@@ -17,6 +17,7 @@ from poc_core.exports import check_exports, export_run
 from poc_core.exports.tables import Exported
 from poc_core.exports.warehouse import quoted
 from poc_core.schemas.columns import STRATUM_ID
+from tests import reference
 
 
 class DuckFile:
@@ -71,6 +72,15 @@ def test_a_run_arrives_exactly_and_only_once(database, study, tmp_path):
     assert (count(database, "runs"), count(database, "bounds")) == (1, 3)
     for place in (("cancer_bounds", 2), ("cancer_bounds_latest", 3)):
         assert database.read(database.comment.format(*place)).item() == STRATUM_ID.description
+
+
+def test_an_infinite_end_arrives_as_one(database, study, tmp_path):
+    trial = reference.frame(reference.table("30,70 / 0,100"), 2, 2)
+    trial.write_csv(tmp_path / "trial.csv")
+    keys = {"trial": {"path": str(tmp_path / "trial.csv"), "count": "n"}, "report": False}
+    asked = reference.study(2, 2, name="cancer", queries={"rr": "RR(x1, x2, y1)"}, **keys)
+    export_run(study, poc.run(asked, tmp_path / "out"))
+    assert latest(database)["upper"].to_list() == [float("inf")]
 
 
 def test_what_vanished_leaves_the_view_and_stays_in_the_history(database, study, tmp_path):
