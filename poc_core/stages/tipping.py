@@ -91,7 +91,7 @@ def _of_counts(
         drawn = np.searchsorted(
             units.cumsum(), (np.arange(MOST_STRATA) + 0.5) / MOST_STRATA * units.sum()
         )
-        times = np.bincount(drawn, minlength=len(counts)) * 1.0
+        times = np.bincount(drawn, minlength=len(counts)).astype(np.float64)
         counts, labels, units = counts.take(times > 0), labels.filter(times > 0), times[times > 0]
         weights = StratumWeights(units, units)
     job = Job(Block(0, slice(len(counts)), counts, labels, units), [])
@@ -140,7 +140,7 @@ def _to_null(replay: Replay, declared: float, row: dict[str, Any]) -> Tipping | 
     if row["ci_lower"] <= null <= row["ci_upper"]:
         return None
     side = "lower" if row["ci_lower"] > null else "upper"
-    limit = row[f"ci_{side}"]
+    limit: float = row[f"ci_{side}"]
 
     def end(tolerance: float) -> float:
         return float(

@@ -69,7 +69,7 @@ def test_the_table_of_queries():
     study["queries"] = {str(at): text.replace(r"\|", "|") for at, text in enumerate(examples)}
     for source in ("trial", "registry"):
         study[source]["path"] = ROOT / "data/cancer" / study[source]["path"]
-    assert poc.analyze(study).bounds["status"].to_list() == ["ok"] * 19
+    assert poc.analyze(study).bounds["status"].to_list() == ["ok"] * 21
 
 
 def test_the_data_dictionary_is_current():
