@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from poc_core.counts.cells import UNITS
+from poc_core.counts.folds import FOLDS
 from poc_core.inference.adjusted import AdjustedEnd, AdjustedQuery
 from poc_core.inference.answer import Scale
-from poc_core.inference.margins import BETWEEN, VALUE
+from poc_core.inference.margins import BETWEEN, SIMPLE, VALUE, VARIANCE
 from poc_core.inference.scores import Ledger, add_scores, cross_fit
 from poc_core.model import SIGNS, Floats, Range, quotient, spans
 from poc_core.models.sequential import UNKNOWN, Course, Scored
@@ -82,13 +83,24 @@ class ModelledPlan:
                 squares = (each * np.sum(gaps, axis=0)) ** 2 / cells.n
                 ledger.add((end, "disagreement"), stratum, squares, strata)
 
-    def asked(self, ledger: Ledger, strata: int) -> AdjustedQuery:
-        """A stratum without records could be anywhere in the range."""
+    def model_variance(self, by_model: Sequence[Floats]) -> float:
+        """The jackknife over the folds' models. The scores' own variance leaves out the error of
+        fitting, which is negligible only if both kinds of model are right."""
+        values = sum(sign * self._read(each) for sign, each in zip(SIGNS, by_model, strict=False))
+        return float((FOLDS - 1) * np.var(values) * np.ptp(self.span) ** 2)
+
+    def asked(self, ledger: Ledger, strata: int, model_variance: float) -> AdjustedQuery:
+        """A stratum without records could be anywhere in the range.
+
+        The strata share the models, so each bears enough of their variance for the sum to have all.
+        """
         units = ledger.totals["units", "folds"].reshape(-1, strata).sum(axis=0)
         ends, is_empty = [], units == 0
+        borne = model_variance * quotient(units.sum(keepdims=True), units)
         for end, span in enumerate(spans(self.scale.range)):
             fit, gaps = cross_fit(ledger, end, 1, strata), ledger.totals.get((end, "disagreement"))
             moments = fit.moments.plus(VALUE, span[0] * is_empty)
+            moments = moments.plus(SIMPLE, borne / moments.design_effect).plus(VARIANCE, borne)
             if gaps is not None:
                 moments = moments.plus(BETWEEN, quotient(gaps, units**2))
             folds = fit.folds + span[0] * is_empty

@@ -19,6 +19,7 @@ from functools import partial
 
 import numpy as np
 
+from poc_core.counts.folds import FOLDS
 from poc_core.model import Flags, Floats, sums
 from poc_core.models.steps import Choices, Cover, Moves, Odds, Policy, Step
 from poc_core.models.task import Fitted, Task
@@ -142,6 +143,15 @@ class Course:
         published = [policy and policy.published for policy in policies]
         learns = any(ours is not theirs for ours, theirs in zip(policies, published, strict=True))
         return Scored(*under(policies), under(published)[0] if learns else None)
+
+    def by_model(self, units: Units) -> Floats:
+        """(readings, folds) the mean score if each fold's models in turn scored every unit."""
+        means = []
+        for fold in range(FOLDS):
+            scored = self.scored(replace(units, fold=np.full(len(units), fold)))
+            scores = scored.scores if scored.published is None else scored.published
+            means.append(np.average(scores, axis=1, weights=units.weights))
+        return np.transpose(means)
 
 
 def _link(

@@ -20,6 +20,7 @@ from benchmarks.modelled_plans import (
     visits,
 )
 from poc_core.errors import InputError
+from poc_core.inference.modelled import ModelledPlan
 from poc_core.stages.modelled import answers as stage
 
 JOBS = Path(__file__).parents[3] / "shared/data/jobs/jobs.csv"
@@ -138,6 +139,16 @@ def test_natural_effects(wrong):
     found = rows(answers(MEDIATED, mediated(8000, 5), LEARNERS[wrong]))
     for name, truth in EFFECTS.items():
         holds(found[name], truth, 0.3 if wrong == "neither" else 0.6)
+
+
+def test_the_error_of_fitting_counts_where_the_weights_do_not_cancel_it(monkeypatch):
+    def widths():
+        found = rows(answers(MEDIATED, mediated(1000, 1), LEARNERS["the actions'"]))
+        return {name: row["ci_upper"] - row["ci_lower"] for name, row in found.items()}
+
+    jackknifed = widths()
+    monkeypatch.setattr(ModelledPlan, "model_variance", lambda *_: 0.0)
+    assert jackknifed["NIE"] > 1.15 * widths()["NIE"]
 
 
 def test_a_mediator_that_gives_the_treatment_away_leaves_the_other_world_unknown():

@@ -33,6 +33,9 @@ from poc_core.stages.screening import screen_rows
 from poc_core.study.design import Design
 from poc_core.study.plans.questions import PlanQuestion
 
+_FEW_ROWS = 10_000
+"""Enough to tell how far the folds' models differ."""
+
 Key = tuple[str, int | None]
 """A question's name, and the level of the outcome if its probability is asked for."""
 
@@ -96,7 +99,9 @@ class Modelled:
         self.table = Table.of(study, plans, records.coding, rows)
         plans.check_levels(study, self.table.codebook.variables)
         arm = rows.cells.codes[study.pair[0]] if study.treatment else np.zeros(len(rows))
-        self.units = self.table.units(Folded.dealt(rows, arm.astype(np.int64)))
+        folded = Folded.dealt(rows, arm.astype(np.int64))
+        self.units = self.table.units(folded)
+        self.few = self.table.units(folded.take(slice(None, None, 1 + len(rows) // _FEW_ROWS)))
         self.fits = Fits(self.table, self.covariates.models, self.runner)
 
     def answers(self) -> Answers:
@@ -107,9 +112,11 @@ class Modelled:
         problems.raise_any()
         strata, alpha = len(self.counts), self.study.alpha
         ledgers = self._summed(Scoring(self.table, self.courses, asked, strata))
+        by_model = {key: course.by_model(self.few) for key, course in self.courses.items()}
         answers, outcomes = {}, dict[str, list[Estimate]]()
         for (name, level), plan in asked.items():
-            scored = plan.asked(ledgers[name, level], strata)
+            variance = plan.model_variance([by_model[key] for key in plan.courses])
+            scored = plan.asked(ledgers[name, level], strata, variance)
             is_null = questions[name].is_null
             found = answer(NoEffect(scored.scale, scored.status) if is_null else scored, alpha)
             if level is None:
