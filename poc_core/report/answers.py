@@ -62,6 +62,18 @@ def needed_to_treat(run: Run, topic: Topic) -> list[Markup]:
     return [say.format(run.nouns.one, way, number)]
 
 
+def fragility(run: Run, name: str) -> list[Markup]:
+    """How far off the registry would have to be, to undo what it adds to an answer."""
+    if not (tipping := run.manifest["tipping"].get(name)):
+        return []
+    tolerance, null = tipping["tolerance"], tipping["null"]
+    then = "it would no longer narrow this range"
+    if null is not None:
+        then = f"the {'interval' if run.level else 'range'} would reach {null:g}"
+    say = Markup("If the registry were off for {} of its {} (a tolerance of {:.2g}), {}.")
+    return [say.format(SHARE(tolerance), run.nouns.many, tolerance, then)]
+
+
 def _statement(run: Run, topic: Topic, assumption: str) -> Statement:
     if twin := run.twins.get(topic.name):
         say = Markup("The best rule in the records comes to the same answer as the plan {}.")
@@ -74,7 +86,7 @@ def _statement(run: Run, topic: Topic, assumption: str) -> Statement:
     if row["lower"] is not None and row["unknown_share"]:
         share = SHARE(row["unknown_share"])
         caveats.append(f"Of the evidence that it needs, {share} is blank, unseen or set aside.")
-    return Statement(topic, headline(run, topic), caveats)
+    return Statement(topic, headline(run, topic), caveats + fragility(run, topic.name))
 
 
 def quoted(run: Run, ends: Ends, written: Format) -> Markup:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 from markupsafe import Markup
 
+from poc_core.report.answers import fragility
 from poc_core.report.formats import SHARE, counted, label
 from poc_core.report.plans import contradictions
 from poc_core.report.questions import assumptions
@@ -96,6 +97,13 @@ def _of_assumptions(run: Run) -> Iterator[Markup]:
                 "The answers take the trial and the registry to describe the same kind of {}."
             )
             yield say.format(run.nouns.many)
+        if tolerance := study.registry and study.registry.tolerance:
+            say = Markup("The answers allow for a registry that is off for {} of its {}, no more.")
+            yield say.format(SHARE(tolerance), run.nouns.many)
+    if tipping := run.manifest["tipping"]:
+        name = min(tipping, key=lambda name: tipping[name]["tolerance"])
+        say = Markup("The answer that is most easily upset by the registry is {}. {}")
+        yield say.format(label(name), *fragility(run, name))
     if run.manifest["identification"].get("questions"):
         yield Markup(
             "Plans and effects are right only if the study's causal graph is, with no common cause "

@@ -217,3 +217,16 @@ def test_a_subgroup_does_not_stand_out_because_others_have_no_records(tmp_path):
 def test_a_limit_is_put_in_words(text, said, tmp_path):
     outcome = {"column": "y", "levels": OUTCOMES, "utility": {"worse": 0, "same": 1, "cured": 3}}
     assert said in findings(analyzed(study(assume=[text], outcome=outcome)), tmp_path)
+
+
+def test_the_tolerance_that_undoes_an_answer_is_beside_it(tmp_path):
+    trial = table(a=[2500, 2500, 5000, 3500, 3500, 3000])
+    narrowed = analyzed(study(), trial, table(a=[100, 100, 4800, 2400, 2400, 200]))
+    adjusted = analyzed(
+        study(trial=None, assume=["unconfounded"], queries={"q": EFFECT}), None, trial
+    )
+    for result, then in ((narrowed, "it would no longer narrow"), (adjusted, "the interval would")):
+        html, tolerance = page_of(result, tmp_path), result.manifest["tipping"]["q"]["tolerance"]
+        said = f"off for {tolerance:.1%} of its units (a tolerance of {tolerance:.2g}), {then}"
+        assert said in section(html, "answers")
+        assert said in section(html, "findings")
