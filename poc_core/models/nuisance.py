@@ -269,9 +269,9 @@ class _Records:
     ) -> Task:
         weights = self.weights if weights is None else weights
         given = target[which].astype(np.float64), weights[which], self.fold[which], kind, arm[which]
-        return Task(
-            self.features.take(which), *given, arms, None if exposure is None else exposure[which]
-        )
+        exposure = None if exposure is None else exposure[which]
+        task = Task(self.features.take(which), *given, arms, exposure)
+        return task.discounted(self.cells.take(which))
 
     def chain(
         self, chain: Chain, which: Flags, chosen: Ints, arm: Ints, weights: Floats

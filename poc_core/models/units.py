@@ -1,7 +1,7 @@
 """Records as plans read them: every node and covariate side by side."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -44,28 +44,10 @@ class Units:
         return self.features.levels[self._place(name)] - 2
 
     def task(self, history: Sequence[str], rows: Flags, target: Floats | Flags, kind: Kind) -> Task:
-        """The learner takes records as independent, so alike ones in a cluster count for less."""
         features, weights = self.features.only(history).take(rows), self.weights[rows]
         task = Task(features, target[rows].astype(np.float64), weights, self.fold[rows], kind)
-        if self.cells.cluster is None:
-            return task
-        return replace(task, weights=weights / _design_effect(task, self.cells.take(rows)))
+        return task.discounted(self.cells.take(rows))
 
     def have(self, names: Sequence[str]) -> Flags:
         lost = [self.dropped[name] for name in names if name in self.dropped]
         return np.asarray(~np.any([np.zeros(len(self), np.bool_), *lost], axis=0))
-
-
-def _design_effect(task: Task, cells: Cells) -> float:
-    """The median, over the numbers, of that of the score for a slope. It is at least 1."""
-    assert cells.cluster is not None
-    residual = task.weights * (task.target - np.average(task.target, weights=task.weights))
-    effects = []
-    for values in task.features.numbers.T.astype(np.float64):
-        is_known = ~np.isnan(values)
-        centred = np.nan_to_num(values - values[is_known].sum() / max(is_known.sum(), 1))
-        score = residual * centred
-        score -= task.weights * score.sum() / task.weights.sum()
-        if simple := (score**2 / cells.n).sum():
-            effects.append((np.bincount(cells.cluster, score) ** 2).sum() / simple)
-    return max(float(np.median(effects or [1])), 1.0)

@@ -259,3 +259,18 @@ def test_noise_costs_little(name):
 def test_intervals_cover(name):
     case = replace(covariates.CASES[name], covariates=8)
     assert covariates.simulate(case, 1000, replicates=8)["coverage"] >= 0.75
+
+
+def test_copies_in_a_cluster_do_not_make_the_learner_overfit():
+    random = np.random.default_rng(0)
+    names = [f"z{at}" for at in range(8)]
+    once = pl.DataFrame(random.normal(size=(400, 8)), names).with_row_index("home")
+    once = once.with_columns(x=random.integers(2, size=400), y=random.integers(2, size=400))
+    study = {"covariates": names, "trial": {"cluster": "home"}, "queries": {"q": "E(Y[1] - Y[0])"}}
+    study["treatment"] = {"column": "x", "levels": [0, 1]}
+    study["outcome"] = {"column": "y", "levels": [0, 1]}
+    result = poc.analyze(study, pl.concat([once] * 8))
+    ours, plain = (
+        t["ci_upper"] - t["ci_lower"] for t in (result.rollups, result.without_covariates)
+    )
+    assert ours.item() < 1.08 * plain.item()

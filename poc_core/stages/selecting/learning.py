@@ -28,7 +28,7 @@ def learn(adjusted: Adjusted, is_barred: Flags) -> ByUnit:
     rows, fold, scores, weights = _doubly_robust(adjusted)
     weights *= ~is_barred[rows.cells.stratum]
     tasks = {
-        str(at): Task(rows.features, score, weight, fold, "mean")
+        str(at): Task(rows.features, score, weight, fold, "mean").discounted(rows.cells)
         for at, (score, weight) in enumerate(zip(scores, weights, strict=True))
         if weight.any()
     }
