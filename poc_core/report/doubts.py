@@ -109,6 +109,11 @@ def _of_assumptions(run: Run) -> Iterator[Markup]:
             "Plans and effects are right only if the study's causal graph is, with no common cause "
             "left out."
         )
+    if run.has_modelled_plans:
+        yield Markup(
+            'They also rest on <a href="#models">fitted models</a>: at each step, either that of '
+            "the outcome or that of who got which treatment must be right."
+        )
     if study.missing == "drop":
         yield Markup("Records with blanks were dropped, as if they were like the rest.")
     if study.outcome.censoring == "independent":

@@ -47,7 +47,7 @@ def write_report(result: FinishedRun, path: Path) -> None:
         contradictions=contradictions(run),
         changes=(changes := run.manifest["changes"]) and ChangesSection(run, changes),
         families=families(run, topics),
-        covariates=CovariatesSection(run, topics) if "balance" in result.tables else None,
+        covariates=CovariatesSection(run, topics),
         own_mix=own_mix(run.manifest),
         quality=QualitySection(run),
         agreement=agreement(run),

@@ -1,5 +1,6 @@
 """Plans and effects: the graph, the adjustments, the comparisons and the learned rules."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +22,23 @@ from poc_core.report.topic import Topic
 from poc_core.study.plans.syntax import Contrast, parse_effect
 
 MOST_STRATA, MOST_ROWS = 50, 500
+
+_SQL_WORDS = {
+    "IS NOT NULL": "is not blank", "IS NULL": "is blank", "NOT IN": "is none of", "IN": "is one of",
+    "<=": "is at most", ">=": "is at least", "<>": "is not", "<": "is below", ">": "is over",
+    "=": "is", "AND": "and", "OR": "or", "NOT": "not", "TRUE": "always", "DATE ": "",
+}  # fmt: skip
+_SQL_TOKEN = re.compile("|".join([r'(?:"[^"]*")+', r"(?:'[^']*')+", *_SQL_WORDS]))
+
+
+def _in_words(condition: str) -> str:
+    """A learned tree's condition, from SQL in which every name and label is quoted."""
+
+    def word(found: re.Match[str]) -> str:
+        quote = found[0][0]
+        return _SQL_WORDS.get(found[0], found[0][1:-1].replace(2 * quote, quote))
+
+    return _SQL_TOKEN.sub(word, condition)
 
 
 def contradictions(run: Run) -> list[Markup]:
@@ -116,11 +134,12 @@ class PlansSection:
         ]
 
     def rules(self) -> Table:
+        is_sql = self.run.has_modelled_plans
         return [
             {
                 "Plan": row["query"],
                 "Subgroup": row["subgroup"],
-                "When": row["when"] or "always",
+                "When": (_in_words(row["when"]) if is_sql else row["when"]) or "always",
                 "Set": row["action"],
                 "To": "no record can tell" if row["choice"] is None else row["choice"],
             }

@@ -75,6 +75,12 @@ class Run:
         return bool(self.study.treatment and self.study.trial and self.study.registry)
 
     @property
+    def has_modelled_plans(self) -> bool:
+        study = self.study
+        is_modelled = bool(study.graph and (study.covariates or study.graph.numeric))
+        return is_modelled and bool(self.manifest["identification"].get("questions"))
+
+    @property
     def is_unconfounded(self) -> bool:
         return any(map(is_unconfounded, self.study.assume))
 

@@ -230,3 +230,21 @@ def test_the_tolerance_that_undoes_an_answer_is_beside_it(tmp_path):
         said = f"off for {tolerance:.1%} of its units (a tolerance of {tolerance:.2g}), {then}"
         assert said in section(html, "answers")
         assert said in section(html, "findings")
+
+
+def test_modelled_plans_show_their_models_and_their_rule_in_words(tmp_path):
+    random = np.random.default_rng(0)
+    level, x = random.integers(0, 100, 1500), random.integers(0, 2, 1500)
+    records = pl.DataFrame({"AND level": level, "x": x, "y": (x == (level < 50)).astype(int)})
+    keys = {
+        "covariates": ["AND level"],
+        "outcome": {"column": "y", "levels": [0, 1], "better": "higher"},
+        "registry": {},
+        "graph": {"dag": "dag { x -> y }"},
+        "plans": {"learned": 'do(x = best("AND level"))'},
+    }
+    html = page_of(poc.analyze(keys, registry=records), tmp_path)
+    assert re.search(r"AND level is at most (49|50)\S* x 1", section(html, "plans"))
+    assert "or AND level is blank) x 0" in section(html, "plans")
+    assert "rest on fitted models" in section(html, "findings")
+    assert "The models" in section(html, "analysts")
