@@ -58,7 +58,7 @@ def needed_to_treat(run: Run, topic: Topic) -> list[Markup]:
     way, size = ("more", ends) if ends.lower > 0 else ("fewer", -ends)
     needed = Ends(1 / size.upper, 1 / size.lower, 1 / size.ci_upper, 1 / size.ci_lower)
     number = quoted(run, needed, NUMBER.fitted(needed.upper, needed.upper))
-    say = Markup("The number needed to treat, for one such {} {}, is {}.")
+    say = Markup("Overall, the number needed to treat, for one such {} {}, is {}.")
     return [say.format(run.nouns.one, way, number)]
 
 

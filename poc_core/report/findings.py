@@ -47,7 +47,7 @@ class Findings:
         alike = [Markup("No subgroup stands out by more than chance could explain.")]
         alike *= bool(self.run.level) and len(self.run.strata) > 1
         return [
-            Finding(it.name, headline(self.run, it), needed_to_treat(self.run, it) + (who or alike))
+            Finding(it.name, headline(self.run, it), (who or alike) + needed_to_treat(self.run, it))
             for it, who in told
         ]
 

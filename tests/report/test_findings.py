@@ -145,8 +145,8 @@ def test_a_graph_that_the_records_contradict_is_distrusted(tmp_path):
 @pytest.mark.parametrize(
     ("cured", "said"),
     [
-        (500, "The number needed to treat, for one such patient more, is about 4.00 (95% interval"),
-        (150, "The number needed to treat, for one such patient fewer, is about 10.0 (95%"),
+        (500, "the number needed to treat, for one such patient more, is about 4.00 (95% interval"),
+        (150, "the number needed to treat, for one such patient fewer, is about 10.0 (95%"),
         (260, None),
     ],
 )
