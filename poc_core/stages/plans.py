@@ -1,6 +1,6 @@
 """Answer a study's plans and effects in one block of strata."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -67,8 +67,7 @@ def answer_plans(
             if question.kind == "best":
                 rules += [rows for flags, part in parts for rows in part.rule_rows(name, flags)]
     problems.raise_any()
-    tables = plan_tables(plans, study, labels, answers, outcomes, rules)
-    return tables | {"followers": pl.concat(followed)}, answers
+    return plan_tables(plans, study, labels, answers, outcomes, rules, followed), answers
 
 
 def plan_tables(
@@ -78,11 +77,15 @@ def plan_tables(
     answers: Mapping[str, Answer],
     outcomes: Mapping[str, list[Estimate]],
     rules: list[pl.DataFrame],
+    followed: Iterable[pl.DataFrame],
 ) -> dict[str, pl.DataFrame]:
     """Each of the `rules` has its stratum's place as `row`."""
     tables, outcome = (
         _answer_tables(plans.questions, answers, labels),
         study.variable(study.outcome.column),
+    )
+    tables["followers"] = labels.select(c.STRATUM_ID.name).join(
+        pl.concat(followed), on=c.STRATUM_ID.name, maintain_order="left_right"
     )
     if outcomes:
         tables["plan_outcomes"] = _outcome_table(outcomes, outcome, labels)

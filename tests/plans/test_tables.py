@@ -32,6 +32,7 @@ def frame():
 
 def test_tables_fit_their_schemas_and_run_by_stratum(frame):
     tables, _ = ask(STUDY, frame)
+    TABLES["followers"].model(["s"]).validate(tables.pop("followers"))
     assert list(tables) == ["plans", "effects", "plan_outcomes", "plan_rules"]
     for name, rows in tables.items():
         TABLES[name].model(["s"]).validate(rows)

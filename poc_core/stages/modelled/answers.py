@@ -137,8 +137,10 @@ class Modelled:
             for name in questions
             for at in range(len(asked[name, None].courses))
         )
-        tables = plan_tables(self.plans, self.study, self.labels, answers, outcomes, rules)
-        return tables | {"followers": pl.concat(followed)}, answers
+        tables = plan_tables(
+            self.plans, self.study, self.labels, answers, outcomes, rules, followed
+        )
+        return tables, answers
 
     def _asked(self, name: str, question: PlanQuestion) -> dict[Key, ModelledPlan]:
         is_trusted = ~has_blank(
