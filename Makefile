@@ -1,6 +1,6 @@
 # Needs only Python 3.11 or later, pip and make. Everything is installed inside this folder.
 PYTHON ?= python3
-EXAMPLE ?= clinic
+EXAMPLE ?= shop
 UV := .tools/bin/uv
 BIN := .venv/bin
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import poc_core as poc
 from poc_core.report import write_report
@@ -29,9 +30,9 @@ ROWS = {
 WEST = 6066081807155882543
 
 
-@pytest.fixture(params=sorted(path.name for path in STORED.glob("format-*")))
-def result(request):
-    return poc.load(STORED / request.param)
+@pytest.fixture
+def result():
+    return poc.load(STORED / "format-1")
 
 
 def test_the_manifest_has_todays_keys(result):
@@ -102,3 +103,16 @@ def test_ids_and_the_units_selected_are_as_they_were(result):
     )
     assert after.sort(pl.all()).equals(before.sort(pl.all()))
     assert today.strata.filter(pl.col("site") == "west")["stratum_id"][0] == WEST
+
+
+def test_format_2_opens_whole_and_still_assigns(tmp_path):
+    result = poc.load(STORED / "format-2")
+    assert set(result.manifest) == Manifest.__required_keys__
+    for table in result.tables:
+        frame = getattr(result, table)
+        assert len(frame)
+        assert frame.schema == {column.name: column.dtype for column in result.columns(table)}
+    members = pl.read_csv(STORED / "format-2" / "members.csv")
+    assert_frame_equal(poc.assign(result, members), result.assignments)
+    write_report(result, tmp_path / "report.html")
+    assert "Whom to act on" in (tmp_path / "report.html").read_text(encoding="utf-8")
