@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from poc_core.arrays import Bounds, bound
     from poc_core.result import Result
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Bounds",
     "ConflictError",

@@ -20,12 +20,13 @@ its own forms (Efron and Morris's limited translation)."""
 TELLING_VALUES = 10
 """Numeric values, apart from the commonest, from which the extremes seen are a fair guide."""
 
-FEW_STRATA = 5
-"""In a selection of this many strata, a fold's own is halfway to the same size."""
-
 DISAGREEMENT = 4.0
 """How often the variance between the folds' choices counts. Once would do for independent folds,
 but each fold's judges help to make the other four's choices. Ten equal actions took 3.6."""
+
+SWAYED = 1.5
+"""A selection of strata counts that variance this much more. One rare failure can drop its stratum
+from four folds' choices, and then 6 times is what it takes. With 4, such a total covered 89%."""
 
 UNANIMOUS = 1.5
 """The multiplicity of a cross-fitted choice, since luck that sways every fold alike gets past it.

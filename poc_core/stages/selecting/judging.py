@@ -39,6 +39,7 @@ from poc_core.stages.selecting.policies import Course, Entry, Fixed, Learned, Re
 from poc_core.stages.selecting.scoring import FINAL, Candidates, Scoring
 from poc_core.stages.selecting.spool import COST
 from poc_core.study.design import Design
+from poc_core.tuning import SWAYED
 
 Ends = list[Moments]
 
@@ -180,6 +181,7 @@ def _hear(design: Design, courses: Sequence[Course], hearing: _Hearing) -> list[
         values += _worth(folds, hearing.judged - hearing.expected[:, None]) / FOLDS
         apart = ((final - folds.mean(axis=0)) ** 2 * hearing.variance).sum()
         ends = [reduce(add, (part.moments(folds, end) for part in parts)) for end in (0, 1)]
+        ends = [each.plus(BETWEEN, (SWAYED - 1) * each.rows[BETWEEN]) for each in ends]
         found.append(
             [
                 each.plus(VALUE, value - each.value).plus(SIMPLE, apart).plus(VARIANCE, apart)
