@@ -77,6 +77,7 @@ def bound(
         method: "sharp" for the narrowest bounds, or "li-pearl" for those of that paper's theorems.
         assume: Assumptions, as a study's `assume` has them.
         utility: The value of each outcome, for queries about means.
+        tolerance: How far the registry may be from what is assumed of it, in total variation.
 
     Returns:
         Bounds, intervals and statuses, each of shape (queries, strata).
