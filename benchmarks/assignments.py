@@ -48,9 +48,10 @@ def join(result: poc.Result, path: Path) -> None:
         database.execute(f"""
             COPY (
                 SELECT stratum_id, region, plan, years, customer_id, action,
-                       if(action IS NULL, 'no_gain', 'selected') AS reason
+                       if(action IS NULL, 'no_gain', 'selected') AS reason, score,
+                       1.0::DOUBLE AS propensity
                 FROM '{population(UNITS)}' JOIN (
-                    SELECT stratum_id, region, plan, years,
+                    SELECT stratum_id, region, plan, years, max(score) AS score,
                            any_value(action) FILTER (units_selected > 0) AS action
                     FROM read_parquet({list(map(str, result.paths("selection")))}) GROUP BY ALL
                 ) USING (region, plan, years)

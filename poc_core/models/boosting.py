@@ -1,6 +1,7 @@
 """LightGBM, boosted from the linear model for as long as held-out rows gain by it."""
 
 from importlib import import_module
+from threading import Lock
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -52,7 +53,7 @@ class Boosting:
     """The trees of one task. They read the basis's factors and the arm, binned once."""
 
     def __init__(self, task: Task, basis: Basis) -> None:
-        self.task, self.basis = task, basis
+        self.task, self.basis, self._lock = task, basis, Lock()
 
     def forest(self, training: Training, score: Floats, dispersion: float) -> Forest:
         """One of the training folds says how many trees help. All of them then grow that many."""
@@ -82,7 +83,8 @@ class Boosting:
     def _subset(self, training: Training, score: Floats, chosen: Flags) -> "Dataset":
         places = np.flatnonzero(chosen)
         places = places[np.argsort(training.rows[places], kind="stable")]
-        subset = self._binned.subset(training.rows[places].tolist()).construct()
+        with self._lock:  # the folds share the bins
+            subset = self._binned.subset(training.rows[places].tolist()).construct()
         subset.set_label(training.target[places])
         subset.set_weight(training.weights[places])
         return subset.set_init_score(score[places])

@@ -1,6 +1,7 @@
 """The learners. The default one is a penalized linear model, with small trees boosted from it."""
 
 from dataclasses import replace
+from functools import partial
 
 from poc_core.counts.folds import FOLDS
 from poc_core.models.basis import Basis
@@ -12,8 +13,12 @@ from poc_core.models.task import Fitted, Kind, Learner, Task
 from poc_core.models.terms import contiguous, table
 from poc_core.models.threads import one_thread
 from poc_core.models.training import Training
+from poc_core.runner import Threads
 
 __all__ = ["CrossFitted", "Default", "Fitted", "Kind", "Learner", "Scikit", "Task", "restored"]
+
+_THREADED_ROWS = 5000
+"""With fewer, a fold is mostly Python's own work, which threads cannot share."""
 
 
 class Default:
@@ -23,11 +28,13 @@ class Default:
         task = replace(task, features=contiguous(task.features))
         with one_thread():
             basis = Basis.of(task.features)
-            boosting = Boosting(task, basis)
-            return CrossFitted(tuple(_model(task, k, basis, boosting) for k in range(FOLDS)))
+            work = partial(_model, task, basis, Boosting(task, basis))
+            is_large = len(task.fold) >= _THREADED_ROWS
+            folds = Threads().map("", work, range(FOLDS)) if is_large else map(work, range(FOLDS))
+            return CrossFitted(tuple(folds))
 
 
-def _model(task: Task, fold: int, basis: Basis, boosting: Boosting) -> Model:
+def _model(task: Task, basis: Basis, boosting: Boosting, fold: int) -> Model:
     training = Training.without(task, fold).standardized()
     linear = Linear(task.features, basis, training)
     linear.learn()

@@ -64,7 +64,9 @@ class Allotment:
 
     def chance(self, menus: Menus, options: Choices, got: Choices) -> Floats:
         """That each unit had of being allotted the action that it `got`."""
-        chance, (rows, at) = self.policy.shares @ (options == got), self.find(menus)
+        chance, (rows, at) = (options[0] == got).astype(np.float64), self.find(menus)
+        torn = np.flatnonzero((options != options[0]).any(axis=0))
+        chance[torn] = self.policy.shares @ (options[:, torn] == got[torn])
         own = self.chances[at]
         chance[rows] = np.where(np.isnan(own), np.where(chance[rows] > 0, chance[rows], 1), own)
         return np.asarray(chance)
@@ -89,10 +91,16 @@ def fill(over: Passes, policy: Policy, score: float, limits: Floats) -> tuple[Al
             reached = closed[0] + np.nansum(given * menus.score)
             if is_whole or (len(menus) and reached >= score * (1 - 1e-8) - rounding):
                 break
-    waiting = _next_in_line(Menus.joined([part[2] for part in parts]))
     is_small = _torn(policy.options(menus), sizes)[1] <= _ALL_OPEN
-    menus, given = Menus.joined([menus, waiting]), np.pad(given, ((0, 0), (0, len(waiting))))
-    given = _topped_up(menus, given, left - menus.usage(given))
+    given, waiting = _topped_up(menus, given, left - menus.usage(given)), menus.take(slice(0))
+    spare = left - menus.usage(given)
+    if policy.prices[:, BUDGET].any() and spare[BUDGET] >= min(part[2] for part in parts):
+        waiting = _next_in_line(Menus.joined(list(over(partial(_waiting, policy)))))
+        menus, given = (
+            Menus.joined([menus, waiting]),
+            np.hstack([given, np.zeros(waiting.score.shape)]),
+        )
+        given = _topped_up(menus, given, spare)
     is_own = np.append(is_small, np.zeros(len(waiting), dtype=np.bool_))
     chances = np.where(is_own, _share_of_equals(menus, given), np.nan)
     kept = np.flatnonzero((np.arange(len(menus)) < len(is_small)) | given.any(axis=0))
@@ -140,17 +148,20 @@ def _torn(options: Choices, sizes: Counter[int]) -> tuple[Ints, Floats]:
 
 def _split(
     policy: Policy, sizes: Counter[int], widening: float, menus: Menus
-) -> tuple[Floats, Menus, Menus]:
-    """The totals of the closed rows, the open rows, and those that are next in line."""
+) -> tuple[Floats, Menus, float]:
+    """The totals of the closed rows, the open rows, and the least that any action costs."""
     options = policy.options(menus)
     choices, (rows, units) = policy.drawn(options, menus.lot), _torn(options, sizes)
     gap = np.abs(uniform(menus.lot[rows]) - policy.cuts[:, None]).min(axis=0, initial=1)
     opened = rows[(gap <= widening * _reach(units.clip(1))) & (menus.units[rows] > 0)]
-    is_waiting = (choices == NONE) & (menus.units > 0) & (menus.score > 0).any(axis=0)
-    is_waiting[rows] = False
     choices[opened] = NONE
-    waiting = menus.take(is_waiting & bool(policy.prices[:, BUDGET].any()))
-    return menus.totals(choices), menus.take(opened), _next_in_line(waiting)
+    cheapest = menus.cost.min(initial=np.inf, where=menus.cost > 0)
+    return menus.totals(choices), menus.take(opened), float(cheapest)
+
+
+def _waiting(policy: Policy, menus: Menus) -> Menus:
+    is_left = (policy.options(menus) == NONE).all(axis=0) & (menus.units > 0)
+    return _next_in_line(menus.take(is_left & (menus.score > 0).any(axis=0)))
 
 
 def _next_in_line(menus: Menus) -> Menus:

@@ -18,6 +18,8 @@ from poc_core.stages.blocks import has_blank
 from poc_core.stages.fitting import Models
 from poc_core.stages.selecting.scoring import FINAL, ByLeaf, ByUnit, Candidates, Gains
 
+_ENOUGH_FOR_A_MEAN = 30_000
+
 HELD_OUT = 0
 """The fold that has no say in the published rule, and so can judge its leaves."""
 
@@ -44,14 +46,15 @@ def learn(adjusted: Adjusted, is_barred: Flags) -> ByUnit:
 
     def shift(k: int) -> Floats:
         training = np.flatnonzero(fold != k)
-        errors = (
-            scores[:, training] - learned.at(design, Candidates.of(rows.take(training)), k).score
-        )
-        return quotient(
-            (errors * weights[:, training]).sum(axis=1), weights[:, training].sum(axis=1)
-        )
+        some = training[:: 1 + len(training) // _ENOUGH_FOR_A_MEAN]
+        fits = learned.at(design, Candidates.of(rows.take(some)), k).score
+        return _mean(scores[:, training], weights[:, training]) - _mean(fits, weights[:, some])
 
     return replace(learned, shifts=np.array(list(Threads().map("", shift, range(FOLDS)))))
+
+
+def _mean(values: Floats, weights: Floats) -> Floats:
+    return quotient((values * weights).sum(axis=1), weights.sum(axis=1))
 
 
 def _doubly_robust(adjusted: Adjusted) -> tuple[Rows, Ints, Floats, Floats]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from poc_core.model import Floats, quotient
+from poc_core.runner import Threads
 from poc_core.selection import menus as limit
 from poc_core.selection.menus import Menus, Policy
 from poc_core.selection.prices import ROUGH, Market
@@ -153,8 +154,12 @@ def curve(
     most = markets[FINAL].solve(np.where(along, np.inf, limits), ROUGH)[1][1 + axis]
     ends = [0, limits[axis], most] if 0 < limits[axis] < 0.9 * most else [0, most]
     steps = np.interp(np.linspace(0, len(ends) - 1, _CURVE_STEPS + 1), range(len(ends)), ends)
-    for step in steps[(steps > 0) & ~np.isclose(steps, min(limits[axis], most))]:
-        policies = [market.solve(np.where(along, step, limits), ROUGH)[0] for market in markets]
+    steps = steps[(steps > 0) & ~np.isclose(steps, min(limits[axis], most))]
+
+    def solved(market: Market) -> list[Policy]:
+        return [market.solve(np.where(along, step, limits), ROUGH)[0] for step in steps]
+
+    for step, *policies in zip(steps, *Threads().map("", solved, markets), strict=True):
         given = policies[FINAL].chances(final) * final.units * (1 - holdout)
         totals = spent.totals + np.array([given.sum(axis=1), (given * final.cost).sum(axis=1)])
         budget = step + spent.totals[COST].sum() if axis == limit.BUDGET else None
