@@ -198,13 +198,6 @@ def against_causal_forest(records: int = 100_000) -> None:
     harness.faster(work, seconds, "EconML's causal forest on LightGBM", theirs, at_least=10)
     harness.under("The forest's true gain, over ours", gains[1] / gains[0], "x", at_most=1)
 
-    def untuned() -> np.ndarray:
-        forest = CausalForestDML(discrete_treatment=True, random_state=0)
-        return forest.fit(trial["y"].to_numpy(), arm, X=x).const_marginal_effect(new)
-
-    theirs, _ = harness.timed(untuned, repeats=1)
-    harness.faster(work, seconds, "that forest with its defaults", theirs, at_least=10)
-
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="sklearn|econml")

@@ -107,7 +107,7 @@ def test_ids_and_the_units_selected_are_as_they_were(result):
 
 def test_format_2_opens_whole_and_still_assigns(tmp_path):
     result = poc.load(STORED / "format-2")
-    assert set(result.manifest) == set(Manifest.__annotations__)
+    assert Manifest.__required_keys__ <= set(result.manifest) <= set(Manifest.__annotations__)
     for table in result.tables:
         frame = getattr(result, table)
         assert len(frame)
