@@ -23,6 +23,7 @@ from poc_core.selection.menus import (
     Menus,
     Passes,
     Policy,
+    at_margin,
     uniform,
 )
 
@@ -65,7 +66,7 @@ class Allotment:
     def chance(self, menus: Menus, options: Choices, got: Choices) -> Floats:
         """That each unit had of being allotted the action that it `got`."""
         chance, (rows, at) = (options[0] == got).astype(np.float64), self.find(menus)
-        torn = np.flatnonzero((options != options[0]).any(axis=0))
+        torn = at_margin(options)
         chance[torn] = self.policy.shares @ (options[:, torn] == got[torn])
         own = self.chances[at]
         chance[rows] = np.where(np.isnan(own), np.where(chance[rows] > 0, chance[rows], 1), own)
@@ -124,7 +125,7 @@ def _widest(sizes: Counter[int], attempt: int) -> bool:
 
 def _codes(options: Choices) -> tuple[Ints, Hashes]:
     """The rows on which the vectors disagree, and for each a hash of how."""
-    rows = np.flatnonzero((options != options[0]).any(axis=0))
+    rows = at_margin(options)
     codes = np.zeros(len(rows), dtype=np.uint64)
     for choices in options[:, rows]:
         codes = mix(codes + choices.astype(np.uint64))

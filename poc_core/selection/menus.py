@@ -114,9 +114,14 @@ class Policy:
         return self.shares.cumsum()[:-1]
 
     def drawn(self, options: Choices, lot: Hashes) -> Choices:
-        choices, torn = options[0].copy(), np.flatnonzero((options != options[0]).any(axis=0))
+        choices, torn = options[0].copy(), at_margin(options)
         choices[torn] = options[self.cuts.searchsorted(uniform(lot[torn]), "right"), torn]
         return np.asarray(choices)
+
+
+def at_margin(options: Choices) -> Ints:
+    """The rows on which a policy's vectors disagree."""
+    return np.flatnonzero((options != options[0]).any(axis=0))
 
 
 def uniform(lot: Hashes) -> Floats:

@@ -13,9 +13,7 @@ from poc_core.selection import menus as limit
 from poc_core.selection.fill import Allotment, fill
 from poc_core.selection.menus import NONE, Menus, held
 from poc_core.selection.prices import EXACT, ROUGH, Market
-from poc_core.stages.selecting import (
-    spool,
-)
+from poc_core.stages.selecting import spool
 from poc_core.stages.selecting.case import Case
 from poc_core.stages.selecting.policies import Usage
 from poc_core.stages.selecting.scoring import FINAL, ByLeaf, ByStratum, Scoring

@@ -39,8 +39,8 @@ class Candidates:
     features: Features | None = None
 
     @classmethod
-    def of(cls, rows: Rows, times: float = 1) -> "Candidates":
-        units = rows.cells.sums(UNITS) * times
+    def of(cls, rows: Rows) -> "Candidates":
+        units = rows.cells.sums(UNITS)
         return cls(rows.cells.stratum, units, rows.key, rows.menu, rows.features)
 
     def take(self, rows: Any) -> "Candidates":
