@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from poc_core.counts.cells import BUCKETS
-from poc_core.inference.association import Draws, combined, p_unrelated
+from poc_core.inference.association import Draws, p_unrelated
+from poc_core.model import combined
 from poc_core.tuning import TEST_LEVEL
 
 

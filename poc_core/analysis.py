@@ -46,7 +46,7 @@ from poc_core.study.selection import Campaign
 
 if TYPE_CHECKING:
     from poc_core.stages.adjusted import Adjusted
-    from poc_core.stages.modelled.answers import Answers
+    from poc_core.stages.plans.modelled.answers import Answers
     from poc_core.stages.selecting.rule import Rule
 
 MOST_ROWS, MOST_ADJUSTED_ROWS = 500_000_000, 200_000
@@ -105,7 +105,7 @@ class Analysis:
     def __post_init__(self) -> None:
         study = self.design.study
         if self.design.plans and self.design.plans.questions:
-            from poc_core.stages.graph_records import with_graph  # networkx is slow to import
+            from poc_core.stages.plans.preparation import with_graph  # networkx is slow to import
 
             self.tally = self.runner.call("nodes", partial(with_graph, self.design, self.tally))
         ids = study.population.id if study.selection and study.population else None
@@ -162,7 +162,7 @@ class Analysis:
 
         refutes_graph = np.zeros(len(self.labels), dtype=np.bool_)
         if design.plans and design.plans.testable:
-            from poc_core.stages.graph_test import refutations
+            from poc_core.stages.plans.refutation import refutations
 
             refutes_graph, notes = refutations(design, runner, blocks, self.units)
             self.notes += notes
@@ -200,14 +200,14 @@ class Analysis:
         plans, study = self.design.plans, self.design.study
         if not (plans and plans.questions and study.is_modelled and self.covariates):
             return None
-        from poc_core.stages.modelled.answers import Modelled
+        from poc_core.stages.plans.modelled.answers import Modelled
 
         found = Modelled(self.design, self.counts, self.labels, self.covariates, self.runner)
         answers = found.answers()
         fits.append(found.fits.table())
         self.notes += found.notes
         if counted := self.tally.independences:
-            from poc_core.stages.modelled.independences import Residuals
+            from poc_core.stages.plans.modelled.independences import Residuals
 
             records = found.table, found.units, self.covariates.models, self.runner
             tested, notes = Residuals(plans.graph, *records).completed(counted)

@@ -25,7 +25,9 @@ def inspect(study: Study, runner: Runner) -> FinishedRun:
         if columns := columns_to_count(study, design.plans):
             tally = _counted(design, columns, runner)
             if design.plans and design.plans.questions:
-                from poc_core.stages.graph_records import with_graph  # networkx is slow to import
+                from poc_core.stages.plans.preparation import (
+                    with_graph,  # networkx is slow to import
+                )
 
                 tally = with_graph(design, tally)
     problems.raise_any()

@@ -71,6 +71,18 @@ def sums(group: Ints, values: Floats | Ints | Flags, groups: int) -> Floats:
     return np.bincount(group, values, groups).astype(np.float64, copy=False)
 
 
+def combined(*columns: Ints | Codes) -> Ints:
+    """A code from 0 up for each combination that occurs, in order. No column is negative."""
+    codes = np.zeros(len(columns[0]), dtype=np.int64)
+    for column in columns:
+        codes = codes * (int(column.max(initial=0)) + 1) + column
+        if codes.max(initial=0) < 4 * len(codes):
+            codes = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+        else:
+            codes = np.unique(codes, return_inverse=True)[1]
+    return codes
+
+
 def quotient(above: Floats, below: Floats) -> Floats:
     """`above / below`, and 0 where there is nothing to divide by."""
     shape = np.broadcast_shapes(np.shape(above), np.shape(below))

@@ -14,13 +14,6 @@ if TYPE_CHECKING:
 
 _FORM = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
 
-# Quotes, comments and names are matched too, so that a $ inside one is left alone.
-PARAMETER = re.compile(
-    r"""[eE]'(?:[^'\\]|\\.)*'|'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$\w*\$).*?\1|\w[\w$]*"""
-    r"|\$(?P<name>[^\W\d]\w*)",
-    re.DOTALL,
-)
-
 # libpq quotes pieces of an address that it cannot use, and any piece may be part of a password.
 # So its words only choose among ours. It gives no SQLSTATE for a failed connection.
 _REFUSALS: tuple[tuple[str, type[PocError], str], ...] = (
@@ -51,11 +44,6 @@ _LOCKED = (
     "loads or alters a table: see pg_locks, and run again when it has ended."
 )
 _CUT_OFF = re.compile("connection|server closed|could not (send|receive)|SSL|canceling statement")
-
-
-def quoted(name: str) -> str:
-    """A name as SQL has it."""
-    return '"' + name.replace('"', '""') + '"'
 
 
 def address(url_env: str) -> str:
@@ -114,7 +102,3 @@ def _raise_alone(error: PocError) -> NoReturn:
         raise error from None
     finally:
         error.__context__ = None
-
-
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"

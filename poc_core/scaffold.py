@@ -1,6 +1,5 @@
 """`poc init`: writes a study that runs as it is, from an example or from the user's files."""
 
-import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from poc_core.errors import InputError, listed, printable, suggest
 from poc_core.model import Role, Variable
+from poc_core.quoting import as_toml
 
 if TYPE_CHECKING:
     from poc_core.records.survey import Survey
@@ -92,9 +92,9 @@ def init_from_files(
     lines = list(_study(found, strata, covariates, folder))
     if population:
         lines += ["[population]  # whom the answers are for"]
-        lines += [f"path = {_toml(_seen_from(folder, os.fspath(population)))}"]
+        lines += [f"path = {as_toml(_seen_from(folder, os.fspath(population)))}"]
         lines += [
-            f"id = {_toml(selection.id)}\n" if selection and selection.id else '# id = "unit"\n'
+            f"id = {as_toml(selection.id)}\n" if selection and selection.id else '# id = "unit"\n'
         ]
     elif selection and selection.id:
         raise InputError("--id names a column of the population, so give --population too.")
@@ -123,19 +123,19 @@ def _study(
 ) -> Iterator[str]:
     yield "# `poc check study.toml` checks the records, and `poc run study.toml` gives the answers."
     yield "\n# Every combination of these columns gets its own answers."
-    yield f"strata = {_toml(list(strata))}"
+    yield f"strata = {as_toml(list(strata))}"
     yield "# What else was known of each unit before treatment. These narrow the answers."
-    yield f"covariates = {_toml(list(covariates))}"
+    yield f"covariates = {as_toml(list(covariates))}"
     yield "confidence = 0.95\n"
-    yield f"[treatment]\ncolumn = {_toml(found.treatment.name)}"
-    yield f"levels = {_toml(found.treatment.labels)}\n"
-    yield f"[outcome]\ncolumn = {_toml(found.outcome.name)}"
+    yield f"[treatment]\ncolumn = {as_toml(found.treatment.name)}"
+    yield f"levels = {as_toml(found.treatment.labels)}\n"
+    yield f"[outcome]\ncolumn = {as_toml(found.outcome.name)}"
     if found.outcome.range:
         yield "# The least and the greatest value seen. Widen them to what is possible."
-        yield f"range = {_toml([int(end) for end in found.outcome.range])}\n"
+        yield f"range = {as_toml([int(end) for end in found.outcome.range])}\n"
     else:
         yield "# Put these in order, from worst to best, before you use < or > in a query."
-        yield f"levels = {_toml(found.outcome.labels)}\n"
+        yield f"levels = {as_toml(found.outcome.labels)}\n"
     yield "# New columns, in SQL. They may be used as strata.\n# [derive]"
     yield "# age_band = \"CASE WHEN age < 65 THEN 'under 65' WHEN age >= 65 THEN '65+' END\"\n"
     for role, source in found.sources.items():
@@ -152,7 +152,7 @@ def _source(role: Role, source: Mapping[str, Any], outcome: str, folder: Path) -
     how = "was randomized" if role == "trial" else "was chosen, not randomized"
     yield f"[{role}]  # the treatment {how}"
     for key, value in {**source, "path": _seen_from(folder, source["path"])}.items():
-        yield f"{key} = {_toml(value)}"
+        yield f"{key} = {as_toml(value)}"
     if "count" not in source:
         yield '# count = "n"  # if each row stands for several units'
         yield '# id = "patient"  # to check that no unit has two rows'
@@ -162,7 +162,7 @@ def _source(role: Role, source: Mapping[str, Any], outcome: str, folder: Path) -
     yield '# weight = "sampling_weight"  # in a survey'
     yield "# Nothing tells a missing code, such as 9 or -99, from a real value. List any here,"
     yield "# and take them out of `levels` or `range`."
-    yield f"# na = {{ {_toml(outcome)} = [-99] }}"
+    yield f"# na = {{ {as_toml(outcome)} = [-99] }}"
     yield '# where = "age >= 18"\n'
 
 
@@ -189,8 +189,8 @@ def _queries(found: "Survey") -> Iterator[str]:
     arms = [arm for arm in map(_quoted, found.treatment.labels) if arm != control]
     x, suffix = (arms[0], "") if len(arms) == 1 else ("{x}", "_{x}")
     for name, meaning, query in _contrasts(found, x, control or "CONTROL", target or "TARGET"):
-        key = _toml(name + suffix) if suffix else name
-        yield f"# {meaning}\n{'# ' * bool(unknown)}{key} = {_toml(query)}"
+        key = as_toml(name + suffix) if suffix else name
+        yield f"# {meaning}\n{'# ' * bool(unknown)}{key} = {as_toml(query)}"
 
 
 def _contrasts(found: "Survey", x: str, other: str, y: str) -> Iterator[tuple[str, str, str]]:
@@ -226,8 +226,8 @@ def _selection(found: "Survey", terms: Terms) -> Iterator[str]:
         f"scale = {1 if terms.value is None else terms.value:.15g}, cost = {terms.cost or 0:.15g}"
     )
     for label in (label for label in found.treatment.labels if _quoted(label) != control):
-        own = _toml(gain.replace("{x}", _quoted(label), 1))
-        lines.append(f"{_toml(f'give_{label}')} = {{ gain = {own}, {amounts} }}")
+        own = as_toml(gain.replace("{x}", _quoted(label), 1))
+        lines.append(f"{as_toml(f'give_{label}')} = {{ gain = {own}, {amounts} }}")
     if not is_known:
         yield "# Put levels in place of the capitals, drop the control's action, and uncomment."
     yield from (line if is_known or line[0] == "#" else f"# {line}" for line in lines)
@@ -244,8 +244,3 @@ def _named(variable: Variable, pattern: str, place: int) -> str | None:
 
 def _quoted(label: str) -> str:
     return "'" + re.sub(r"['\\]", r"\\\g<0>", label) + "'"
-
-
-def _toml(value: object) -> str:
-    """JSON's strings and lists are TOML's too."""
-    return json.dumps(value, ensure_ascii=False)

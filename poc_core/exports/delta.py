@@ -17,7 +17,7 @@ from poc_core.exports.tables import (
     runs_table,
 )
 from poc_core.extras import require
-from poc_core.postgres import literal
+from poc_core.quoting import literal
 from poc_core.results.history import surplus
 from poc_core.results.run import FinishedRun
 from poc_core.study.spec import Export, Study

@@ -12,7 +12,7 @@ from poc_core.exports.owner import Listed, Owner
 from poc_core.exports.tables import PERSONAL
 from poc_core.exports.warehouse import Warehouse
 from poc_core.extras import require
-from poc_core.postgres import quoted
+from poc_core.quoting import quoted
 from poc_core.results.run import FinishedRun
 from poc_core.study.spec import Export, Study
 

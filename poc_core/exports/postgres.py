@@ -11,7 +11,8 @@ from poc_core.exports.owner import Listed, Owner
 from poc_core.exports.tables import EXPORTED
 from poc_core.exports.warehouse import Warehouse
 from poc_core.extras import require
-from poc_core.postgres import address, connect, quoted
+from poc_core.postgres import address, connect
+from poc_core.quoting import quoted
 from poc_core.results.run import FinishedRun
 from poc_core.schemas.columns import ColumnSpec
 from poc_core.schemas.tables import published_names

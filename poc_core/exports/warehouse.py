@@ -18,7 +18,7 @@ from poc_core.exports.tables import (
     result_tables,
     runs_table,
 )
-from poc_core.postgres import literal, quoted
+from poc_core.quoting import literal, quoted
 from poc_core.results.history import surplus
 from poc_core.results.run import FinishedRun
 from poc_core.schemas.columns import ColumnSpec

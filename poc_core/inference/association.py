@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from poc_core.model import Codes, Flags, Floats, Ints, quotient, sums
+from poc_core.model import Codes, Flags, Floats, Ints, combined, quotient, sums
 
 _STAKES = 4 * 0.4 ** np.arange(11)
 """The shares of the capital that are put on a typical unit. The capital is split among them."""
@@ -49,18 +49,6 @@ class Draws:
         units, mass, squares = (sums(cell, x, 0) for x in (self.units, own, own**2 / self.records))
         merged = replace(self.take(one), units=units, records=mass**2 / squares)
         return merged if self.mass is None else replace(merged, mass=mass), column[one]
-
-
-def combined(*columns: Ints | Codes) -> Ints:
-    """A code from 0 up for each combination that occurs. The columns are not negative."""
-    codes = np.zeros(len(columns[0]), dtype=np.int64)
-    for column in columns:
-        codes = codes * (int(column.max(initial=0)) + 1) + column
-        if codes.max(initial=0) < 4 * len(codes):
-            codes = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
-        else:
-            codes = np.unique(codes, return_inverse=True)[1]
-    return codes
 
 
 def bands(values: Floats, most: int, repeats: Ints | None = None) -> Ints:

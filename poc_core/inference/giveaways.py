@@ -6,8 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from poc_core.inference.association import combined
-from poc_core.model import Codes, Floats, Ints, quotient, sums
+from poc_core.model import Codes, Floats, Ints, combined, quotient, sums
 
 Values = Floats | Ints | Codes
 

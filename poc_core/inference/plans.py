@@ -15,7 +15,7 @@ from poc_core.inference.margins import MEAN, SIMPLE, VALUE, VARIANCE
 from poc_core.inference.moments import CrossFit, Moments
 from poc_core.inference.variance import Influence
 from poc_core.lazy import lazy
-from poc_core.model import Flags, Floats, Ints, Statuses, quotient, sums
+from poc_core.model import Flags, Floats, Ints, Statuses, combined, quotient, sums
 from poc_core.plans.forms import Form, Level
 from poc_core.plans.histories import NOWHERE, Chance, Tree, grow, pick
 from poc_core.plans.model import Payoff, Sample
@@ -60,11 +60,7 @@ class AskedPlan:
     def folds(self) -> list[tuple[Sample, Sample]]:
         """For each fold, the records that learn its rules and those that judge them."""
         sample = self.terms[0].tree.sample
-        history = sample.stratum
-        for column in sample.columns.values():
-            _, history = np.unique(
-                history * (column.levels + 1) + column.codes, return_inverse=True
-            )
+        history = combined(sample.stratum, *(each.codes + 1 for each in sample.columns.values()))
         strata = np.arange(sample.strata)
         own = folds.parts(
             sample.cells, sample.stratum, folds.seeds_of(self.ids, strata, 0 * strata)

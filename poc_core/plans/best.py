@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from poc_core.errors import InputError, listed
-from poc_core.model import Floats, Ints, sums
+from poc_core.model import Floats, Ints, combined, sums
 from poc_core.plans.histories import Choice, Tree
 from poc_core.plans.model import BLANK, Act, Learn, Policy, Route, Sample
 
@@ -43,8 +43,7 @@ class Decision:
         key = sample.stratum[cell] * len(step.inputs) + branch
         for name in dict.fromkeys(name for inputs in step.inputs for name in inputs):
             column, is_read = sample.columns[name], np.array([name in each for each in step.inputs])
-            code = (column.codes[cell] + 1) * is_read[branch]
-            _, key = np.unique(key * (column.levels + 1) + code, return_inverse=True)
+            key = combined(key, (column.codes[cell] + 1) * is_read[branch])
         _, first, case = np.unique(key, return_index=True, return_inverse=True)
         action, witness = sample.columns[step.column], cell[first]
         taken = action.codes[cell]

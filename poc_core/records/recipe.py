@@ -7,7 +7,7 @@ from typing import Literal
 
 from poc_core.errors import Problems, listed
 from poc_core.model import Role, Variable
-from poc_core.postgres import quoted
+from poc_core.quoting import quoted
 from poc_core.records.cleaning.spelling import Shown
 from poc_core.records.expressions.expression import Expression, compile_sql
 from poc_core.schemas.records import Model, Quantity, records_model

@@ -1,6 +1,5 @@
 """A scenario on disk: its records, a study that reads them, and the true answers."""
 
-import json
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,6 +10,7 @@ import pyarrow.parquet as pq
 
 from poc_core.errors import InputError
 from poc_core.model import Ints
+from poc_core.quoting import as_toml
 from poc_core.simulate.fieldwork import Fieldwork
 from poc_core.simulate.scenarios import Scenario
 from poc_core.study.design import compile_study
@@ -112,7 +112,7 @@ def _study_text(
     )
     tables = [
         f"# Simulated data, from `poc simulate` with seed {seed}. They describe no real people.\n"
-        f"strata = {json.dumps(scenario.labels.columns)}\n{scenario.settings}",
+        f"strata = {as_toml(scenario.labels.columns)}\n{scenario.settings}",
         _table("treatment", treatment),
         _table("outcome", outcome | fieldwork.outcome_keys(scenario)),
     ]
@@ -125,8 +125,4 @@ def _study_text(
 
 
 def _table(name: str, keys: Mapping[str, object]) -> str:
-    return f"[{name}]\n" + "".join(f"{key} = {_value(value)}\n" for key, value in keys.items())
-
-
-def _value(value: object) -> str:
-    return json.dumps(value, separators=(", ", " = "))
+    return f"[{name}]\n" + "".join(f"{key} = {as_toml(value)}\n" for key, value in keys.items())

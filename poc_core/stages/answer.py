@@ -87,7 +87,7 @@ def answer_block(design: Design, store: Store, job: Job) -> Answered:
             add(action.name, found := asker.ask(action))
             actions.append(asker.appraise(action, found))
     if design.plans and design.plans.questions:
-        from poc_core.stages.plans import answer_plans
+        from poc_core.stages.plans.counted import answer_plans
 
         asked = design.plans, design.study, block.counts, block.labels, job.refutes_graph
         tables, answers = job.modelled or answer_plans(*asked)

@@ -8,8 +8,8 @@ import polars as pl
 from poc_core.counts.cells import Cells, Counts
 from poc_core.counts.extremes import with_extremes
 from poc_core.model import Variable
-from poc_core.stages.nodes import settle_nodes
-from poc_core.stages.plans import answer_plans
+from poc_core.stages.plans.counted import answer_plans
+from poc_core.stages.plans.nodes import settle_nodes
 from poc_core.study.load import load_study
 from poc_core.study.plans.compile import compile_plans
 

@@ -21,7 +21,7 @@ from benchmarks.modelled_plans import (
 )
 from poc_core.errors import InputError
 from poc_core.inference.modelled import ModelledPlan
-from poc_core.stages.modelled import answers as stage
+from poc_core.stages.plans.modelled import answers as stage
 
 JOBS = Path(__file__).parents[3] / "shared/data/jobs/jobs.csv"
 ENDS = ["lower", "upper", "ci_lower", "ci_upper"]

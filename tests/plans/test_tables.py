@@ -11,7 +11,7 @@ from plans.asking import ADAPTIVE, ask, counts_of, estimates, study_of, table, v
 from plans.worlds import World, sampled
 from poc_core.errors import InputError
 from poc_core.schemas.tables import TABLES
-from poc_core.stages.plans import answer_plans
+from poc_core.stages.plans.counted import answer_plans
 from poc_core.study.plans.compile import compile_plans
 
 CONFOUNDED = "z -> x -> y; z -> y"

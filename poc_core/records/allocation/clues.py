@@ -1,14 +1,14 @@
 """Columns that the study leaves out and that predict the arm: each hints at a key to declare."""
 
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from poc_core.inference.association import Draws, bands, combined, p_unrelated
-from poc_core.model import Ints
+from poc_core.inference.association import Draws, bands, p_unrelated
+from poc_core.model import Ints, combined
+from poc_core.quoting import as_toml
 from poc_core.records.allocation.declared import chance
 from poc_core.records.allocation.draws import arm_draws, codes_of
 from poc_core.records.allocation.sample import samples, spare_columns
@@ -65,10 +65,10 @@ class _Column:
         numbers = self._mostly(self.text.str.replace(",", ".").cast(pl.Float64, strict=False))
         order = numbers if dates is None else dates.to_physical().cast(pl.Float64)
         if dates is not None and (p := self._p(codes_of(dates.dt.truncate("1mo")))) < TEST_LEVEL:
-            derive = f"STRFTIME({_quoted(name)}, '%Y-%m')"
+            derive = f"STRFTIME({as_toml(name)}, '%Y-%m')"
             yield p, (
                 f"The month of {name!r} predicts the arm ({chance(p)}). If allocation changed over "
-                f"time, derive month = {_quoted(derive)} and declare {self._declaring('month')}."
+                f"time, derive month = {as_toml(derive)} and declare {self._declaring('month')}."
             )  # fmt: skip
         elif (p := self._p(labels)) < TEST_LEVEL:
             yield p, self._by_label(labels, p)
@@ -92,7 +92,7 @@ class _Column:
         if _combinations(labels, arm) == _combinations(labels):
             return (
                 f"Units that agree in {name!r} always share an arm. If they were randomized "
-                f"together, declare cluster = {_quoted(name)}. If it only spells out the arm, "
+                f"together, declare cluster = {as_toml(name)}. If it only spells out the arm, "
                 "such as a dose, it needs no declaring."
             )
         found = (
@@ -101,12 +101,12 @@ class _Column:
         )
         if self._agreement() > 0.5:
             return (
-                f"{found} If it is the arm as randomized, declare assigned = {_quoted(name)}. If "
+                f"{found} If it is the arm as randomized, declare assigned = {as_toml(name)}. If "
                 "it is the treatment taken, make it the [treatment], with the arm in `assigned`."
             )
         numbers = self.text.cast(pl.Float64, strict=False).fill_null(0)
         if numbers.is_between(0, 1, "right").all():
-            return f"{found} If it is the chance of the arm, declare propensity = {_quoted(name)}."
+            return f"{found} If it is the chance of the arm, declare propensity = {as_toml(name)}."
         return f"{found} {_OTHERWISE}"
 
     def _by_order(self, p: float, *, is_id: bool) -> str:
@@ -134,7 +134,7 @@ class _Column:
     def _declaring(self, name: str) -> str:
         if "propensity" in self.recipe.quantities:
             return "a `propensity` that allows for it"
-        return f"randomized_by = {_quoted([*(self.recipe.randomized_by or ()), name])}"
+        return f"randomized_by = {as_toml([*(self.recipe.randomized_by or ()), name])}"
 
 
 def _combinations(*columns: Ints) -> int:
@@ -144,8 +144,3 @@ def _combinations(*columns: Ints) -> int:
 def _is_id(numbers: pl.Series) -> bool:
     seen = numbers.drop_nulls()
     return seen.n_unique() == len(numbers) and (seen == seen.round()).all()
-
-
-def _quoted(value: object) -> str:
-    """JSON's strings and lists are TOML's too."""
-    return json.dumps(value, ensure_ascii=False)

@@ -1,6 +1,5 @@
 """Tests `randomized_by` or `propensity` against what is known of each unit beforehand."""
 
-import json
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,8 +7,9 @@ import polars as pl
 
 from poc_core.counts.cells import Cells
 from poc_core.errors import listed
-from poc_core.inference.association import Draws, combined, p_unrelated
-from poc_core.model import Ints
+from poc_core.inference.association import Draws, p_unrelated
+from poc_core.model import Ints, combined
+from poc_core.quoting import as_toml
 from poc_core.records.allocation.draws import allows_for, arm_draws, has_arm, strata_codes
 from poc_core.records.recipe import Recipe
 from poc_core.tuning import TEST_LEVEL
@@ -50,7 +50,7 @@ def chance(p: float) -> str:
 def contradiction(recipe: Recipe, subject: str, p: float, names: list[str]) -> str:
     key, fix = "randomized_by", f"add {listed(names)} to `randomized_by`"
     if recipe.randomized_by is None:  # the strata, which declaring it would replace
-        fix = f"declare randomized_by = {json.dumps([*recipe.strata, *names], ensure_ascii=False)}"
+        fix = f"declare randomized_by = {as_toml([*recipe.strata, *names])}"
     if "propensity" in recipe.quantities:
         key, fix = "propensity", "correct the propensities, or use `randomized_by` in their place"
     return (

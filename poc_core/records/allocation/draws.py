@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from poc_core.counts.cells import MASS, SQUARES, UNITS, Cells
-from poc_core.inference.association import Draws, combined
-from poc_core.model import Codes, Flags, Ints
+from poc_core.inference.association import Draws
+from poc_core.model import Codes, Flags, Ints, combined
 from poc_core.records.recipe import Recipe
 from poc_core.study.labels import key_of, keys_of
 from poc_core.study.spec import CERTAIN_ARM

@@ -12,8 +12,8 @@ import polars as pl
 import pyarrow as pa
 
 from poc_core.counts.cells import Cells
-from poc_core.inference.association import Draws, bands, combined, p_unrelated
-from poc_core.model import Floats, Ints
+from poc_core.inference.association import Draws, bands, p_unrelated
+from poc_core.model import Floats, Ints, combined
 from poc_core.records.allocation.declared import chance
 from poc_core.records.allocation.draws import arm_draws, has_arm, strata_codes
 from poc_core.records.cache.lake import Cache

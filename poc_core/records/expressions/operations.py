@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from poc_core import quoting
 from poc_core.errors import InputError
 from poc_core.records.cleaning import values as read
 from poc_core.records.expressions.expression import Inputs, Kind, Term
@@ -125,7 +126,7 @@ def looked_up(subject: Term, old: pl.Series, new: pl.Series) -> tuple[Term, Term
 
 def literal(value: str | int | None) -> str:
     if isinstance(value, str):
-        return "'" + value.replace("'", "''") + "'"
+        return quoting.literal(value)
     return "NULL" if value is None else str(value)
 
 

@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any
 
 from poc_core.errors import InputError
-from poc_core.postgres import PARAMETER, connect, quoted
+from poc_core.postgres import connect
+from poc_core.quoting import PARAMETER, quoted
 from poc_core.records.readers.table import Batch, Columns, Lacking, SourceTable, numbered
 from poc_core.runner import interruptible
 from poc_core.study.load import parameter_of

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from poc_core.errors import InputError, PocError, suggest
 from poc_core.extras import require
-from poc_core.postgres import literal
+from poc_core.quoting import literal
 from poc_core.records.cleaning.values import understood
 from poc_core.records.readers.table import BATCH_ROWS
 

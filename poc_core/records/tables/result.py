@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from poc_core.errors import InputError, Problems
-from poc_core.postgres import quoted
+from poc_core.quoting import quoted
 from poc_core.records.cache.lake import digest, prepare
 from poc_core.records.cleaning.binding import bind
 from poc_core.records.readers.table import Lacking, SourceTable

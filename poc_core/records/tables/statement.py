@@ -10,7 +10,7 @@ import sqlglot
 from sqlglot import exp
 
 from poc_core.errors import InputError, suggest
-from poc_core.postgres import PARAMETER, literal
+from poc_core.quoting import PARAMETER, literal
 from poc_core.study.load import parameter_of
 from poc_core.study.spec import Parameter
 

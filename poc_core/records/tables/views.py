@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from poc_core.postgres import literal, quoted
+from poc_core.quoting import literal, quoted
 from poc_core.records.tables.staging import Profile
 from poc_core.records.tables.usage import Usage
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from poc_core.model import Estimate, Floats, Ints
 from poc_core.models.features import Features
-from poc_core.postgres import literal, quoted
+from poc_core.quoting import literal, quoted
 from poc_core.records import Coding
 from poc_core.records.rows.coding import LabelCoding, NumberCoding
 from poc_core.schemas.columns import QUERY, SUBGROUP

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from poc_core.errors import InputError
-from poc_core.model import Flags, Ints, Variable
+from poc_core.model import Flags, Ints, Variable, combined
 from poc_core.plans.model import BLANK, Act, Column, Learn, Observe, Policy, Route
 from poc_core.study.domain import Domain
 from poc_core.study.plans.conditions import FALSE, TRUE, UNKNOWN, Test, Truth, branch, truth
@@ -102,9 +102,8 @@ class Codebook:
         """
         meets = [self.meets(each)[:-1] for each in comparisons]
         column = comparisons[0].column
-        band = (np.arange(len(meets[0])) == self[column].blank).astype(np.int64)
-        for each in meets:
-            _, band = np.unique(2 * band + each, return_inverse=True)
+        is_absence = np.arange(len(meets[0])) == self[column].blank
+        band = combined(*(each.astype(np.int64) for each in (is_absence, *meets)))
         return Column.of_keys(np.append(band, BLANK))
 
 

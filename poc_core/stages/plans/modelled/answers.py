@@ -24,11 +24,11 @@ from poc_core.records.rows.sampling import sample
 from poc_core.runner import Runner
 from poc_core.stages.blocks import has_blank
 from poc_core.stages.covariates import FITTED_ROWS, Covariates
-from poc_core.stages.modelled.fits import Fits
-from poc_core.stages.modelled.policies import steps_of
-from poc_core.stages.modelled.published import caveats, published_rules
-from poc_core.stages.modelled.table import Table
-from poc_core.stages.plans import follower_rows, plan_tables
+from poc_core.stages.plans.modelled.fits import Fits
+from poc_core.stages.plans.modelled.nodes import ModelledNodes
+from poc_core.stages.plans.modelled.policies import steps_of
+from poc_core.stages.plans.modelled.published import caveats, published_rules
+from poc_core.stages.plans.tables import follower_rows, plan_tables
 from poc_core.stages.screening import screen_rows
 from poc_core.study.design import Design
 from poc_core.study.plans.questions import PlanQuestion
@@ -49,7 +49,7 @@ Answers = tuple[dict[str, pl.DataFrame], dict[str, Answer]]
 class Scoring:
     """All that is needed to score any batch of records."""
 
-    table: Table
+    table: ModelledNodes
     courses: Mapping[Hashable, Course]
     asked: Mapping[Key, ModelledPlan]
     strata: int
@@ -96,7 +96,7 @@ class Modelled:
         rows, self.threshold = sample(self.parts, FITTED_ROWS, self.runner)
         if not self.design.assumed:  # else the queries' stage has done it
             screen_rows(study, plans.source, rows, records.coding)
-        self.table = Table.of(study, plans, records.coding, rows)
+        self.table = ModelledNodes.of(study, plans, records.coding, rows)
         plans.check_levels(study, self.table.codebook.variables)
         arm = rows.cells.codes[study.pair[0]] if study.treatment else np.zeros(len(rows))
         folded = Folded.dealt(rows, arm.astype(np.int64))

@@ -1,6 +1,6 @@
-"""Answer a study's plans and effects in one block of strata."""
+"""Answer plans and effects from frequencies, in one block of strata."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -13,7 +13,7 @@ from poc_core.errors import Problems
 from poc_core.inference.answer import Answer, answer, estimate, joined, refuted
 from poc_core.inference.plans import AskedPlan, NoEffect
 from poc_core.lazy import lazy
-from poc_core.model import Estimate, Flags, Floats, Ints, Role, Variable, sums
+from poc_core.model import Estimate, Flags, Floats, Ints, Role, sums
 from poc_core.plans.best import LearnedRule, decisions, learned_rules, log_rules
 from poc_core.plans.followers import samples
 from poc_core.plans.histories import Tree, grow
@@ -21,8 +21,9 @@ from poc_core.plans.model import BLANK, Column, Payoff, Route, Sample, confounde
 from poc_core.plans.terms import Term
 from poc_core.schemas import columns as c
 from poc_core.stages.blocks import has_blank
-from poc_core.stages.frames import answer_frame, named
-from poc_core.stages.nodes import coded
+from poc_core.stages.frames import named
+from poc_core.stages.plans.nodes import coded
+from poc_core.stages.plans.tables import follower_rows, plan_tables
 from poc_core.study.plans.compile import PlanSet
 from poc_core.study.plans.questions import Covariate, Intervention, PlanQuestion
 from poc_core.study.plans.rules import Codebook, bind, observed_as
@@ -68,38 +69,6 @@ def answer_plans(
                 rules += [rows for flags, part in parts for rows in part.rule_rows(name, flags)]
     problems.raise_any()
     return plan_tables(plans, study, labels, answers, outcomes, rules, followed), answers
-
-
-def plan_tables(
-    plans: PlanSet,
-    study: Study,
-    labels: pl.DataFrame,
-    answers: Mapping[str, Answer],
-    outcomes: Mapping[str, list[Estimate]],
-    rules: list[pl.DataFrame],
-    followed: Iterable[pl.DataFrame],
-) -> dict[str, pl.DataFrame]:
-    """Each of the `rules` has its stratum's place as `row`."""
-    tables, outcome = (
-        _answer_tables(plans.questions, answers, labels),
-        study.variable(study.outcome.column),
-    )
-    tables["followers"] = labels.select(c.STRATUM_ID.name).join(
-        pl.concat(followed), on=c.STRATUM_ID.name, maintain_order="left_right"
-    )
-    if outcomes:
-        tables["plan_outcomes"] = _outcome_table(outcomes, outcome, labels)
-    if rules:
-        rows = pl.concat(rules).sort("row", maintain_order=True)
-        tables["plan_rules"] = labels[rows["row"]].hstack(rows.drop("row"))
-    return tables
-
-
-def follower_rows(ids: Ints, name: str, sample: int, records: Floats) -> pl.DataFrame:
-    """Rows of `followers`, for the strata that have the sample."""
-    return pl.DataFrame({c.STRATUM_ID.name: ids[records > 0]}).with_columns(
-        query=pl.lit(name), sample=pl.lit(sample, pl.Int64), n=records[records > 0].astype(np.int64)
-    )
 
 
 class Trust(Enum):
@@ -230,29 +199,3 @@ def _met(step: Covariate | Intervention, levels: Codebook, column: Column) -> Co
         return column
     bands = levels.bands(step.bands)
     return replace(bands, codes=bands.codes[column.codes])
-
-
-def _answer_tables(
-    questions: Mapping[str, PlanQuestion], answers: Mapping[str, Answer], labels: pl.DataFrame
-) -> dict[str, pl.DataFrame]:
-    tables = {}
-    for table in dict.fromkeys(question.table for question in questions.values()):
-        names = [name for name, question in questions.items() if question.table == table]
-        frame = answer_frame(labels, c.QUERY.name, names, [answers[n].estimate for n in names])
-        adjusted = [",".join(questions[name].adjusted_for) for name in names]
-        tables[table] = frame.with_columns(_cycled(c.ADJUSTED_FOR.name, adjusted, len(frame)))
-    return tables
-
-
-def _outcome_table(
-    outcomes: Mapping[str, list[Estimate]], outcome: Variable, labels: pl.DataFrame
-) -> pl.DataFrame:
-    names = [name for name in outcomes for _ in outcome.labels]
-    estimates = [estimate for each in outcomes.values() for estimate in each]
-    frame = answer_frame(labels, c.QUERY.name, names, estimates)
-    levels = _cycled(c.OUTCOME.name, [*outcome.labels], len(frame))
-    return frame.insert_column(labels.width + 1, levels)
-
-
-def _cycled(name: str, texts: list[str], rows: int) -> pl.Series:
-    return named(texts, np.arange(rows) % len(texts)).alias(name)

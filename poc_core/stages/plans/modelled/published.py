@@ -10,12 +10,12 @@ from poc_core.counts.cells import UNITS
 from poc_core.model import Flags, Ints
 from poc_core.models.sequential import Course
 from poc_core.models.units import Units
-from poc_core.postgres import literal, quoted
+from poc_core.quoting import literal, quoted
 from poc_core.schemas import columns as c
 from poc_core.stages.columns import columns_of
 from poc_core.stages.frames import named
-from poc_core.stages.modelled.policies import Learned, RulePolicy
-from poc_core.stages.modelled.table import Table
+from poc_core.stages.plans.modelled.nodes import ModelledNodes
+from poc_core.stages.plans.modelled.policies import Learned, RulePolicy
 from poc_core.stages.screening import MANY_BLANKS
 from poc_core.stages.selecting.subgroups import Describer
 from poc_core.study.design import Design
@@ -50,7 +50,7 @@ def published_rules(plan: str, course: Course, units: Units) -> Iterator[pl.Data
             )
 
 
-def _may_hold(learned: Learned, table: Table, units: Units, witness: Ints) -> Flags:
+def _may_hold(learned: Learned, table: ModelledNodes, units: Units, witness: Ints) -> Flags:
     """(witnesses, leaves) by the conditions on the strata columns alone."""
     features, tree = units.features.take(witness).only(learned.inputs), learned.tree
     found = np.ones((len(witness), len(tree.leaves)), np.bool_)
@@ -69,7 +69,7 @@ def _reached(policy: RulePolicy, branch: int) -> list[str]:
     return tests + [_sql(each, table) for each in step.rule.conditions[branch : branch + 1]]
 
 
-def _sql(condition: Condition, table: Table) -> str:
+def _sql(condition: Condition, table: ModelledNodes) -> str:
     if not isinstance(condition, Comparison):
         joint = f" {condition.word.upper()} "
         return f"({joint.join(_sql(part, table) for part in condition.parts)})"
@@ -85,7 +85,7 @@ def _sql(condition: Condition, table: Table) -> str:
     return f"({among} OR {name} IS NULL)" if is_met_by_blank else among
 
 
-def caveats(design: Design, table: Table, units: Units) -> Iterator[str]:
+def caveats(design: Design, table: ModelledNodes, units: Units) -> Iterator[str]:
     study, weights = design.study, units.cells.sums(UNITS)
     if study.graph_source != "registry":
         return

@@ -11,11 +11,11 @@ import polars as pl
 from poc_core.counts.cells import MASS, Cells
 from poc_core.errors import listed
 from poc_core.inference.independence import Dependence, dependence
-from poc_core.model import Flags, Floats, Ints, Variable, sums
+from poc_core.model import Flags, Floats, Ints, Variable, combined, sums
 from poc_core.plans.graph import unjoined
 from poc_core.plans.model import BLANK, Column
 from poc_core.results.manifest import Independence, Independences
-from poc_core.stages.nodes import column_of, stratum_column
+from poc_core.stages.plans.nodes import column_of, stratum_column
 from poc_core.study.plans.graph import StudyGraph
 from poc_core.tuning import TEST_LEVEL
 
@@ -126,21 +126,14 @@ class _Records:
         held = [self.columns[name] for name in (*given, *self.within)]
         pair = [self.columns[name] for name in (left, right)]
         is_complete = np.all([column.codes != BLANK for column in (*held, *pair)], axis=0)
-        cells, group = self.cells.take(is_complete), np.zeros(is_complete.sum(), dtype=np.int64)
-        for column in held:
-            group = _ranks(group * column.levels + column.codes[is_complete])
+        cells = self.cells.take(is_complete)
+        group = combined(0 * cells.stratum, *(column.codes[is_complete] for column in held))
         lefts, rights = (
             _events(self.columns[name].codes[is_complete], cells.sums(MASS), name in self.ordered)
             for name in (left, right)
         )
         blank = float(self.cells.sums(MASS)[~is_complete].sum())
         return dependence(cells, group, lefts, rights, blank)
-
-
-def _ranks(keys: Ints) -> Ints:
-    if keys.max(initial=0) > 4 * len(keys):
-        return np.unique(keys, return_inverse=True)[1]
-    return np.asarray(np.cumsum(np.bincount(keys) > 0)[keys] - 1)
 
 
 def _is_ordered(variable: Variable) -> bool:

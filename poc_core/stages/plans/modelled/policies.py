@@ -12,7 +12,7 @@ from poc_core.model import Floats, Ints, sums
 from poc_core.models.steps import Rewards, Step
 from poc_core.models.units import Units
 from poc_core.selection.tree import Grower, Tree
-from poc_core.stages.modelled.table import Table
+from poc_core.stages.plans.modelled.nodes import ModelledNodes
 from poc_core.study.plans.conditions import branch
 from poc_core.study.plans.questions import Covariate, Formula, Intervention
 from poc_core.study.plans.syntax import Best
@@ -42,7 +42,7 @@ class Learned:
 
 @dataclass(frozen=True)
 class RulePolicy:
-    table: Table
+    table: ModelledNodes
     step: Intervention
     trees: Mapping[int, tuple[Learned, ...]] = field(default_factory=dict)
     """For each branch with a `best()`: each fold's, and then that of all the folds."""
@@ -114,7 +114,7 @@ class RulePolicy:
         return Learned(inputs, tree, np.argmax(totals, axis=0), bool(len(rows)))
 
 
-def steps_of(formula: Formula, table: Table, sample: Units) -> list[Step]:
+def steps_of(formula: Formula, table: ModelledNodes, sample: Units) -> list[Step]:
     """Where blanks drop out before an action, doing nothing there is a step too."""
     (first, *later), history, past = [*_groups(formula, table)], table.baseline, tuple[str, ...]()
     steps: list[Step] = []
@@ -146,7 +146,7 @@ def steps_of(formula: Formula, table: Table, sample: Units) -> list[Step]:
     return steps if actions else [Step(table.baseline, (table.study.outcome.column,))]
 
 
-def _groups(formula: Formula, table: Table) -> Iterator[tuple[str, ...]]:
+def _groups(formula: Formula, table: ModelledNodes) -> Iterator[tuple[str, ...]]:
     """The nodes before each action, and last the outcome."""
     group: list[str] = []
     for step in formula:

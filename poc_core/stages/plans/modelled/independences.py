@@ -13,14 +13,14 @@ from poc_core.models.units import Units
 from poc_core.results.manifest import Independences
 from poc_core.runner import Runner
 from poc_core.stages.fitting import Models
-from poc_core.stages.independences import (
+from poc_core.stages.plans.independences import (
     MOST_TESTS,
     collected,
     entry,
     implied_by,
     independence_notes,
 )
-from poc_core.stages.modelled.table import Table
+from poc_core.stages.plans.modelled.nodes import ModelledNodes
 from poc_core.study.plans.graph import StudyGraph
 
 MOST_MODELLED, MOST_ROWS, LEAST_ROWS = 20, 20_000, 100
@@ -34,7 +34,7 @@ class Residuals:
     """Two nodes are independent given others only if the errors of predicting them are."""
 
     graph: StudyGraph
-    table: Table
+    table: ModelledNodes
     units: Units
     models: Models
     runner: Runner

@@ -6,8 +6,8 @@ from poc_core.counts.cells import Cells
 from poc_core.records import Tally
 from poc_core.results.manifest import SourceSummary
 from poc_core.stages.blocks import prepared
-from poc_core.stages.independences import independence_notes, tested_independences
-from poc_core.stages.nodes import banded, settle_nodes
+from poc_core.stages.plans.independences import independence_notes, tested_independences
+from poc_core.stages.plans.nodes import banded, settle_nodes
 from poc_core.study.design import Design
 from poc_core.study.plans.compile import PlanSet
 

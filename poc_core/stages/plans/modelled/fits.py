@@ -11,12 +11,12 @@ from poc_core.models.task import Fitted, Task
 from poc_core.runner import Runner
 from poc_core.schemas.columns import FIT
 from poc_core.stages.fitting import Models
-from poc_core.stages.modelled.table import Table
+from poc_core.stages.plans.modelled.nodes import ModelledNodes
 
 
 @dataclass
 class Fits:
-    columns: Table
+    columns: ModelledNodes
     models: Models
     runner: Runner
     rows: dict[int, tuple[object, ...]] = field(default_factory=dict, init=False)

@@ -12,7 +12,7 @@ from poc_core.inference.moments import Moments
 from poc_core.model import Flags, Floats
 from poc_core.runner import Runner
 from poc_core.stages.blocks import EVIDENCE, Block, has_blank
-from poc_core.stages.plans import Routed
+from poc_core.stages.plans.counted import Routed
 from poc_core.study.design import Design
 from poc_core.study.plans.questions import PlanQuestion
 from poc_core.tuning import TEST_LEVEL

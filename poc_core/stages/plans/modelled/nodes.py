@@ -27,7 +27,7 @@ from poc_core.study.spec import Study
 
 
 @dataclass(frozen=True)
-class Table:
+class ModelledNodes:
     study: Study
     coding: Coding
     """The covariates and strata, and then the nodes."""

@@ -1,2 +1,0 @@
-"""Plans and effects with models. `table` makes records into units, `policies` applies and learns
-the rules, and `answers` fits each formula and scores every record."""
