@@ -15,6 +15,7 @@ from poc_core.flows.temporary import temporary_server
 
 if TYPE_CHECKING:
     from poc_core.result import Result
+    from poc_core.study.spec import Study
 
 _RETRY_DELAYS = (1, 3)
 """Short, since someone is watching."""
@@ -44,9 +45,19 @@ def run_flow(
         from poc_core.flows.attended import attended
         from poc_core.flows.flow import run_study
 
-        if own and loaded.report:
-            import_module("poc_core.report")  # while the server starts
+        if own:
+            _warm_up(loaded)
         with attended(own, published):
             path = str(Path(study).absolute())
             result: Result = run_study(path, out, params, retry_delays=_RETRY_DELAYS, **options)
     return result
+
+
+def _warm_up(study: "Study") -> None:
+    """What the run would load on the way is loaded while the server starts."""
+    from poc_core.jit import load_compiler
+
+    load_compiler()
+    import_module("fastapi.encoders")  # with which Prefect writes the flow's parameters
+    if study.report:
+        import_module("poc_core.report")

@@ -18,11 +18,31 @@ from dataclasses import dataclass
 from typing import IO
 
 from poc_core.errors import PocError
+from poc_core.flows.ending import end_now
 
 _PATIENCE = 300
 """Seconds for a start, of which the first also builds Prefect's database."""
 
 _PORT = b"poc-core listens on "
+
+_RECORDS_ONLY = {
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
+    "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
+}
+"""It registers no blocks and runs no automations, which would take a fifth of its start."""
+
+_ASKED = {
+    "admin",
+    "artifacts",
+    "csrf-token",
+    "events",
+    "flow_run_states",
+    "flow_runs",
+    "flows",
+    "logs",
+}
+"""The parts of Prefect's API that a run calls."""
 
 if sys.platform == "win32":
     _OWN_GROUP = subprocess.CREATE_NEW_PROCESS_GROUP
@@ -108,9 +128,12 @@ def _serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
 
+    for name, value in _RECORDS_ONLY.items():
+        os.environ.setdefault(name, value)
+
     import uvicorn
     from filelock import FileLock
-    from prefect.server.api.server import create_app
+    from prefect.server.api import server as api
     from prefect.settings import get_current_settings
 
     class Server(uvicorn.Server):
@@ -131,11 +154,15 @@ def _serve() -> None:
     if not os.read(from_parent, 1):
         return
     gc.freeze()
-    app = create_app(ephemeral=True)
+    # FastAPI builds a router's routes when a request first passes it, so the unused ones go last.
+    if routers := getattr(api, "API_ROUTERS", None):
+        vars(api)["API_ROUTERS"] = sorted(routers, key=lambda it: it.prefix[1:] not in _ASKED)
+    app = api.create_app(ephemeral=True)
     server = Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=5))
     listener = socket.create_server(("127.0.0.1", 0))
     threading.Thread(target=follow_parent, daemon=True).start()
     server.run([listener])
+    end_now(0)  # the database is closed, and the parent waits
 
 
 if __name__ == "__main__":

@@ -26,3 +26,8 @@ def kernel(function: F) -> F:
 def inlined(function: F) -> F:
     """A part of other kernels, compiled into them: a call would count references to each array."""
     return cast(F, numba.njit(function, inline="always"))
+
+
+@kernel
+def load_compiler() -> None:
+    """Numba takes half a second over the first kernel that it meets, even over this one."""
