@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from poc_core.errors import InputError
-from poc_core.flows import terminal
+from poc_core.flows.printing import say, show_table
+from poc_core.results.change_words import sentences
 from poc_core.results.changes import MOST_EXAMPLES, changes
 from poc_core.results.folder import load
 from poc_core.results.history import Entry, History
+from poc_core.results.manifest import Changes
 from poc_core.results.run import FinishedRun
 
 
@@ -18,7 +20,7 @@ def show_diff(out: Path, run_ids: Sequence[str], *, as_json: bool) -> None:
     if as_json:
         print(json.dumps({"run_id": new.manifest["run_id"], **found}, indent=2))
     else:
-        terminal.show_changes(found, new.manifest["run_id"])
+        _show_changes(found, new.manifest["run_id"])
 
 
 def _runs(out: Path, run_ids: Sequence[str]) -> tuple[FinishedRun, FinishedRun]:
@@ -36,3 +38,22 @@ def _runs(out: Path, run_ids: Sequence[str]) -> tuple[FinishedRun, FinishedRun]:
     if len(good) < 2:
         raise InputError(f"{out} holds {len(good)} good run(s), and it takes two to compare.")
     return history.load(good[-2]), history.load(good[-1])
+
+
+def _show_changes(found: Changes, run_id: str) -> None:
+    say(f"From run {found['since']} to run {run_id}:")
+    for sentence in sentences(found):
+        say(sentence)
+    say("")
+    for title, changed in (
+        ("Answers", found["answers"]),
+        ("Statuses", found["statuses"]),
+        ("Decisions", found["decisions"]),
+    ):
+        rows = [
+            (row["table"], row["group"] or "everyone", row["name"], row["old"], row["new"])
+            for row in changed["rows"]
+        ]
+        show_table(title, ["table", "for", "name", "old", "new"], rows)
+        if changed["count"] > len(rows):
+            say(f"These are the first {len(rows)} of {changed['count']:,}; --json has all.\n")

@@ -10,7 +10,7 @@ from records.helpers import FRAME, STUDY, count, refusal, save
 
 import poc_core as poc
 from poc_core.counts.cells import BUCKETS
-from poc_core.flows import terminal
+from poc_core.flows.check import show_check
 from poc_core.records.cleaning import clusters
 from poc_core.records.counting import grid
 from poc_core.records.text_hash import hash_text
@@ -216,7 +216,7 @@ def test_the_outcome_is_the_state_at_the_horizon(tmp_path, censoring):
 def test_the_censored_are_shown_apart_from_the_blanks(tmp_path, capsys):
     path = save(tmp_path, FRAME.with_columns(days=50).write_csv().replace("ill", "well"))
     result = poc.run(STUDY | {"outcome": HORIZON, "trial": {"path": path}}, tmp_path / "out")
-    terminal.show_check(result)
+    show_check(result)
     shown = capsys.readouterr().out
     assert "1 in result; 2 censored" in shown
     assert "Censored in the trial, which widen the bounds: 2" in shown

@@ -1,0 +1,1 @@
+"""The commands of `poc`. Each imports what it needs, so that `--help` is instant."""
