@@ -1,4 +1,4 @@
-# A nightly run on a Prefect work pool; docs/operations.md has the commands.
+# A nightly run on a Prefect work pool; docs/guides/operations.md has the commands.
 # Workers need poc-core installed, and secrets in their own environment: all of this file is stored.
 name: poc-core
 

@@ -7,14 +7,22 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import typer
 
 import poc_core as poc
+from poc_core.flows import cli
 from poc_core.schemas.dictionary import dictionary
 from poc_core.study.design import compile_study
 from poc_core.study.load import load_study
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {
+    path.relative_to(ROOT).as_posix().removeprefix("docs/"): path
+    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+}
+EXAMPLES = {
+    path.parent.name: tomllib.loads(path.read_text()) for path in ROOT.glob("data/*/study.toml")
+}
 
 
 def blocks(page):
@@ -33,15 +41,33 @@ def run_session(session, poc_command):
         if program == "cd":
             os.chdir(*words)
             continue
+        if command == "make run":
+            example = re.search(r"EXAMPLE \?= (.+)", (ROOT / "Makefile").read_text())[1]
+            words = ["run", ROOT / "data" / example, "--out", "results"]
         done = poc_command(*words, *["--direct"] * (words[0] == "run"))
         assert done.code == 0, done.err
         assert set(squeezed(shown)) - {"..."} <= set(squeezed(done.out)), done.out
 
 
+def check_options(script):
+    """These commands need a server or the reader's files, so they are only parsed."""
+    commands = typer.main.get_command(cli.app).commands
+    for line in re.findall(r"^poc (.*)", script, re.MULTILINE):
+        name, *words = shlex.split(line, comments=True)
+        commands[name].make_context(name, words)
+
+
+def is_part(part, whole):
+    if not (isinstance(part, dict) and isinstance(whole, dict)):
+        return part == whole
+    return all(is_part(value, whole.get(key)) for key, value in part.items())
+
+
 def check_study_keys(text):
-    """A fragment is laid over an example, and must then be a valid study."""
-    base = tomllib.loads((ROOT / "data/clinic/study.toml").read_text())
-    keys = tomllib.loads(text)
+    """A fragment is quoted from an example, or makes a valid study when it is laid over one."""
+    base, keys = dict(EXAMPLES["clinic"]), tomllib.loads(text)
+    if any(is_part(keys, example) for example in EXAMPLES.values()):
+        return
     if "graph" in keys:
         base = {}
     elif "derive" in keys or "url_env" in keys.get("registry", ()):
@@ -55,6 +81,8 @@ def test_examples(page, poc_command):
     for language, text in blocks(page):
         if language == "console":
             run_session(text, poc_command)
+        elif language == "sh":
+            check_options(text)
         elif language == "toml":
             check_study_keys(text)
         elif language == "python":
@@ -64,7 +92,7 @@ def test_examples(page, poc_command):
 def test_the_table_of_queries():
     study = tomllib.loads((ROOT / "data/cancer/study.toml").read_text())
     study["outcome"]["utility"] = {"death": -5, "ineffective": 0, "cured": 1}
-    forms = PAGES["queries.md"].read_text().partition("\n- ")[0]
+    forms = PAGES["reference/queries.md"].read_text().partition("\n- ")[0]
     examples = re.findall(r"\| `(.+)` \|$", forms, re.MULTILINE)
     study["queries"] = {str(at): text.replace(r"\|", "|") for at, text in enumerate(examples)}
     for source in ("trial", "registry"):
@@ -73,7 +101,7 @@ def test_the_table_of_queries():
 
 
 def test_the_data_dictionary_is_current():
-    assert PAGES["tables.md"].read_text().endswith(dictionary())
+    assert PAGES["reference/tables.md"].read_text().endswith(dictionary())
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -81,10 +109,15 @@ def test_links_lead_somewhere(page):
     text = re.sub(r"```.*?```|`[^`\n]*`", "", PAGES[page].read_text(), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         target = PAGES[page].parent / path if path else PAGES[page]
-        assert target.exists()
+        assert target.exists(), path
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\(docs/([^)#]+\.md)\)", PAGES["README.md"].read_text()))
+    assert listed == set(PAGES) - {"README.md", "CHANGELOG.md"}
 
 
 def test_the_wheel_lists_every_package():
