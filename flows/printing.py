@@ -28,10 +28,14 @@ def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object
         _console().print(_text(title), table, "", sep="\n", style=None)
 
 
-def span(low: float | None, high: float | None) -> str:
+def digits_for(*ends: float) -> int:
+    return 0 if any(1000 <= abs(end) < math.inf for end in ends) else 4
+
+
+def span(low: float | None, high: float | None, digits: int | None = None) -> str:
     if low is None or high is None:
         return ""
-    digits = 0 if any(1000 <= abs(end) < math.inf for end in (low, high)) else 4
+    digits = digits_for(low, high) if digits is None else digits
     ends = (f"{end:,.{digits}f}".replace("inf", "infinity") for end in dict.fromkeys((low, high)))
     return " to ".join(ends)
 

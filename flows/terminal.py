@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from poc_core.flows.printing import MOST_ROWS, percent, say, short, show_table, span
+from poc_core.flows.printing import MOST_ROWS, digits_for, percent, say, short, show_table, span
 from poc_core.flows.quality import show_design, show_left_out, show_quality
 from poc_core.results.formats import stored_study
 from poc_core.results.gathering import (
@@ -72,12 +72,14 @@ def _show_selection(result: FinishedRun) -> None:
     policies = result.policies.with_columns(
         pl.col("policy").replace("selection", f"selection ({selection['rule']})")
     )
+    digits = digits_for(*policies["ci_lower"].drop_nulls(), *policies["ci_upper"].drop_nulls())
     for against, title in (
         (None, "Total gain, after costs"),
-        ("selection", "Less the selection's"),
+        ("selection", "Each policy minus the selection"),
     ):
         rows = policies.filter(pl.col("against").eq_missing(against)).head(MOST_ROWS)
-        show_table(title, header, [(row["policy"], *_gain(row)) for row in rows.rows(named=True)])
+        shown = [(row["policy"], *_gain(row, digits)) for row in rows.rows(named=True)]
+        show_table(title, header, shown)
     leaves = result.subgroups.drop_nulls("units_selected").sort("units_selected", "lower")
     best = leaves.unique("subgroup", keep="last").sort("subgroup").rows(named=True)
     rule = [
@@ -200,6 +202,6 @@ def _interval_name(result: FinishedRun) -> str:
     return f"{confidence * 100:g}% interval" if confidence else "interval"
 
 
-def _gain(gain: Mapping[str, Any]) -> tuple[str, ...]:
-    spans = span(gain["lower"], gain["upper"]), span(gain["ci_lower"], gain["ci_upper"])
+def _gain(gain: Mapping[str, Any], digits: int) -> tuple[str, ...]:
+    spans = (span(gain[f"{ci}lower"], gain[f"{ci}upper"], digits) for ci in ("", "ci_"))
     return f"{gain['units']:,}", f"{gain['cost']:,.2f}".removesuffix(".00"), *spans
