@@ -28,25 +28,26 @@ def summarised(published: Sequence[FinishedRun]) -> Iterator[None]:
         yield
     except PocError as error:
         kept = error.folder if isinstance(error, ConflictError) else None
-        for result in [load(kept)] if kept else published:
-            publish_summary(result, error)
+        _publish([load(kept)] if kept else published, error)
         raise
-    publish_summary(published[0])
+    _publish(published, None)
 
 
-def publish_summary(result: FinishedRun, failure: PocError | None = None) -> None:
+def _publish(results: Sequence[FinishedRun], failure: PocError | None) -> None:
     """`failure` is what went wrong after the run was published."""
-    key = re.sub("[^a-z0-9]+", "-", f"poc-{result.manifest['study']['name'].lower()}")
-    text = summary(result) + (f"\n\n**The run failed.** {_text(failure)}" if failure else "")
-    with suppress(httpx.HTTPError):  # the answers are safe, and the run's own error matters more
-        if server.answers():
-            create_markdown_artifact(text, key=key.strip("-"), description="The main answers")
-            return
-    logging.getLogger(__name__).warning(
-        "The Prefect server did not take the summary. Run %s is published in %s.",
-        result.manifest["run_id"],
-        result.folder,
-    )
+    is_there = server.awaited()
+    for result in results:
+        key = re.sub("[^a-z0-9]+", "-", f"poc-{result.manifest['study']['name'].lower()}")
+        text = summary(result) + (f"\n\n**The run failed.** {_text(failure)}" if failure else "")
+        with suppress(httpx.HTTPError):  # the answers are safe, and the run's error matters more
+            if is_there:
+                create_markdown_artifact(text, key=key.strip("-"), description="The main answers")
+                continue
+        logging.getLogger(__name__).warning(
+            "The Prefect server did not take the summary. Run %s is published in %s.",
+            result.manifest["run_id"],
+            result.folder,
+        )
 
 
 def summary(result: FinishedRun) -> str:

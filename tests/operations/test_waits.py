@@ -8,13 +8,21 @@ import time
 from contextlib import closing
 from urllib.parse import urlsplit
 
+import httpx
 import pytest
 from distributed import LocalCluster
+from prefect import flow, task
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
+from prefect.settings import PREFECT_API_URL, temporary_settings
+from services import wait_for
 from services.relay import Relay
 
 import poc_core as poc
 from operations.project import finish
 from poc_core.errors import InputError, ServiceError
+from poc_core.flows import run_study
+from poc_core.flows.audience import Audience, followed_by
 from poc_core.flows.cluster import on_dask
 from poc_core.flows.patience import patience
 from poc_core.results.folder import open_run
@@ -63,6 +71,40 @@ def test_a_prefect_server_that_is_lost_ends_the_run_and_not_its_work(
     assert "The Prefect server was lost" in message
     assert f"Run {poc.load(project.out).manifest['run_id']} is published" in message
     assert (project.folder / "shared" / "nightly_bounds.csv").exists()
+
+
+def test_your_own_flow_stops_waiting_for_a_lost_server_until_it_is_back(
+    project, in_prefect, monkeypatch
+):
+    monkeypatch.setenv("POC_PATIENCE", "0.2")
+    relay = Relay(urlsplit(in_prefect.url).port)
+
+    class Accident(Audience):
+        def published(self, result):
+            EventsWorker.instance().wait_until_empty()
+            relay.close()
+            self.time = time.monotonic()
+
+    @flow
+    def nightly():
+        try:
+            run_study(project.study)
+        finally:
+            for _ in range(3):
+                task(lambda: None)()
+
+    with temporary_settings({PREFECT_API_URL: f"http://127.0.0.1:{relay.port}/api"}) as settings:
+        with followed_by(accident := Accident()), pytest.raises(httpx.ConnectError):
+            nightly()
+        EventsWorker.instance().wait_until_empty()
+        assert time.monotonic() - accident.time < 45  # or 7 s an event, and 60 s a request
+        assert poc.load(project.out).manifest["status"] == "ok"
+
+        assert settings.client.max_retries == 0
+        with closing(Relay(relay.target[1], relay.port)):
+            wait_for(lambda: settings.client.max_retries == 5, "the usual retries")
+            EventsWorker.drain_all()
+            APILogWorker.drain_all()
 
 
 DEAF = """

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 
 class Relay:
-    def __init__(self, port):
-        self.listener = socket.create_server(("127.0.0.1", 0))
+    def __init__(self, port, own_port=0):
+        self.listener = socket.create_server(("127.0.0.1", own_port))
         self.port, self.target = self.listener.getsockname()[1], ("127.0.0.1", port)
         self.ends, self.is_frozen = [self.listener], False
         threading.Thread(target=self._accept, daemon=True).start()
