@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from prefect import get_run_logger
+
 from poc_core.flows.failures import tell_in_full
+from poc_core.flows.progress import with_progress
 from poc_core.result import Result
 from poc_core.runner import Runner
 
@@ -13,7 +16,7 @@ class Audience:
     """That of a deployment, or of the user's own flow. `poc run` has one that shows more."""
 
     def watch(self, runner: Runner) -> Runner:
-        return runner
+        return with_progress(runner, get_run_logger().info)
 
     def published(self, result: Result) -> None:
         """The answers exist. The exports are still to come."""

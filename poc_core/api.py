@@ -13,7 +13,7 @@ from poc_core.pipeline import run_pipeline
 from poc_core.publishing import Occasion
 from poc_core.result import Result
 from poc_core.results import folder
-from poc_core.runner import Threads
+from poc_core.runner import Runner, Threads
 from poc_core.stages.fitting import Models
 from poc_core.stages.recount import covariates_of, study_of, tally_of
 from poc_core.study.design import compile_study
@@ -141,14 +141,18 @@ def ask(run: Result | str | PathLike[str], query: str | Mapping[str, str]) -> Re
     Example:
         >>> answer = poc.ask("results", "PS(drug, placebo, recovered)").rollups
     """
-    result = run if isinstance(run, Result) else load(run)
+    return asked(run if isinstance(run, Result) else load(run), query, Threads())
+
+
+def asked(result: Result, query: str | Mapping[str, str], runner: Runner) -> Result:
+    """`ask`, on any runner."""
     if isinstance(query, str):
         query = {"answer_{x}" if "{x}" in query else "answer": query}
     study = study_of(result, query)
     design = compile_study(study, is_stored=True)
     tally = tally_of(result, study)
     covariates = covariates_of(result, study, tally)
-    return Result.of(in_memory(design, Threads(), {}, tally, covariates=covariates))
+    return Result.of(in_memory(design, runner, {}, tally, covariates=covariates))
 
 
 def assign(

@@ -2,9 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from time import perf_counter
 from typing import Protocol, TypeVar
 
@@ -18,6 +19,27 @@ class Runner(Protocol):
 
     def map(self, stage: str, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         """Yield `work(item)` in order, a few ahead at most. All of it can be pickled."""
+
+
+class Steps(Protocol):
+    """Hears of the loops inside a stage that is not itself in parts."""
+
+    def begin(self, total: int) -> None: ...
+
+    def advance(self) -> None: ...
+
+
+_steps: ContextVar[Steps | None] = ContextVar("steps", default=None)
+
+
+@contextmanager
+def reporting_to(steps: Steps) -> Iterator[None]:
+    """Meanwhile, `Threads.map` tells `steps` how far it is."""
+    token = _steps.set(steps)
+    try:
+        yield
+    finally:
+        _steps.reset(token)
 
 
 def cores() -> int:
@@ -34,6 +56,15 @@ class Threads:
         if len(items) < 2:
             yield from map(work, items)
             return
+        if steps := _steps.get():
+            steps.begin(len(items))
+        with closing(self._ahead(work, items)) as results:
+            for result in results:
+                if steps:
+                    steps.advance()
+                yield result
+
+    def _ahead(self, work: Callable[[T], R], items: Sequence[T]) -> Generator[R]:
         pool = ThreadPoolExecutor(cores())
         pending: deque[Future[R]] = deque()
         try:

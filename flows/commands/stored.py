@@ -17,8 +17,10 @@ def ask(
     """Put one more query to a run's counts."""
     from poc_core import api
     from poc_core.flows import terminal
+    from poc_core.flows.progress import with_progress
+    from poc_core.runner import Threads
 
-    result = api.ask(folder, query)
+    result = api.asked(api.load(folder), query, with_progress(Threads()))
     if as_json:
         names = ("rollups", "bounds", "trial_alone", "without_covariates")
         tables = (f'"{name}": {terminal.as_json(result.scan(name).collect())}' for name in names)
@@ -37,11 +39,12 @@ def assign(
 ) -> None:
     """Give new units their actions by a run's rule, at that run's threshold."""
     from poc_core.exports.single import write_table
+    from poc_core.flows.progress import with_progress
     from poc_core.results.folder import load
     from poc_core.runner import Threads
     from poc_core.stages.selecting.new_units import assigned
 
-    rows = write_table(out, assigned(load(folder), units, Threads(), columns))
+    rows = write_table(out, assigned(load(folder), units, with_progress(Threads()), columns))
     print(f"Wrote the actions of {rows:,} units to {out}.")
 
 

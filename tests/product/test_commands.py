@@ -49,7 +49,7 @@ def test_the_terminal_leads_with_the_population(cancer):
     assert done.out.startswith("Whole population")
     assert "0.0633 to 0.0989" in done.out
     assert "Strata: 1 ok" in done.out
-    assert done.err == ""
+    assert all(line.endswith("so far") for line in done.err.splitlines())  # if Numba compiles
 
 
 @pytest.mark.parametrize(
