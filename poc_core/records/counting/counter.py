@@ -18,7 +18,7 @@ from poc_core.study.spec import MOST_LEVELS
 MOST_VALUES = 20_000_000
 """In one column; also the most strata."""
 
-_MOST_WAITING = 1 << 23
+_LEAST_WAITING, _MOST_WAITING = 1 << 19, 1 << 23
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Counter:
         self.rows += rows
         # Matching values hashes all known ones again, so batches wait until it is worth it.
         waiting, known = sum(rows for _, rows, *_ in self.waiting), sum(map(len, self.known))
-        if waiting >= min(16 * known, max(_MOST_WAITING, 4 * known)):
+        if waiting >= max(_LEAST_WAITING, min(16 * known, max(_MOST_WAITING, 4 * known))):
             self._count_waiting()
 
     def merge(self, cube: Cube) -> None:

@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from poc_core.model import Flags, Ints
 from poc_core.records.coded import COMPILED_FROM, Indices
@@ -19,7 +19,6 @@ Weights = NDArray[Any] | None
 
 _MOST_DENSE = 1 << 24
 _LEAST_BACKLOG = 1 << 22
-_STRIP = 1 << 17  # rows whose keys fit in the processor's cache
 
 
 class Packing:
@@ -73,6 +72,22 @@ def add_up(key: Ints, digits: Sequence[Lookup]) -> None:
         add_looked_up(key, table, codes)
 
 
+def _tally(slots: Indices, digits: Sequence[Lookup], weights: Weights) -> None:
+    """Add each row's weight to its slot, with no trip to memory for its key."""
+    from poc_core.records.counting.kernels import tally
+
+    tables = tuple(table for table, _ in digits)
+    codes = tuple(_of_one_type(codes, np.int32) for _, codes in digits)
+    tally(slots, tables, codes, None if weights is None else _of_one_type(weights, slots.dtype))
+
+
+def _of_one_type(array: NDArray[Any], kind: DTypeLike) -> NDArray[Any]:
+    """To Numba, which compiles once for each type, an array that can be written is another."""
+    view = np.ascontiguousarray(array, kind).view()
+    view.flags.writeable = False
+    return view
+
+
 def fits_densely(sizes: Sequence[int], rows: int, cells: int, *, has_sums: bool) -> bool:
     """Whether a slot for every combination is cheap, or no dearer than listing those that occur."""
     slots = prod(sizes) * (4 if has_sums else 1)  # whose digits make each slot dearer
@@ -111,15 +126,13 @@ class Grid:
         self.units += rows if weights is None else int(weights.sum())
         if self.units >= 2**31:  # until then, narrow slots keep more of the array in the cache
             self.dense = self.dense.astype(np.int64, copy=False)
-        digits, slot = self.packing.digits(columns, self.packing.words[0]), self.dense.dtype
-        step = _STRIP if addends is None else max(rows, 1)
-        for start in range(0, rows, step):
-            strip = slice(start, start + step)
-            keys = np.zeros(min(step, rows - start), dtype=np.int64)
-            add_up(keys, [(table, codes[strip]) for table, codes in digits])
-            np.add.at(self.dense, keys, np.asarray(1 if weights is None else weights[strip], slot))
-            if self.sums is not None and addends is not None:
-                self.sums.add(keys, addends)
+        if rows >= COMPILED_FROM and addends is None and columns:
+            _tally(self.dense, self.packing.digits(columns, self.packing.words[0]), weights)
+            return
+        (keys,) = self.packing.pack(columns, rows)
+        np.add.at(self.dense, keys, np.asarray(1 if weights is None else weights, self.dense.dtype))
+        if self.sums is not None and addends is not None:
+            self.sums.add(keys, addends)
 
     def _list(self, keys: Ints, weights: Weights, addends: Addends | None) -> None:
         if weights is not None and not weights.all():

@@ -11,6 +11,7 @@ from poc_core.model import Codes, Flags, Ints
 from poc_core.records.counting.exact_sums import BITS
 
 _SPACE, _POINT, _ZERO, _NINE = b" .09"
+_STRIP = 2048
 
 
 @kernel
@@ -18,6 +19,29 @@ def add_looked_up(totals: Ints, table: Ints, codes: NDArray[np.integer[Any]]) ->
     """`totals += table[codes]`, with no temporary."""
     for i in range(len(codes)):
         totals[i] += table[np.uint64(codes[i])]  # unsigned, so that no negative index is tested for
+
+
+@kernel
+def tally(
+    slots: NDArray[Any],
+    tables: tuple[Ints, ...],
+    codes: tuple[Codes, ...],
+    weights: NDArray[Any] | None,
+) -> None:
+    """`slots[sum of tables[c][codes[c]]] += weights`
+
+    Slots are raised in a short loop of their own, in which the processor waits for many at once.
+    """
+    keys = np.empty(_STRIP, np.uint64)
+    for start in range(0, len(codes[0]), _STRIP):
+        rows = min(_STRIP, len(codes[0]) - start)
+        for i in range(rows):
+            key = 0
+            for column in range(len(codes)):
+                key += tables[column][np.uint64(codes[column][np.uint64(start + i)])]
+            keys[i] = key
+        for i in range(rows):
+            slots[keys[i]] += 1 if weights is None else weights[np.uint64(start + i)]
 
 
 @kernel

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from poc_core.errors import InputError
-from poc_core.records.readers.table import BATCH_ROWS, Columns, Request, SourceTable, numbered
+from poc_core.records.readers.table import Columns, Request, SourceTable, numbered
 from poc_core.records.sources import s3
 
 OPTIONS = {
@@ -16,6 +16,7 @@ OPTIONS = {
     "page_checksum_verification": True,
 }
 
+_BATCH_VALUES = 1 << 21  # which stay in the processor's cache until they are counted
 _FETCH_BYTES = 1 << 25
 
 
@@ -32,7 +33,7 @@ def open_table(request: Request) -> SourceTable:
         # Arrow cannot turn text in the DELTA encodings into codes.
         delta = {chunk.path_in_schema for chunk in chunks if "DELTA" in "".join(chunk.encodings)}
         coded = {chunk.path_in_schema for chunk in chunks} - delta
-        rows = BATCH_ROWS // max(1, len(columns) // 4)  # so that wide batches are no larger
+        rows = _BATCH_VALUES // max(4, len(columns))
         is_remote = s3.is_address(request.file.address) and not request.file.compression
         for run, spans in _fetches(metadata, groups, columns) if is_remote else [(groups, ())]:
             with request.file.open(spans) as stream:
