@@ -112,17 +112,20 @@ class ClosedForm:
         # Without a registry, and with no use for one, the forms that read it never win.
         trial_only = float((varies & ~reads[:, REGISTRY]).sum())
         self.without_registry = self.multiplicity if space.is_factual else trial_only
+        self.for_trial = self.forms[~reads[:, REGISTRY] | space.is_factual | bool(condition)]
 
     def _as_forms(self, terms: Floats) -> Floats:
         numerators = self.weight * terms + self.identified
         return linear.at_knots(numerators, self.denominator, self.span, self.m)
 
     def bound(self, tables: Tables, *, with_forms: bool) -> Bound:
-        value, best = linear.best_of(self.forms, tables, self.span)
+        has_registry = tables.sizes[REGISTRY] > 0
+        forms = self.forms if has_registry.any() or not len(self.for_trial) else self.for_trial
+        value, best = linear.best_of(forms, tables, self.span)
         multiplicity: Floats | float = self.multiplicity
-        if not tables.sizes[REGISTRY].all():
-            multiplicity = np.where(tables.sizes[REGISTRY], multiplicity, self.without_registry)
-        bound = Bound(value, self.forms, len(self.forms), best, multiplicity)
+        if not has_registry.all():
+            multiplicity = np.where(has_registry, multiplicity, self.without_registry)
+        bound = Bound(value, forms, len(forms), best, multiplicity)
         if self.unlisted is None:
             return bound
         own = self._as_forms(_best_sets(self.unlisted, tables))

@@ -13,10 +13,10 @@ import numpy as np
 
 from poc_core.counts.layout import Layout
 from poc_core.counts.tables import Tables, flat
-from poc_core.jit import kernel
+from poc_core.jit import inlined, kernel
 from poc_core.model import Floats, Ints, Range
 
-_TILE = 512
+_TILE = 256
 
 
 @dataclass(frozen=True)
@@ -154,14 +154,13 @@ def _any(values: Floats) -> bool:
     return False
 
 
-@kernel
+@inlined
 def _add_row(weights: Floats, cells: Floats, start: int, total: Floats) -> None:
     """Unlike BLAS it skips zeros, and rounds every stratum in the same way."""
     for cell, weight in enumerate(weights):
         if weight != 0:
-            part = cells[cell, start : start + _TILE]
-            for s in range(len(part)):
-                total[s] += weight * part[s]
+            for s in range(min(len(total), cells.shape[1] - start)):
+                total[s] += weight * cells[cell, np.uint64(start + s)]
 
 
 @kernel
@@ -178,9 +177,8 @@ def apply(matrix: Floats, cells: Floats) -> Floats:
 @kernel
 def _overtake(best: Floats, rows: Ints, values: Floats, row: int) -> None:
     for s in range(len(best)):
-        wins = values[s] > best[s]
-        rows[s] = row if wins else rows[s]
-        best[s] = values[s] if wins else best[s]
+        rows[s] = max(rows[s], row * (values[s] > best[s]))  # the rows come in order
+        best[s] = np.fmax(best[s], values[s])
 
 
 @kernel

@@ -12,9 +12,6 @@ from poc_core.model import Flags, Floats, Ints
 Groups = tuple[tuple[int, ...], ...]
 """A partition of the treatments."""
 
-ByStratum = tuple[Floats, Floats, Ints, Floats, Floats]
-"""`observed`, `sizes`, the layout's `edges`, `squares` and `extremes`, with the strata first."""
-
 TOLERANCE = 1e-12
 """Shares that are closer than this differ by rounding alone."""
 
@@ -67,13 +64,17 @@ class Tables:
         return self.layout.blank(self.shares) > TOLERANCE
 
     @lazy
-    def by_stratum(self) -> ByStratum:
-        squares = extremes = np.empty((0, len(self)))
-        if self.squares is not None and self.extremes is not None:
-            squares = self.squares / np.maximum(self.sizes, TOLERANCE)[self.layout.sample]
-            extremes = self.extremes
-        shares, sizes = flat(self.observed).T.copy(), self.sizes.T.copy()
-        return shares, sizes, self.layout.edges, squares.T.copy(), extremes.T.copy()
+    def has_records(self) -> Flags:
+        """(cells,) the same by the shares as recorded."""
+        return np.asarray(flat(self.observed).any(axis=1))
+
+    @lazy
+    def numbers(self) -> tuple[Floats, Floats]:
+        """`squares` per record, and `extremes`. They have no rows unless the outcome is numeric."""
+        if self.squares is None or self.extremes is None:
+            return np.empty((0, len(self))), np.empty((0, len(self)))
+        sizes = np.maximum(self.sizes, TOLERANCE)[self.layout.sample]
+        return self.squares / sizes, np.ascontiguousarray(self.extremes)
 
     def with_shares(self, fitted: Floats) -> Self:
         tables = replace(self, fitted=fitted)

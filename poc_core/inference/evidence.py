@@ -84,7 +84,7 @@ class Evidence:
     samples: Samples
     setting: Setting
     findings: Findings
-    _views: dict[Groups, tuple[Floats, Ints]] = field(default_factory=dict, init=False, repr=False)
+    _views: dict[Groups, tuple[Floats, Flags]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def entries(self) -> Linearized:
@@ -212,17 +212,15 @@ class Evidence:
         sizes += ~sizes.any(axis=0)
         return shares, (shares * sizes).sum(axis=2) / sizes.sum(axis=0)
 
-    def judges(self, groups: Groups) -> tuple[Floats, Ints]:
-        """The same in narrowed tables, as (strata, cells, folds); and the cells that are kept,
-        since those that are empty everywhere are left out."""
+    def judges(self, groups: Groups) -> tuple[Floats, Flags]:
+        """The same in narrowed tables, as (cells, folds, strata); and the cells that have any."""
         if groups not in self._views:
             if len(self._views) > 8:
                 self._views.clear()
             shares = self._judges.reshape(*self._judges.shape[:2], -1)
-            narrow = flat(self.repeated.with_shares(shares).narrowed(groups).shares)
-            live = np.flatnonzero(narrow.any(axis=1))
-            kept = narrow[live].reshape(len(live), FOLDS, -1)
-            self._views[groups] = kept.transpose(2, 0, 1).copy(), live
+            narrow = self.repeated.with_shares(shares).narrowed(groups)
+            by_fold = flat(narrow.shares).reshape(narrow.layout.cells, FOLDS, -1)
+            self._views[groups] = np.ascontiguousarray(by_fold), narrow.is_live
         return self._views[groups]
 
     def influence(self, groups: Groups, forms: Floats, *, in_sums: bool = False) -> Influence:

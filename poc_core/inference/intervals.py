@@ -10,6 +10,7 @@ from poc_core.bounds import forms as linear
 from poc_core.bounds.forms import Bound, Chain
 from poc_core.counts.tables import Tables
 from poc_core.inference import margins
+from poc_core.inference.support import support
 from poc_core.model import Flags, Floats, Ints, Range
 from poc_core.tuning import KEPT_MARGIN, LONE_RATIO, UNANIMOUS
 
@@ -71,8 +72,11 @@ def limit(bound: Bound, tables: Tables, span: Range, alpha: float, effect: Desig
 
     def attempt(forms: Floats, tried: Ints, values: Floats, z: Floats) -> None:
         along = (values - start) / width if is_ratio else values
-        effects, data = effect(forms, tried, along, z), tables.by_stratum
-        margins.raise_limits(limits, forms, tried, along, z, effects, data, tiny_for(span))
+        # A limit is below the form's own value, which spares most of the work.
+        wanted = np.flatnonzero((np.minimum(along, 1) - 1e-9 if is_ratio else along) > limits)
+        if len(wanted):
+            read, effects = support(forms, tables, tiny_for(span)), effect(forms, tried, along, z)
+            margins.raise_limits(limits, wanted, read, tried, along, z, effects)
 
     values = linear.scores(shared, tables.observed, span)
     best, first = linear.winners(values)
@@ -88,8 +92,9 @@ def limit(bound: Bound, tables: Tables, span: Range, alpha: float, effect: Desig
         attempt(forms, np.arange(len(own)), np.where(has_own, own, -np.inf), z_own)
         best = np.maximum(best, own)
     values[first, np.arange(len(first))] = -np.inf
-    for form, value in enumerate(values if len(values) > 1 else ()):
-        attempt(shared, np.full(len(value), form), value, z_shared)
+    alike = np.zeros(len(tables), np.int64)
+    for form, value in zip(shared, values, strict=True):
+        attempt(form[None], alike, value, z_shared)
     return kept_below(bound.value, best, start + width * limits)
 
 
@@ -101,9 +106,7 @@ def kept_below(moved: Floats, value: Floats, limit: Floats) -> Floats:
 def is_surely_positive(forms: Floats, tables: Tables, z: Floats, effects: Floats) -> Flags:
     """Whether each stratum's own form, (strata, 1, cells), exceeds 0 by more than its margin."""
     limits, every = np.zeros(len(tables)), np.arange(len(tables))
-    margins.raise_limits(
-        limits, forms, every, limits + np.inf, z, effects, tables.by_stratum, 1e-11
-    )
+    margins.raise_limits(limits, every, support(forms, tables, 1e-11), every, limits, z, effects)
     return limits > 1e-9
 
 

@@ -8,7 +8,8 @@ and Coull's interval. A few samples share them equally. Many share them by their
 `(greatest - least) / size`, which is the most that one record moves the form, or else the one
 that matters most would get next to none.
 
-For tables, `forms` is (forms, knots, cells). Coefficients within `tiny` count as equal.
+Strata are gathered into *lanes*, the last axis of every working array. The innermost loops run over
+those and have no branches, so that the processor takes several strata with each instruction.
 """
 
 import math
@@ -16,9 +17,9 @@ import math
 import numpy as np
 
 from poc_core.counts.folds import FOLDS
-from poc_core.counts.tables import ByStratum
+from poc_core.inference.support import Support
 from poc_core.jit import inlined, kernel
-from poc_core.model import Flags, Floats, Ints
+from poc_core.model import Floats, Ints
 
 SIZE, MEAN, SPREAD, LEAST, GREATEST = range(5)
 """The columns of a summary."""
@@ -26,239 +27,364 @@ SIZE, MEAN, SPREAD, LEAST, GREATEST = range(5)
 VALUE, VARIANCE, SIMPLE, BETWEEN, STEP, SHIFT, SCATTER = range(7)
 """The rows of moments: see `moments.Moments`."""
 
-_FEW = 4
+_FEW, _LANES = 4, 128
 
-
-@kernel
-def _step(summary: Floats, at: int) -> float:
-    size = summary[at, SIZE]
-    return float((summary[at, GREATEST] - summary[at, LEAST]) / size) if size > 0 else 0.0
+Gathered = tuple[Ints, Floats, Floats, Floats, Floats]
+"""Each lane's stratum, and the `shares`, `sizes`, `squares` and `extremes` that a support reads."""
 
 
 @inlined
-def _margin(summary: Floats, start: int, stop: int, z: float, effect: float) -> float:
+def _step(summary: Floats, at: int, t: int) -> float:
+    size, width = summary[at, SIZE, t], summary[at, GREATEST, t] - summary[at, LEAST, t]
+    return float(width * (size > 0) / (size + (size <= 0)))
+
+
+@kernel
+def _margins(summary: Floats, z: Floats, effect: Floats, work: Floats) -> Floats:
     """How far the confidence limit is below the value. `effect` is the design effect."""
-    steps = active = shift = variance = widest = 0.0
-    for at in range(start, stop):
-        step = _step(summary, at)
-        steps, active = steps + step, active + (step > 0)
-    for at in range(start, stop):
-        step = _step(summary, at)
-        if step > 0:
-            extra = z * z / 2 * (1 / active if active <= _FEW else step / steps)
-            size = summary[at, SIZE] / max(effect, 1.0)
-            below = summary[at, MEAN] - summary[at, LEAST]
-            above = summary[at, GREATEST] - summary[at, MEAN]
-            each = 1 / (size + 2 * extra)
+    work[:] = 0
+    steps, active, shift, variance, widest, extras = (
+        work[0], work[1], work[2], work[3], work[4], work[5],
+    )  # fmt: skip
+    for at in range(len(summary)):
+        for t in range(len(z)):
+            step = _step(summary, at, t)
+            steps[t] += step
+            active[t] += step > 0
+    for at in range(len(summary)):
+        for t in range(len(z)):
+            step, count, total = _step(summary, at, t), active[t], steps[t]
+            part, whole = (1.0 * (step > 0), count) if count <= _FEW else (step, total)
+            extras[t] = z[t] * z[t] / 2 * part / max(whole, 1e-300)
+        for t in range(len(z)):
+            extra, size = extras[t], summary[at, SIZE, t] / max(effect[t], 1.0)
+            below = summary[at, MEAN, t] - summary[at, LEAST, t]
+            above = summary[at, GREATEST, t] - summary[at, MEAN, t]
+            each = (extra > 0) / max(size + 2 * extra, 1e-300)
             moved = extra * (above - below) * each
-            squares = size * summary[at, SPREAD] * min(effect, 1.0) + extra * (below**2 + above**2)
+            squares = size * summary[at, SPREAD, t] * min(effect[t], 1.0)
+            squares += extra * (below * below + above * above)
             # Bessel's correction, as far as the pseudo-records do not stand in for it.
             freedom = max(size - 1, 0.0) + 2 * extra + min(2 * extra, 1.0)
-            variance += (squares * each - moved * moved) / freedom
-            shift, widest = shift + moved, max(widest, (below + above) * each)
-    return z * math.sqrt(max(variance, 0.0)) + widest / 2 - shift
+            variance[t] += (squares * each - moved * moved) / max(freedom, 1e-300)
+            shift[t] += moved
+            extras[t] = (below + above) * each
+        for t in range(len(z)):
+            widest[t] = max(widest[t], extras[t])
+    for t in range(len(z)):
+        widest[t] = z[t] * math.sqrt(max(variance[t], 0.0)) + widest[t] / 2 - shift[t]
+    return widest
 
 
 @kernel
-def _variance(summary: Floats, at: int) -> float:
-    """Of a sample's mean. One record shows no spread, so it counts as the widest."""
-    size, width = summary[at, SIZE], summary[at, GREATEST] - summary[at, LEAST]
-    return float(summary[at, SPREAD] / (size - 1) if size > 1.5 else width * width / 4)
-
-
-@inlined
-def _add_moments(summary: Floats, start: int, stop: int, out: Floats, s: int) -> None:
-    for at in range(start, stop):
-        step = _step(summary, at)
-        if step > 0:
-            below = (summary[at, MEAN] - summary[at, LEAST]) / summary[at, SIZE]
-            out[VARIANCE, s] = out[SIMPLE, s] = out[SIMPLE, s] + _variance(summary, at)
-            out[STEP, s] += step
-            out[SHIFT, s] += step * (step - 2 * below)
-            out[SCATTER, s] += step * (below**2 + (step - below) ** 2)
+def _add_moments(summary: Floats, out: Floats) -> None:
+    """To (7, lanes). One record shows no spread, so it counts as the widest."""
+    for at in range(len(summary)):
+        for t in range(out.shape[1]):
+            step, size, spread = _step(summary, at, t), summary[at, SIZE, t], summary[at, SPREAD, t]
+            below = (summary[at, MEAN, t] - summary[at, LEAST, t]) / (size + (size <= 0))
+            variance = spread / (size - 1) if size > 1.5 else (step * size) ** 2 / 4
+            out[SIMPLE, t] += variance * (step > 0)
+            out[STEP, t] += step
+            out[SHIFT, t] += step * (step - 2 * below)
+            out[SCATTER, t] += step * (below**2 + (step - below) ** 2)
+    for t in range(out.shape[1]):
+        out[VARIANCE, t] = out[SIMPLE, t]
 
 
 @kernel
 def margins(summary: Floats, starts: Ints, z: Floats, effect: Floats) -> Floats:
     """Of forms whose samples are the rows from each of `starts` to the next."""
-    found = np.empty(len(z))
+    found, lane, work = np.empty(len(z)), summary.copy().reshape(-1, 5, 1), np.empty((6, 1))
     for s in range(len(z)):
-        found[s] = _margin(summary, starts[s], starts[s + 1], z[s], effect[s])
+        own = lane[starts[s] : starts[s + 1]]
+        found[s] = _margins(own, z[s : s + 1], effect[s : s + 1], work)[0]
     return found
 
 
 @kernel
 def moments(summary: Floats, starts: Ints) -> Floats:
     """(7, strata) of the same forms, with 0 for their values."""
-    found = np.zeros((7, len(starts) - 1))
-    for s in range(len(starts) - 1):
-        _add_moments(summary, starts[s], starts[s + 1], found, s)
-    return found
-
-
-@inlined
-def _summarize(f: Floats, data: ByStratum, s: int, tiny: float, summary: Floats) -> float:
-    """Fill in the summary of the coefficients `f` in a stratum's table, and give their value."""
-    shares, sizes, edges, squares, extremes = data
-    columns, value = np.uint64(len(f) // edges[-1]), 0.0  # unsigned, so indexing needs no check
-    for sample in range(len(summary)):
-        start, stop = np.uint64(edges[sample]) * columns, np.uint64(edges[sample + 1]) * columns
-        low = high = origin = f[start]
-        first = second = 0.0
-        for cell in range(start, stop):
-            part = shares[s, cell] * (f[cell] - origin)
-            first, second = first + part, second + part * (f[cell] - origin)
-            low, high = min(low, f[cell]), max(high, f[cell])
-        mean, spread, varies = origin + first, second - first * first, high - low > tiny
-        if varies and extremes.shape[1]:  # the rows of a numeric outcome: bottom, top and blank
-            low, high, spread = np.inf, -np.inf, 0.0
-            for row in range(edges[sample], edges[sample + 1]):
-                known, blank = shares[s, 3 * row] + shares[s, 3 * row + 1], shares[s, 3 * row + 2]
-                slope = f[3 * row + 1] - f[3 * row]
-                least = f[3 * row] + slope * extremes[s, 0]
-                most = f[3 * row] + slope * extremes[s, 1]
-                beyond = slope * (shares[s, 3 * row + 1] - known * extremes[s, 0])
-                spread += slope**2 * squares[s, row] + blank * (f[3 * row + 2] - mean) ** 2
-                spread += (least - mean) * (2 * beyond + known * (least - mean))
-                # The last of several rows is of blank treatments, which need not occur.
-                if known > 0 or row < max(edges[sample + 1] - 1, edges[sample] + 1):
-                    low, high = min(low, least, most), max(high, least, most)
-                if blank > 0:
-                    low, high = min(low, f[3 * row + 2]), max(high, f[3 * row + 2])
-        summary[sample, SIZE], summary[sample, MEAN] = sizes[s, sample] * varies, mean
-        summary[sample, SPREAD] = max(spread, 0.0)
-        summary[sample, LEAST], summary[sample, GREATEST] = low, high
-        value += mean
-    return value
+    found, lane = np.zeros((len(starts) - 1, 7, 1)), summary.copy().reshape(-1, 5, 1)
+    for s in range(len(found)):
+        _add_moments(lane[starts[s] : starts[s + 1]], found[s])
+    return found.reshape(-1, 7).T.copy()
 
 
 @kernel
-def summaries(forms: Floats, data: ByStratum, tiny: float) -> Floats:
-    """(strata, samples, 5) of a plain form for each stratum."""
-    found = np.empty((len(forms), data[1].shape[1], 5))
-    for s in range(len(forms)):
-        _summarize(forms[s, 0], data, s, tiny, found[s])
-    return found
+def _room(read: Support, strata: int) -> tuple[Gathered, Floats]:
+    """Lanes to gather that many strata into, some at a time; and their summary."""
+    cells, samples, width = len(read.cells), len(read.samples), min(max(strata, 1), _LANES)
+    shares, sizes = np.zeros((cells, width)), np.zeros((samples, width))
+    squares, extremes = np.zeros((cells // 3, width)), np.zeros((2, width))
+    lanes = np.zeros(width, np.int64), shares, sizes, squares, extremes
+    return lanes, np.zeros((samples, 5, width))
 
 
 @inlined
-def _place(f: Floats, forms: Floats, form: int, along: float) -> None:
-    """The form at a point from its first knot, 0, to its last, 1."""
-    for cell in range(len(f)):
-        f[cell] = forms[form, 0, cell] + along * (forms[form, -1, cell] - forms[form, 0, cell])
+def _take(out: Floats, row: int, values: Floats, of: int, places: Ints) -> None:
+    for t in range(len(places)):
+        out[row, t] = values[of, np.uint64(places[t])]  # unsigned, so indexing needs no check
+
+
+@kernel
+def _gather(read: Support, wanted: Ints, start: int, lanes: Gathered) -> None:
+    """The next of the `wanted` strata. The last fills the lanes that are left."""
+    strata, shares, sizes, squares, extremes = lanes
+    cells, is_numeric = read.cells, len(read.extremes) > 0
+    for t in range(len(strata)):
+        strata[t] = wanted[min(start + t, len(wanted) - 1)]
+    for sample in range(len(read.samples)):
+        _take(sizes, sample, read.sizes, read.samples[sample], strata)
+        for at in range(read.edges[sample, 0] + 1 - is_numeric, read.edges[sample, 1]):
+            _take(shares, at, read.shares, cells[at], strata)
+    for row in range(len(squares) * is_numeric):
+        _take(squares, row, read.squares, cells[3 * row] // 3, strata)
+    for end in range(len(read.extremes)):
+        _take(extremes, end, read.extremes, end, strata)
+
+
+@kernel
+def _spreads(f: Floats, read: Support, lanes: Gathered, summary: Floats) -> None:
+    """Fill in the means and the spreads of the coefficients `f`, (cells read, lanes)."""
+    shares, edges, width = lanes[1], read.edges, f.shape[1]
+    for sample in range(len(summary)):
+        first, mean, spread = edges[sample, 0], summary[sample, MEAN], summary[sample, SPREAD]
+        mean[:] = spread[:] = 0
+        for at in range(first + 1, edges[sample, 1]):
+            for t in range(width):
+                apart = f[at, t] - f[first, t]
+                part = shares[at, t] * apart
+                mean[t] += part
+                spread[t] += part * apart
+        for t in range(width):
+            spread[t], mean[t] = max(spread[t] - mean[t] ** 2, 0.0), mean[t] + f[first, t]
+        if len(read.extremes):
+            _follow_values(f, lanes, first // 3, edges[sample, 2] // 3, summary[sample])
+
+
+@kernel
+def _summarize(f: Floats, read: Support, lanes: Gathered, summary: Floats) -> None:
+    """The whole summary. A sample in which the coefficients do not vary gets no size."""
+    sizes, edges, width, tiny = lanes[2], read.edges, f.shape[1], read.tiny
+    for sample in range(len(summary)):
+        low, high = summary[sample, LEAST], summary[sample, GREATEST]
+        low[:], high[:] = np.inf, -np.inf
+        for at in range(edges[sample, 0], edges[sample, 2]):
+            for t in range(width):
+                low[t], high[t] = np.fmin(low[t], f[at, t]), np.fmax(high[t], f[at, t])
+        for t in range(width):
+            summary[sample, SIZE, t] = sizes[sample, t] * (high[t] - low[t] > tiny)
+    _spreads(f, read, lanes, summary)
+
+
+@kernel
+def _follow_values(f: Floats, lanes: Gathered, start: int, stop: int, summary: Floats) -> None:
+    """Numbers vary less than the ends of their range. Each row's cells are bottom, top and blank."""
+    _, shares, _, squares, extremes = lanes
+    for t in range(f.shape[1]):
+        low, high, spread, mean = np.inf, -np.inf, 0.0, summary[MEAN, t]
+        for row in range(start, stop):
+            bottom, top, blank = shares[3 * row, t], shares[3 * row + 1, t], shares[3 * row + 2, t]
+            slope, if_blank = f[3 * row + 1, t] - f[3 * row, t], f[3 * row + 2, t]
+            least = f[3 * row, t] + slope * extremes[0, t]
+            most = f[3 * row, t] + slope * extremes[1, t]
+            beyond = slope * (top - (bottom + top) * extremes[0, t])
+            spread += slope**2 * squares[row, t] + blank * (if_blank - mean) ** 2
+            spread += (least - mean) * (2 * beyond + (bottom + top) * (least - mean))
+            # The last of several rows is of blank treatments, which need not occur.
+            if bottom + top > 0 or row < max(stop - 1, start + 1):
+                low, high = min(low, least, most), max(high, least, most)
+            if blank > 0:
+                low, high = min(low, if_blank), max(high, if_blank)
+        summary[SPREAD, t], summary[LEAST, t], summary[GREATEST, t] = max(spread, 0.0), low, high
+
+
+@kernel
+def _coefficients(f: Floats, forms: Floats, tried: Ints) -> None:
+    """Each lane's form, from (cells read, forms)."""
+    for at in range(len(f)):
+        if forms.shape[1] == 1:
+            f[at] = forms[at, 0]
+        else:
+            _take(f, at, forms, at, tried)
+
+
+@kernel
+def summaries(read: Support) -> Floats:
+    """(samples, strata, 5) of a plain form for each stratum."""
+    every = np.arange(read.sizes.shape[1])
+    lanes, summary = _room(read, len(every))
+    found, f = np.zeros((len(read.sizes), len(every), 5)), np.zeros(lanes[1].shape)
+    for start in range(0, len(every), _LANES):
+        _gather(read, every, start, lanes)
+        _coefficients(f, read.forms[0], lanes[0])
+        _summarize(f, read, lanes, summary)
+        for at, sample in enumerate(read.samples):
+            for t, s in enumerate(lanes[0]):
+                for column in range(5):
+                    found[sample, s, column] = summary[at, column, t]
+    return found
+
+
+@kernel
+def _limits(
+    f: Floats, read: Support, lanes: Gathered, summary: Floats, given: Floats, work: Floats
+) -> Floats:
+    """Each lane's confidence limit, `given` its critical value and design effect."""
+    _summarize(f, read, lanes, summary)
+    found = _margins(summary, given[0], given[1], work)
+    for t in range(len(found)):
+        found[t] = -found[t]
+    for sample in range(len(summary)):
+        for t in range(len(found)):
+            found[t] += summary[sample, MEAN, t]
+    return found
 
 
 @kernel
 def raise_limits(
     limits: Floats,
-    forms: Floats,
+    wanted: Ints,
+    read: Support,
     tried: Ints,
     values: Floats,
     z: Floats,
     effect: Floats,
-    data: ByStratum,
-    tiny: float,
 ) -> None:
-    """Raise each stratum's confidence limit to that of its form `tried[s]`, if that is higher.
+    """Raise each `wanted` stratum's confidence limit to that of its form `tried[s]`, if higher.
 
-    A limit is below the form's own value, `values[s]`, which spares most of the work. A ratio's
-    limits and values run from 0 to 1 between the knots. Its limit is Fieller's: where
-    `numerator - t * denominator` stops being surely positive.
+    A ratio's limits, and the forms' own `values`, run from 0 to 1 between the knots. Its limit is
+    Fieller's: where `numerator - t * denominator` stops being surely positive.
     """
-    f, summary = np.empty(forms.shape[2]), np.empty((data[1].shape[1], 5))
-    is_ratio = forms.shape[1] > 1
-    for s in range(len(limits)):
-        low, high = limits[s], min(values[s], 1.0) if is_ratio else values[s]
-        at_low, at_high, side = 0.0, 0.0, 0
-        for step in range(60):  # both ends, then false position with the Illinois rule
-            if high - low <= 1e-9 * is_ratio:
-                break
-            if step < 2:
-                along = low if step else high
-            else:
-                along = low + (high - low) * at_low / (at_low - at_high)
-            _place(f, forms, tried[s], along if is_ratio else 0.0)
-            value = _summarize(f, data, s, tiny, summary)
-            at = value - _margin(summary, 0, len(summary), z[s], effect[s])
-            if not is_ratio:
-                low = max(low, at)
-                break
-            at += tiny
-            if at >= 0:
-                low, at_low, at_high, side = along, at, at_high / (2 if side > 0 else 1), 1
-            else:
-                high, at_high, at_low, side = along, at, at_low / (2 if side < 0 else 1), -1
-            if 0 <= at < 100 * tiny:
-                break
-        limits[s] = low
+    lanes, summary = _room(read, len(wanted))
+    width, form = len(lanes[0]), np.zeros(len(lanes[0]), np.int64)
+    knots, given = np.zeros((3, len(read.cells), width)), np.zeros((2, width))
+    work, search = np.zeros((6, width)), np.zeros((6, width))
+    for start in range(0, len(wanted), _LANES):
+        _gather(read, wanted, start, lanes)
+        for t, s in enumerate(lanes[0]):
+            form[t], given[0, t], given[1, t] = tried[s], z[s], effect[s]
+        for knot in range(len(read.forms)):
+            _coefficients(knots[knot], read.forms[knot], form)
+        if len(read.forms) == 1:
+            found = _limits(knots[0], read, lanes, summary, given, work)
+        else:
+            search[:] = 0
+            found, high, along = search[0], search[1], search[2]
+            for t, s in enumerate(lanes[0]):
+                found[t] = limits[s]
+                high[t] = along[t] = min(values[s], 1.0)
+            for step in range(60):
+                for at in range(len(read.cells)):
+                    for t in range(width):
+                        origin = knots[0, at, t]
+                        knots[2, at, t] = origin + along[t] * (knots[1, at, t] - origin)
+                at_along = _limits(knots[2], read, lanes, summary, given, work)
+                if not _narrowed(search, at_along, step, read.tiny):
+                    break
+        for t, s in enumerate(lanes[0]):
+            limits[s] = max(limits[s], found[t])
 
 
 @kernel
-def _reads(forms: Floats, edges: Ints) -> Flags:
-    """(forms, samples) whether a form has any coefficient there. Most have few."""
-    found, columns = np.zeros((len(forms), len(edges) - 1), np.bool_), forms.shape[1] // edges[-1]
-    for form in range(len(forms)):
-        for sample in range(len(edges) - 1):
-            for cell in range(edges[sample] * columns, edges[sample + 1] * columns):
-                found[form, sample] |= forms[form, cell] != 0
-    return found
+def _narrowed(search: Floats, limits: Floats, step: int, tiny: float) -> bool:
+    """One step towards each lane's root: both ends, then false position with the Illinois rule.
 
-
-@kernel
-def fold_moments(
-    forms: Floats, chosen: Ints, judges: Floats, live: Ints, data: ByStratum, tiny: float
-) -> tuple[Floats, Floats, Floats]:
-    """For the plain forms, (forms, cells), that the folds have `chosen`, (strata, folds):
-
-    the moments of their mean; their mean variance about it; and each one's value on its own
-    `judges`, which are (strata, cells, folds) for the `live` cells. All other cells are empty.
+    `limits` are at the points last tried. Says whether any lane has further to go.
     """
-    (shares, sizes, edges, _, extremes), (strata, _), cells = data, chosen.shape, forms.shape[1]
-    found, disagreement, values = np.zeros((7, strata)), np.zeros(strata), np.zeros((FOLDS, strata))
-    f, mean, summary = np.empty(cells), np.empty(cells), np.empty((sizes.shape[1], 5))
-    ends = np.searchsorted(live, edges[1:] * (cells // edges[-1]))
-    reads, is_read = _reads(forms, edges), np.empty(len(ends), np.bool_)
-    for s in range(strata):
-        agree, is_zero = True, True
-        for fold in range(1, FOLDS):
-            agree &= chosen[s, fold] == chosen[s, 0]
-        for sample in range(len(ends)):
-            is_read[sample] = False
-            for fold in range(1 if agree else FOLDS):
-                is_read[sample] |= reads[np.uint64(chosen[s, fold]), sample]
-            is_zero &= not is_read[sample]
-        if is_zero:
+    goes_on = False
+    for t in range(len(limits)):
+        low, high, along = search[0, t], search[1, t], search[2, t]
+        at_low, at_high, side, at = search[3, t], search[4, t], search[5, t], limits[t] + tiny
+        if high - low <= 1e-9:
             continue
-        mean[:] = 0
-        for fold in range(1 if agree else FOLDS):
-            form, part = np.uint64(chosen[s, fold]), 1.0 if agree else 1 / FOLDS
-            for cell in range(np.uint64(cells)):
-                mean[cell] += forms[form, cell] * part
-        _summarize(mean, data, s, tiny, summary)
-        _add_moments(summary, 0, len(summary), found, s)
+        if at >= 0:
+            low, at_low, at_high, side = along, at, at_high / (2 if side > 0 else 1), 1
+            high = low if at < 100 * tiny else high
+        else:
+            high, at_high, at_low, side = along, at, at_low / (2 if side < 0 else 1), -1
+        if high - low > 1e-9:
+            along = low + (high - low) * at_low / (at_low - at_high) if step else low
+            goes_on = True
+        search[0, t], search[1, t], search[2, t] = low, high, along
+        search[3, t], search[4, t], search[5, t] = at_low, at_high, side
+    return goes_on
+
+
+@kernel
+def _reading_any(forms: Floats, chosen: Ints) -> Ints:
+    """The strata in which some fold's form is not zero."""
+    reads, found = np.zeros(forms.shape[1], np.bool_), np.zeros(chosen.shape[1], np.bool_)
+    for at in range(len(forms)):
+        for form in range(len(reads)):
+            reads[form] |= forms[at, form] != 0
+    for fold in range(FOLDS):
+        for s in range(len(found)):
+            found[s] |= reads[np.uint64(chosen[fold, s])]
+    return np.flatnonzero(found)
+
+
+@kernel
+def fold_moments(read: Support, chosen: Ints, judges: Floats) -> tuple[Floats, Floats]:
+    """For the plain forms that the folds have `chosen`, (folds, strata):
+
+    the moments of their mean, with their mean value and their mean variance about it; and each
+    one's value on its own `judges`, which are (cells, folds, strata).
+    """
+    forms, edges = read.forms[0], read.edges
+    found, values = np.zeros((7, chosen.shape[1])), np.zeros(chosen.shape)
+    wanted = _reading_any(forms, chosen)
+    lanes, summary = _room(read, len(wanted))
+    strata, width, weights = lanes[0], len(lanes[0]), np.zeros(lanes[2].shape)
+    f, mean = np.zeros((FOLDS, len(forms), width)), np.zeros((len(forms), width))
+    form, sums = np.zeros((FOLDS, width), np.int64), np.zeros((7 + FOLDS, width))
+    for start in range(0, len(wanted), _LANES):
+        _gather(read, wanted, start, lanes)
+        sums[:] = 0
         for fold in range(FOLDS):
-            form, value, stop = np.uint64(chosen[s, fold]), 0.0, np.uint64(0)
-            for sample in range(len(ends)):
-                start, stop = stop, np.uint64(ends[sample])
-                if reads[form, sample]:
-                    for at in range(start, stop):
-                        value += forms[form, np.uint64(live[at])] * judges[s, at, fold]
-                # A lone record judges all the folds alike, so it adds no disagreement.
-                if agree or extremes.shape[1] or not is_read[sample] or sizes[s, sample] <= 1.5:
-                    continue
-                first = second = 0.0
-                for at in range(start, stop):
-                    kept = np.uint64(live[at])
-                    apart = forms[form, kept] - mean[kept]
-                    first += shares[s, kept] * apart
-                    second += shares[s, kept] * apart * apart
-                disagreement[s] += max(second - first**2, 0.0) / (sizes[s, sample] - 1) / FOLDS
-            values[fold, s] = value
-            if extremes.shape[1] and not agree:  # numbers vary less than the two ends would
-                for cell in range(cells):
-                    f[cell] = forms[form, cell] - mean[cell]
-                _summarize(f, data, s, tiny, summary)
-                for sample in range(len(summary)):
-                    if summary[sample, SIZE] > 1.5:
-                        disagreement[s] += _variance(summary, sample) / FOLDS
-    return found, disagreement, values
+            _take(form, fold, chosen, fold, strata)
+            _coefficients(f[fold], forms, form[fold])
+            for sample in range(len(edges)):
+                first = edges[sample, 0]
+                for t in range(width):
+                    sums[7 + fold, t] += f[fold, first, t]
+                for at in range(first + 1, edges[sample, 1]):
+                    cell = read.cells[at]
+                    for t in range(width):
+                        share = judges[cell, fold, np.uint64(strata[t])]
+                        sums[7 + fold, t] += (f[fold, at, t] - f[fold, first, t]) * share
+        _centre(f, mean)
+        _summarize(mean, read, lanes, summary)
+        _add_moments(summary, sums)
+        for sample in range(len(summary)):
+            for t in range(width):  # a lone record judges all the folds alike, so it adds nothing
+                size = lanes[2][sample, t]
+                weights[sample, t] = (size > 1.5) / (FOLDS * max(size - 1, 0.5))
+        for fold in range(FOLDS):
+            _spreads(f[fold], read, lanes, summary)
+            for sample in range(len(summary)):
+                for t in range(width):
+                    sums[BETWEEN, t] += summary[sample, SPREAD, t] * weights[sample, t]
+            for t in range(width):
+                sums[VALUE, t] += sums[7 + fold, t] * (1 / FOLDS)
+        for row in range(7 + FOLDS):
+            out = found[row] if row < 7 else values[row - 7]
+            for t in range(width):
+                out[np.uint64(strata[t])] = sums[row, t]
+    return found, values
+
+
+@kernel
+def _centre(f: Floats, mean: Floats) -> None:
+    """Take the folds' mean from each. Where they agree, exactly nothing is left."""
+    for at in range(len(mean)):
+        for t in range(mean.shape[1]):
+            apart = 0.0
+            for fold in range(1, FOLDS):
+                apart += f[fold, at, t] - f[0, at, t]
+            mean[at, t] = f[0, at, t] + apart * (1 / FOLDS)
+        for fold in range(FOLDS):
+            own, centre = f[fold, at], mean[at]
+            for t in range(len(own)):
+                own[t] -= centre[t]

@@ -44,6 +44,8 @@ class Moments:
 
     @classmethod
     def at_knots(cls, knots: Sequence["Moments"]) -> Self:
+        if len(knots) == 1:
+            return cls(knots[0].rows, knots[0].clusters)
         clusters = [each.clusters for each in knots if each.clusters]
         rows = np.concatenate([each.rows for each in knots], axis=1)
         return cls(rows, ByCluster.at_knots(clusters) if clusters else None)

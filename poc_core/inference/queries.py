@@ -15,7 +15,9 @@ from poc_core.counts.tables import Groups, Tables
 from poc_core.inference import intervals, margins
 from poc_core.inference.answer import Scale, seen_share
 from poc_core.inference.evidence import Evidence
+from poc_core.inference.margins import BETWEEN, VALUE
 from poc_core.inference.moments import CrossFit, Moments
+from poc_core.inference.support import support
 from poc_core.lazy import lazy
 from poc_core.model import Floats, Ints, Range, Statuses, spans
 
@@ -115,7 +117,7 @@ class QueryEnd:
         loss, line = asked.bounds[self.at].value - self.value, found.moments.value
         if is_ratio:
             loss = np.where(line[0] > line[2], loss * (line[0] - line[2]) / np.ptp(self.span), 0)
-        return replace(found, moments=found.moments.plus(margins.VALUE, -loss))
+        return replace(found, moments=found.moments.plus(VALUE, -loss))
 
     def _line(self) -> Floats:
         """A ratio's best form at three knots, moved so that it crosses 0 at the bound."""
@@ -138,16 +140,17 @@ def judged(
     forms: Floats, chosen: Ints, groups: Groups, view: Tables, evidence: Evidence, tiny: float
 ) -> CrossFit:
     """The same, on any `view` of the tables that has these `groups`."""
-    chosen, judges = chosen.reshape(FOLDS, -1).T.copy(), evidence.judges(groups)
-    data = view.by_stratum
-    knots = (0.0, 0.5, 1.0) if forms.shape[1] > 1 else (0.0,)
-    placed = [forms[:, 0] + along * (forms[:, -1] - forms[:, 0]) for along in knots]
-    found = [margins.fold_moments(each, chosen, *judges, data, tiny) for each in placed]
-    rows, disagreement, values = (np.stack(each, axis=-2) for each in zip(*found, strict=True))
-    moments = Moments(rows)
+    chosen, (judges, is_live) = chosen.reshape(FOLDS, -1), evidence.judges(groups)
+    if forms.shape[1] > 1:
+        forms = np.stack([forms[:, 0], forms.mean(axis=1), forms[:, 1]], axis=1)
+    knots = np.split(forms, forms.shape[1], axis=1)
+    found = [margins.fold_moments(support(f, view, tiny, is_live), chosen, judges) for f in knots]
+    moments = Moments.at_knots([Moments(rows[:, None]) for rows, _ in found])
     if not evidence.entries.is_simple:
-        at = (each[chosen].mean(axis=1) for each in placed)
-        moments = Moments.at_knots(
-            [evidence.influence(groups, f, in_sums=True).moments for f in at]
+        means = (form[chosen, 0].mean(axis=0) for form in knots)
+        designed = Moments.at_knots(
+            [evidence.influence(groups, form, in_sums=True).moments for form in means]
         )
-    return replace(CrossFit.of(moments, disagreement, values), is_chosen=len(forms) > 1)
+        designed.rows[[VALUE, BETWEEN]] = moments.rows[[VALUE, BETWEEN]]
+        moments = designed
+    return CrossFit(moments, found[0][1], is_chosen=len(forms) > 1)

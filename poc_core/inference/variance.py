@@ -12,6 +12,7 @@ from poc_core.inference import margins
 from poc_core.inference.clusters import ByCluster
 from poc_core.inference.margins import GREATEST, LEAST, MEAN, SIZE, VARIANCE
 from poc_core.inference.moments import Moments
+from poc_core.inference.support import support
 from poc_core.lazy import lazy
 from poc_core.model import Flags, Floats, Ints, quotient, sums
 from poc_core.tuning import TEST_LEVEL
@@ -108,8 +109,8 @@ class Linearized(Entries):
         With `centres`, the form's predicted mean for each entry, the arms are augmented.
         """
         strata, samples = len(self.ids), self.layout.samples
-        found = margins.summaries(forms.reshape(strata, 1, -1).copy(), self.tables.by_stratum, tiny)
-        summary = found.transpose(1, 0, 2).reshape(-1, 5)
+        read = support(forms.reshape(strata, 1, -1), self.tables, tiny)
+        summary = margins.summaries(read).reshape(-1, 5)
         values = forms[self.stratum, self.row, self.column]
         if self.u is not None:
             values = values + self.u * (forms[self.stratum, self.row, 1] - values)
