@@ -1,6 +1,6 @@
 """The published tables, and their Pandera models."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
@@ -50,35 +50,48 @@ class TableSpec:
 
 @lru_cache(maxsize=256)
 def _schema(name: str, columns: tuple[ColumnSpec, ...], has_answer: bool) -> pa.DataFrameSchema:
-    models = {column.name: _model(column) for column in columns}
-    checks = _ANSWER_CHECKS if has_answer else []
-    return pa.DataFrameSchema(models, checks, name=name, strict=True, ordered=True)
+    """All the rules make one check, since Pandera spends a millisecond on each."""
+    rules = {rule: holds for column in columns for rule, holds in _rules(column)}
+    rules |= {"ends in order": _ends_in_order()} if has_answer else {}
+    models = {
+        it.name: pa.Column(it.dtype, nullable=True, description=it.description) for it in columns
+    }
+    passes = pl.all_horizontal(holds.all() for holds in rules.values())
+    # One flag, and none for each row, so that a failure shows no unit.
+    check = pa.Check(
+        lambda data: data.lazyframe.select(passes).collect(engine="in-memory").item(),
+        name="; ".join(rules),
+    )
+    return pa.DataFrameSchema(models, check, name=name, strict=True, ordered=True)
 
 
-def _model(column: ColumnSpec) -> pa.Column:
-    checks = [
-        *([pa.Check.ge(column.least)] if column.least is not None else []),
-        *([pa.Check.le(column.most)] if column.most is not None else []),
-        *([pa.Check.isin(column.values)] if column.values else []),
-    ]
-    return pa.Column(column.dtype, checks, column.nullable, description=column.description)
+def _rules(column: ColumnSpec) -> Iterator[tuple[str, pl.Expr]]:
+    name, value = column.name, pl.selectors.by_name(column.name).as_expr()
+    if not column.nullable:
+        yield f"{name} is given", value.is_not_null()
+        if column.dtype == pl.Float64:
+            yield f"{name} is a number", value.is_not_nan()
+    if column.least is not None:
+        yield f"{name} >= {column.least}", value >= column.least
+    if column.most is not None:
+        yield f"{name} <= {column.most}", value <= column.most
+    if column.values:
+        yield f"{name} is known", value.is_in(column.values)
 
 
-def _ends_in_order(data: pa.PolarsData) -> pl.LazyFrame:
+def _ends_in_order() -> pl.Expr:
     """The ends are in order where the status has numbers, and null where it has none."""
     ends = [pl.col(name) for name in ("ci_lower", "lower", "upper", "ci_upper")]
     in_order = pl.all_horizontal(
         ends[0] <= ends[1], ends[1] <= ends[2], ends[2] <= ends[3],
         ends[3].is_not_nan(),  # NaN sorts last
     )  # fmt: skip
-    return data.lazyframe.select(
+    return (
         pl.when(pl.col("status").is_in(c.STATUSES[:2]))
         .then(in_order.fill_null(False))
         .otherwise(pl.all_horizontal(end.is_null() for end in ends))
     )
 
-
-_ANSWER_CHECKS = [pa.Check(_ends_in_order, name="ends_in_order")]
 
 TABLES = {
     table.name: table

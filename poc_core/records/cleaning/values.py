@@ -56,9 +56,12 @@ def is_text(kind: pa.DataType) -> bool:
 
 def understood(array: pa.Array, name: str) -> pa.Array:
     """The column in a type that Polars and the readers below know."""
-    kind = array.type
+    if is_text(kind := array.type):
+        return array
     if pa.types.is_dictionary(kind):
         values = understood(array.dictionary, name)
+        if values.type == kind.value_type:
+            return array
         return pa.DictionaryArray.from_arrays(array.indices, values, safe=False)
     if pa.types.is_run_end_encoded(kind):
         return understood(pc.run_end_decode(array), name)
@@ -92,7 +95,7 @@ def as_text(values: pa.Array) -> pa.Array:
     """Each value as a label, with a blank as the empty text."""
     if not is_text(values.type) and not pa.types.is_integer(values.type):
         values = _spelled(pl.Series(values)).to_arrow()
-    text = values.cast(pa.large_string())
+    text = values if values.type == pa.large_string() else values.cast(pa.large_string())
     return text.fill_null("") if text.null_count else text
 
 

@@ -50,7 +50,7 @@ class Packing:
             for column, stride in self._strides(word):
                 digit = rest // stride
                 rest = rest - digit * stride
-                columns.append(digit.astype(np.uint8 if self.sizes[column] <= 256 else np.int32))
+                columns.append(digit.astype(_level_type(self.sizes[column])))
         return columns
 
     def _span(self, columns: Sequence[int]) -> int:
@@ -77,8 +77,23 @@ def _tally(slots: Indices, digits: Sequence[Lookup], weights: Weights) -> None:
     from poc_core.records.counting.kernels import tally
 
     tables = tuple(table for table, _ in digits)
-    codes = tuple(_of_one_type(codes, np.int32) for _, codes in digits)
+    kind = np.result_type(*(codes for _, codes in digits))
+    codes = tuple(_of_one_type(codes, np.uint8 if kind == "u1" else np.int32) for _, codes in digits)
     tally(slots, tables, codes, None if weights is None else _of_one_type(weights, slots.dtype))
+
+
+def _occupied(slots: Indices, sizes: Sequence[int]) -> tuple[list[Indices], Ints]:
+    """The levels and the count of each slot that is not empty."""
+    from poc_core.records.counting.kernels import list_occupied
+
+    cells = np.count_nonzero(slots)
+    levels, n = np.empty((len(sizes), cells), _level_type(max(sizes))), np.empty(cells, np.int64)
+    list_occupied(slots, np.array(sizes), levels, n)
+    return [row.astype(_level_type(size)) for row, size in zip(levels, sizes, strict=True)], n
+
+
+def _level_type(size: int) -> DTypeLike:
+    return np.uint8 if size <= 256 else np.int32
 
 
 def _of_one_type(array: NDArray[Any], kind: DTypeLike) -> NDArray[Any]:
@@ -152,6 +167,8 @@ class Grid:
 
     def cells(self) -> tuple[list[Indices], Ints, ExactSums | None]:
         """The levels, the count and the sums of each combination that occurs, in order."""
+        if self.dense is not None and self.sums is None and len(self.dense) >= COMPILED_FROM:
+            return *_occupied(self.dense, self.sizes), None
         if self.dense is not None:
             slots = np.flatnonzero(self.dense != 0)
             n = self.dense.take(slots).astype(np.int64)

@@ -45,6 +45,24 @@ def tally(
 
 
 @kernel
+def list_occupied(slots: NDArray[Any], sizes: Ints, levels: NDArray[Any], n: Ints) -> None:
+    """Fill in `levels`, (columns, cells), and `n` of the slots that are not 0, with no division."""
+    stride, before, cell = len(slots), np.empty(len(slots) + 1, np.int32), 0
+    for slot in range(len(slots)):
+        before[slot] = cell
+        if cell < len(n):
+            n[np.uint64(cell)] = slots[slot]
+        cell += slots[slot] != 0
+    before[-1] = cell
+    for column in range(len(sizes)):
+        stride, level = stride // sizes[column], 0
+        for slot in range(0, len(slots), stride):
+            for at in range(np.uint64(before[slot]), np.uint64(before[slot + stride])):
+                levels[column, at] = level
+            level = level + 1 if level + 1 < sizes[column] else 0
+
+
+@kernel
 def number_integers(values: NDArray[np.integer[Any]], low: int, span: int) -> tuple[Codes, Ints]:
     """Number integers from `low` to `low + span` as they first appear. Also gives those rows."""
     code_of = np.full(span + 1, -1, dtype=np.int32)

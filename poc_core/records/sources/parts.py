@@ -120,7 +120,8 @@ def shares_of(file: File, source: Source) -> list[Share]:
     """Decided by the size alone, so that a file whose counts are cached is never opened."""
     reader = READERS.get(file.suffix)
     divisible = reader == "parquet" or (reader == "delimited" and codec(source.encoding) == "utf-8")
-    if not divisible or file.compression or file.size < SPLIT_FROM_BYTES:
+    least = SPLIT_FROM_BYTES * (4 if reader == "parquet" else 1)  # whose bytes are quicker to read
+    if not divisible or file.compression or file.size < least:
         return [Share()]
     count = 2 ** max(1, ceil(log2(file.size / SHARE_BYTES)))  # which most machines share evenly
     return [Share(index, count) for index in range(count)]
