@@ -1,8 +1,6 @@
 """The `poc` program: its process, its exit codes and the list of its commands."""
 
-import gc
 import io
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +11,7 @@ from typer import Option
 
 from poc_core import __version__
 from poc_core.errors import printable
-from poc_core.flows import ending
+from poc_core.flows import ending, process
 from poc_core.flows.commands import running, starting, stored
 from poc_core.flows.failures import explained, report_unraisable
 
@@ -86,10 +84,7 @@ def _tune_process() -> None:
     ending.skip_teardown()
     ending.end_on_signals()
     sys.unraisablehook = report_unraisable
-    # Our stages already use every core, and BLAS's idle threads would spin beside them.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports make a million objects that never die. Searching them takes much of a short run.
-    gc.set_threshold(200_000, 20, 20)
+    process.tune()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may be in a script that it lacks
         sys.stdout.reconfigure(errors="backslashreplace")
 

@@ -11,6 +11,7 @@ from poc_core.counts.layout import Layout
 from poc_core.counts.placement import Axes, layout_of, placed
 from poc_core.counts.redistribution import Redistribution
 from poc_core.counts.tables import Tables
+from poc_core.jit import kernel
 from poc_core.lazy import lazy
 from poc_core.model import Flags, Floats, Ints, quotient, sums
 
@@ -103,11 +104,11 @@ class Entries:
         """The tables of (entries, copies) masses: all strata of one copy, then of the next."""
         (rows, columns), copies = self.layout.shape, masses.shape[1]
         strata = copies * len(self.ids)
-        place = self.stratum[:, None] + len(self.ids) * np.arange(copies)
 
         def add(index: Ints, weights: Floats, size: int) -> Floats:
-            at = (index * strata)[:, None] + place
-            return sums(at.ravel(), weights.ravel(), size * strata).reshape(size, strata)
+            totals = np.zeros((size, strata))
+            _scatter(totals, index, self.stratum, np.ascontiguousarray(weights, np.float64))
+            return totals
 
         counts = add(self.row * columns + self.column, masses, rows * columns)
         counts = counts.reshape(rows, columns, strata)
@@ -118,6 +119,15 @@ class Entries:
         beyond = (self.u - self.extremes[0, self.stratum]) * (self.column == 0)
         squares = add(self.row, masses * beyond[:, None] ** 2, rows)
         return Tables(self.layout, counts, None, squares, np.tile(self.extremes, copies))
+
+
+@kernel
+def _scatter(totals: Floats, row: Ints, stratum: Ints, masses: Floats) -> None:
+    strata = totals.shape[1] // masses.shape[1]
+    for entry in range(len(masses)):
+        for copy in range(masses.shape[1]):
+            place = np.uint64(copy * strata + stratum[entry])
+            totals[np.uint64(row[entry]), place] += masses[entry, copy]
 
 
 def _comparable(cells: Cells) -> Cells:

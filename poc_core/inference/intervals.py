@@ -112,12 +112,10 @@ def is_surely_positive(forms: Floats, tables: Tables, z: Floats, effects: Floats
 
 def _critical_values(bound: Bound, alpha: float, least: float) -> tuple[Floats, Floats]:
     """For the shared forms, and for each stratum's own."""
-    few, many = (
-        np.min(bound.multiplicity),
-        np.max(bound.multiplicity),
-    )  # it takes two values at most
-    is_few = np.broadcast_to(bound.multiplicity == few, bound.value.shape)
-    shared = np.where(is_few, *(bonferroni(alpha, max(least, count)) for count in (few, many)))
+    few, many = np.min(bound.multiplicity), np.max(bound.multiplicity)  # it takes no other value
+    shared = np.full(len(bound.value), bonferroni(alpha, max(least, many)))
+    if few < many:
+        shared[bound.multiplicity == few] = bonferroni(alpha, max(least, few))
     if bound.chain:
         shared = max_t(alpha, bound.chain)
     if bound.freedom is None:

@@ -180,7 +180,7 @@ def _summarize(f: Floats, read: Support, lanes: Gathered, summary: Floats) -> No
 
 @kernel
 def _follow_values(f: Floats, lanes: Gathered, start: int, stop: int, summary: Floats) -> None:
-    """Numbers vary less than the ends of their range. Each row's cells are bottom, top and blank."""
+    """Numbers vary less than the ends of their range. A row has a bottom, a top and a blank."""
     _, shares, _, squares, extremes = lanes
     for t in range(f.shape[1]):
         low, high, spread, mean = np.inf, -np.inf, 0.0, summary[MEAN, t]

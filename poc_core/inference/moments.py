@@ -17,6 +17,21 @@ from poc_core.tuning import ALLOWANCE, DISAGREEMENT
 ROWS = 7
 
 
+def powers_of(weights: Floats) -> Floats:
+    """What each row of moments is multiplied by, when its form is multiplied by `weights`."""
+    square = weights * weights
+    return np.array([weights, square, square, square, weights, square, square * weights])
+
+
+def totalled(rows: Floats, group: Ints, groups: int, weights: Floats | None = None) -> Floats:
+    """(..., strata) times any `weights`, summed to (..., groups)."""
+    if groups == 1:
+        total = rows.sum(axis=-1) if weights is None else np.einsum("...s,...s", rows, weights)
+        return np.asarray(total)[..., None]
+    flat = (rows if weights is None else rows * weights).reshape(-1, len(group))
+    return np.array([sums(group, row, groups) for row in flat]).reshape(*rows.shape[:-1], groups)
+
+
 @dataclass(frozen=True)
 class Moments:
     """To first order in each sample's pseudo-records, the limit of a sum of forms is
@@ -81,24 +96,21 @@ class Moments:
         return Moments(self.rows + other.rows, ours + theirs if ours and theirs else ours or theirs)
 
     def __mul__(self, weights: Floats) -> "Moments":
-        square = weights * weights
-        factors = np.array([weights, square, square, square, weights, square, square * weights])
         clusters = self.clusters and self.clusters.scaled(weights)
-        return Moments(self.rows * factors[:, None], clusters)
+        return Moments(self.rows * powers_of(weights)[:, None], clusters)
 
     def plus(self, row: int, amount: Floats | float) -> "Moments":
         rows = self.rows.copy()
         rows[row] += amount
         return replace(self, rows=rows)
 
-    def summed(self, group: Ints, groups: int) -> "Moments":
-        flat = self.rows.reshape(-1, len(group))
-        if groups == 1:
-            totals = flat.sum(axis=1)
-        else:
-            totals = np.array([sums(group, row, groups) for row in flat])
-        clusters = self.clusters and self.clusters.summed(group, groups)
-        return Moments(totals.reshape(ROWS, -1, groups), clusters)
+    def summed(self, group: Ints, groups: int, powers: Floats | None = None) -> "Moments":
+        """With the `powers_of` some weights, the strata are weighted first."""
+        clusters = self.clusters
+        if clusters and powers is not None:
+            clusters = clusters.scaled(powers[VALUE])
+        totals = totalled(self.rows, group, groups, None if powers is None else powers[:, None])
+        return Moments(totals, clusters and clusters.summed(group, groups))
 
     def total(self) -> "Moments":
         return self.summed(np.zeros(self.rows.shape[-1], dtype=np.int64), 1)

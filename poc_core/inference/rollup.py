@@ -12,8 +12,9 @@ from poc_core.inference.answer import Answer, Scale, finished
 from poc_core.inference.clusters import ByCluster, sparse
 from poc_core.inference.intervals import of_sums
 from poc_core.inference.margins import SCATTER, SIMPLE, STEP, VALUE, VARIANCE
-from poc_core.inference.moments import Moments
+from poc_core.inference.moments import Moments, powers_of, totalled
 from poc_core.inference.quotients import combined
+from poc_core.lazy import lazy
 from poc_core.model import Estimate, Floats, Ints, Status, Statuses, quotient, spans, sums
 
 
@@ -35,6 +36,10 @@ class StratumWeights:
         if cells.cluster is None:
             return cls(*totals)
         return cls(*totals, sparse(units, cells.stratum, cells.cluster, (strata, BUCKETS)))
+
+    @lazy
+    def powers(self) -> Floats:
+        return powers_of(self.total)
 
 
 @dataclass(frozen=True)
@@ -90,17 +95,18 @@ def summed(answer: Answer, units: StratumWeights, group: Ints, groups: int) -> S
     estimate, scale = answer.estimate, answer.scale
     in_conflict = estimate.status == Status.conflict
 
-    def total(rows: Floats | list[Floats]) -> Floats:
-        return np.array([sums(group, row, groups) if groups > 1 else [row.sum()] for row in rows])
+    def total(rows: Floats, weights: Floats | None = None) -> Floats:
+        return totalled(rows, group, groups, weights)
 
-    unknown = np.where(in_conflict, 1, estimate.unknown_share)
+    is_conflicted = in_conflict.any()
+    unknown = np.maximum(estimate.unknown_share, in_conflict)
     status = estimate.status.astype(np.int64) * groups + group
     by_status = sums(status, units.total, len(Status) * groups).reshape(-1, groups)
-    tally = np.vstack(
-        [total([np.ones(len(group)), units.squares, units.total * unknown]), by_status]
-    )
-    with np.errstate(invalid="ignore"):
-        rows = total([getattr(estimate, field.name) for field in fields(estimate)])
+    strata = np.bincount(group, minlength=groups) if groups > 1 else [len(group)]
+    tally = np.vstack([strata, total(units.squares), total(unknown, units.total), by_status])
+    rows = np.zeros((len(fields(estimate)), groups))
+    if 1 in strata:  # only a group of one takes its stratum's row
+        rows[:, group] = [getattr(estimate, field.name) for field in fields(estimate)]
     if answer.rays:
         rays = [summed(ray, units, group, groups) for ray in answer.rays]
         return Sums(scale, tally, rows, rows[:0], rows[:0], (), (), rays)
@@ -108,13 +114,13 @@ def summed(answer: Answer, units: StratumWeights, group: Ints, groups: int) -> S
     ends = zip(answer.summands, spans(scale.range), spans(scale.allowed), strict=True)
     for end, span, (least, _) in ends:
         each = end.moments
-        if in_conflict.any():  # such a stratum could be anywhere in the range, so it adds the worst
+        if is_conflicted:  # such a stratum could be anywhere in the range, so it adds the worst
             worst = np.linspace(0, least - span[1], 3) if scale.is_ratio else np.array([least])
             each = (each * (1.0 - in_conflict)).plus(VALUE, worst[:, None] * in_conflict)
-        moments.append((each * units.total).summed(group, groups))
+        moments.append(each.summed(group, groups, units.powers))
         # A value's own noise is already in the moments.
         powers = each.value, each.value**2 - each.rows[VARIANCE]
-        values.append([total(units.squares * power) for power in powers])
+        values.append([total(power, units.squares) for power in powers])
         if (matrix := units.clusters) is not None:
             weighted = [matrix.multiply(value[:, None]).tocsr() for value in each.value]
             clusters.append(ByCluster(weighted, matrix, 0 * matrix).summed(group, groups))

@@ -48,36 +48,38 @@ def effects(residual: Floats, size: Floats, noise: Floats, out: Floats) -> None:
         if size[level] > 0:
             beyond += (residual[level] ** 2 - noise[level]) / size[level]
             total += size[level]
-    out[:] = 0
-    if beyond > 0:
-        for level in range(len(size)):
-            signal = beyond / total * size[level]
-            if signal > 0:
-                out[level] = signal * residual[level] / (signal * size[level] + noise[level])
+    variance = max(beyond, 0.0) / max(total, 1e-300)
+    for level in range(len(size)):
+        signal = variance * size[level]
+        out[level] = signal * residual[level] / max(signal * size[level] + noise[level], 1e-300)
 
 
 @kernel
 def _add_factor(fit: Floats, hits: Floats, sizes: Floats, noise: Floats, codes: Ints) -> None:
     """Add one column's effects to `fit`. The first three arrays are (rows, strata)."""
-    rows, levels = len(fit), codes.max() + 1
-    residual, size = np.zeros((rows + 1, levels)), np.zeros((rows + 1, levels))
+    levels, live = codes.max() + 1, np.flatnonzero(noise)
+    residual, size = np.zeros((len(live) + 1, levels)), np.zeros((len(live) + 1, levels))
     variance, shared, own = np.zeros(levels), np.empty(levels), np.empty(levels)
-    for row in np.flatnonzero(noise):
-        for s, level in enumerate(codes):
-            residual[row, level] += hits[row, s] - sizes[row, s] * fit[row, s]
-            size[row, level] += sizes[row, s]
+    for s in range(len(codes)):  # the rows take turns, so that no sum waits for its last term
+        level = np.uint64(codes[s])
+        for at in range(len(live)):
+            row = np.uint64(live[at])
+            residual[at, level] += hits[row, s] - sizes[row, s] * fit[row, s]
+            size[at, level] += sizes[row, s]
+    for at, row in enumerate(live):
         for level in range(levels):
-            residual[rows, level] += residual[row, level]
-            size[rows, level] += size[row, level]
-            variance[level] += size[row, level] * noise[row]
-    effects(residual[rows], size[rows], variance, shared)
-    for row in np.flatnonzero(noise):
+            residual[-1, level] += residual[at, level]
+            size[-1, level] += size[at, level]
+            variance[level] += size[at, level] * noise[row]
+    effects(residual[-1], size[-1], variance, shared)
+    for at, row in enumerate(live):
         for level in range(levels):
-            residual[row, level] -= size[row, level] * shared[level]
-            variance[level] = size[row, level] * noise[row]
-        effects(residual[row], size[row], variance, own)
-        for s, level in enumerate(codes):
-            fit[row, s] += shared[level] + own[level]
+            residual[at, level] -= size[at, level] * shared[level]
+            variance[level] = size[at, level] * noise[row]
+        effects(residual[at], size[at], variance, own)
+        own += shared
+        for s in range(len(codes)):
+            fit[row, s] += own[np.uint64(codes[s])]
 
 
 @kernel

@@ -78,7 +78,9 @@ def _tally(slots: Indices, digits: Sequence[Lookup], weights: Weights) -> None:
 
     tables = tuple(table for table, _ in digits)
     kind = np.result_type(*(codes for _, codes in digits))
-    codes = tuple(_of_one_type(codes, np.uint8 if kind == "u1" else np.int32) for _, codes in digits)
+    codes = tuple(
+        _of_one_type(codes, np.uint8 if kind == "u1" else np.int32) for _, codes in digits
+    )
     tally(slots, tables, codes, None if weights is None else _of_one_type(weights, slots.dtype))
 
 
