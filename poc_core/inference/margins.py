@@ -13,8 +13,10 @@ those and have no branches, so that the processor takes several strata with each
 """
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from poc_core.counts.folds import FOLDS
 from poc_core.inference.support import Support
@@ -73,7 +75,7 @@ def _margins(summary: Floats, z: Floats, effect: Floats, work: Floats) -> Floats
             widest[t] = max(widest[t], extras[t])
     for t in range(len(z)):
         widest[t] = z[t] * math.sqrt(max(variance[t], 0.0)) + widest[t] / 2 - shift[t]
-    return widest
+    return np.asarray(widest)
 
 
 @kernel
@@ -122,7 +124,7 @@ def _room(read: Support, strata: int) -> tuple[Gathered, Floats]:
 
 
 @inlined
-def _take(out: Floats, row: int, values: Floats, of: int, places: Ints) -> None:
+def _take(out: NDArray[Any], row: int, values: NDArray[Any], of: int, places: Ints) -> None:
     for t in range(len(places)):
         out[row, t] = values[of, np.uint64(places[t])]  # unsigned, so indexing needs no check
 

@@ -61,11 +61,11 @@ def _add_factor(fit: Floats, hits: Floats, sizes: Floats, noise: Floats, codes: 
     residual, size = np.zeros((len(live) + 1, levels)), np.zeros((len(live) + 1, levels))
     variance, shared, own = np.zeros(levels), np.empty(levels), np.empty(levels)
     for s in range(len(codes)):  # the rows take turns, so that no sum waits for its last term
-        level = np.uint64(codes[s])
+        code = np.uint64(codes[s])
         for at in range(len(live)):
-            row = np.uint64(live[at])
-            residual[at, level] += hits[row, s] - sizes[row, s] * fit[row, s]
-            size[at, level] += sizes[row, s]
+            r = np.uint64(live[at])
+            residual[at, code] += hits[r, s] - sizes[r, s] * fit[r, s]
+            size[at, code] += sizes[r, s]
     for at, row in enumerate(live):
         for level in range(levels):
             residual[-1, level] += residual[at, level]
