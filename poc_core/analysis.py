@@ -14,6 +14,7 @@ from poc_core import __version__
 from poc_core.counts.allocation import Allocation
 from poc_core.errors import InputError
 from poc_core.inference.evidence import Findings
+from poc_core.inference.examination import Pooled
 from poc_core.model import Flags, Role
 from poc_core.records import Tally, count_records
 from poc_core.results.folder import scratch_folder
@@ -66,7 +67,12 @@ def in_memory(
     """The same tables, with nothing written. A `tally` spares the counting."""
     timed, started = Timed(runner), now()
     tally = tally or count_records(
-        design.study, design.columns, spare=design.spare, runner=timed, frames=frames
+        design.study,
+        design.columns,
+        spare=design.spare,
+        means_only=design.means_only,
+        runner=timed,
+        frames=frames,
     )
     analysis = Analysis(design, tally, timed, models=models or Models(), covariates=covariates)
     analysis.answer()
@@ -150,12 +156,11 @@ class Analysis:
         check = partial(
             check_block, design, store, float(self.units.sum()), len(self.labels), given
         )
-        checked = list(runner.map("check", check, blocks))
-        for each in checked:
+        checked, pooled = [], adjusted.pooled if adjusted else Pooled(None, None, [])
+        for each in runner.map("check", check, blocks):
             self._keep(each.parts)
-        pooled = (
-            [adjusted.pooled] if adjusted else [part for each in checked for part in each.pooled]
-        )
+            pooled = sum(each.pooled, pooled)  # at once, since it has a number for every cell
+            checked.append(replace(each, pooled=[]))
         self.quality, self.conflict = assess(design, checked, pooled, self.counts, self.units)
         if not (design.names or design.actions):
             return
@@ -244,6 +249,11 @@ class Analysis:
             self.parts.setdefault(table, []).append(part)
 
     def _refuse_what_cannot_finish(self) -> None:
+        if not self.design.means_only and any("binned" in s for s in self.tally.sources.values()):
+            raise InputError(
+                "This run kept only the means and variances of the outcome, so it cannot answer a "
+                "query about its order. Add the query to the study, and run it again."
+            )
         most = MOST_ADJUSTED_ROWS if self.design.study.is_modelled else MOST_ROWS
         if (rows := len(self.labels) * (asked := len(self.design.names) or 1)) > most:
             raise InputError(

@@ -1,7 +1,7 @@
 """`poc.bound`: counts in NumPy arrays, to bounds in NumPy arrays."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -123,6 +123,7 @@ def bound(
     lower, upper = np.empty(size), np.empty(size)
     ci = (lower, upper) if design.alpha is None else (np.empty(size), np.empty(size))
     bounds = Bounds(design.names, lower, upper, *ci, np.empty(size, dtype=np.uint8))
+    design = replace(design, may_merge=False)  # the arrays hold every cell already
     spans = list(cuts(design, size[1], least=2**15))
     list(Threads().map("answer", lambda span: _fill(bounds, design, arrays, span), spans))
     return bounds

@@ -39,7 +39,14 @@ def _counted(design: Design, columns: dict[Role, list[str]], runner: Runner) -> 
     """With the unused columns that predict the arm, which may also explain a refusal."""
     study, effects = design.study, design.plans.graph.effects if design.plans else ()
     try:
-        tally = count_records(study, columns, spare=design.spare, runner=runner, keep_rows=False)
+        tally = count_records(
+            study,
+            columns,
+            spare=design.spare,
+            means_only=design.means_only,
+            runner=runner,
+            keep_rows=False,
+        )
     except AllocationError as error:
         raise AllocationError(*error.problems, *clues(study, effects)) from None
     return replace(tally, notes=[*clues(study, effects), *tally.notes])

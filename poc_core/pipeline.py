@@ -36,7 +36,13 @@ def run_pipeline(
     with open_run(out or default_folder(study), study.name) as run:
         publisher = Publisher(study, run, occasion or Occasion())
         tally = count_records(
-            study, design.columns, spare=design.spare, runner=timed, lake=run.lake, refresh=refresh
+            study,
+            design.columns,
+            spare=design.spare,
+            means_only=design.means_only,
+            runner=timed,
+            lake=run.lake,
+            refresh=refresh,
         )
         models = Models.of(learner)
         if study.is_modelled and not refresh:

@@ -30,9 +30,9 @@ class Space:
         self.n, self.setting = n, setting
         self.named = frozenset[int]().union(*(event.treatments for event in events))
         self.is_factual = any(event.is_factual for event in events)
-        classes = [
-            _numbered(range(n) if setting.k else _outcome_traits(events, j, n)) for j in range(m)
-        ]
+        seen = [None if setting.k else _outcome_sets(events, j) for j in range(m)]
+        numbered = {sets: _classes(sets, n) for sets in set(seen)}
+        classes = [numbered[sets] for sets in seen]
         traits = [
             j
             if setting.k or j in self.named
@@ -143,17 +143,21 @@ class Space:
         return examples
 
 
-def _outcome_traits(events: Sequence[Event], treatment: int, n: int) -> Sequence[Hashable]:
-    """What the events can see of each outcome under a treatment."""
+def _outcome_sets(events: Sequence[Event], treatment: int) -> frozenset[Levels] | None:
+    """The sets of outcomes that the events name under a treatment. None if they see every one."""
     sets: set[Levels] = set()
     for event in events:
         can_take = event.taken is None or treatment in event.taken
         if treatment in event.compared or (can_take and FACTUAL in event.compared):
-            return range(n)
+            return None
         sets.update(levels for j, levels in event.targets if j == treatment)
         if can_take and event.seen is not None:
             sets.add(event.seen)
-    return [tuple(i in levels for levels in sets) for i in range(n)]
+    return frozenset(sets)
+
+
+def _classes(sets: frozenset[Levels] | None, n: int) -> list[int]:
+    return _numbered(i if sets is None else tuple(i in each for each in sets) for i in range(n))
 
 
 def _numbered(traits: Iterable[Hashable]) -> list[int]:

@@ -95,24 +95,35 @@ class Cells:
 
     def marginal(self, names: Sequence[str]) -> Self:
         """Sum over all but the named variables, which include a numeric outcome, and the design."""
-        return self if len(names) == len(self.variables) or not len(self.n) else self.merged(names)
+        return self if len(names) == len(self.variables) else self.merged(names)
 
     def merged(self, names: Sequence[str]) -> Self:
         """One cell for each combination of those."""
         codes = {name: self.codes[name] for name in names if name in self.codes}
-        keys: list[NDArray[np.generic]] = [self.stratum, *codes.values()]
+        keys: list[NDArray[np.generic]] = [*self._packed(codes)]
         keys += [np.nan_to_num(k, nan=-np.inf) for k in (self.values, self.time) if k is not None]
         keys += [] if self.cluster is None else [self.cluster]
         keys += [] if self.weights is None else [self.is_absent]
         order = np.lexsort(keys[::-1])
         is_new = np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)
-        starts = np.flatnonzero(np.append(True, is_new))
+        starts = np.flatnonzero(np.append(len(order) > 0, is_new))
         variables = {name: self.variables[name] for name in names}
         first = replace(self, variables=variables, codes=codes).take(order[starts])
         weights = (
             None if self.weights is None else np.add.reduceat(self.weights[:, order], starts, 1)
         )
         return replace(first, n=np.add.reduceat(self.n[order], starts), weights=weights)
+
+    def _packed(self, codes: Mapping[str, Codes]) -> list[Ints]:
+        """The stratum and the codes in as few numbers as hold them, since each costs a sort."""
+        keys, span = [self.stratum], int(self.stratum.max(initial=0)) + 1
+        for each in codes.values():
+            size = int(each.max(initial=0)) + 1
+            if span * size < 2**63:
+                keys[-1], span = keys[-1] * size + each, span * size
+            else:
+                keys, span = [*keys, each.astype(np.int64)], size
+        return keys
 
     def is_blank(self, names: Sequence[str]) -> Flags:
         """Which cells have a blank in any of the named variables."""

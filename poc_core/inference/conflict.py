@@ -37,15 +37,21 @@ def effect_limits(tables: Tables) -> dict[str, Floats]:
     return {"joint": joint, "treated": treated, "effect_least": effect, "effect_most": most}
 
 
-def excess_test(hits: Floats, size: Floats, most: Floats, of: Floats) -> tuple[Floats, Ints]:
-    """Fisher's test of a comparison, by Bonferroni's rule: each stratum's p-value, and its cell."""
+def tails(hits: Floats, size: Floats, most: Floats, of: Floats) -> tuple[Floats, Flags]:
+    """Fisher's test in each cell of a comparison, and whether the cell breaks the claim."""
     # A numeric outcome's counts are fractions, and round towards agreement.
     parts = np.floor(hits + 1e-9), size.round(), np.ceil(most - 1e-9), of.round()
     hits, size, most, of = np.broadcast_arrays(*parts)
     over = hits * of > most * size
     p = np.ones(hits.shape)
     p[over] = fisher_tail(hits[over], size[over], most[over], of[over])
-    by_cell = p.reshape(-1, hits.shape[-1])
+    return p, over
+
+
+def excess_test(hits: Floats, size: Floats, most: Floats, of: Floats) -> tuple[Floats, Ints]:
+    """The same by Bonferroni's rule: each stratum's p-value, and its cell."""
+    p, over = tails(hits, size, most, of)
+    by_cell = p.reshape(-1, p.shape[-1])
     worst = (by_cell - over.reshape(by_cell.shape)).argmin(axis=0)
     return np.minimum(1, len(by_cell) * by_cell.min(axis=0)), worst
 
@@ -78,6 +84,21 @@ def among(compared: Comparison, strata: Ints | Flags) -> Comparison:
     return hits, size, most, of
 
 
+def excess_terms(
+    compared: Comparison, is_counted: Flags, interior: Floats | float = 0.0
+) -> tuple[Floats, Floats, Floats]:
+    """Each cell's part of an `Excess` and of its variance, and the weight of its two shares.
+
+    Numeric values vary less than hits and misses would, by their mean `interior`.
+    """
+    hits, size, most, of = compared
+    total = np.maximum(size + of, 1e-300)
+    share, weight = (hits + most) / total, size * of / total * is_counted
+    spread = np.maximum(share * (1 - share) - interior, 0) + 1e-15 * share
+    variance = weight * spread * np.maximum(total, 2) / np.maximum(total - 1, 1)
+    return (hits - size * share) * (weight > 0), variance, weight
+
+
 @dataclass(frozen=True)
 class Excess:
     """Each cell's hits less their hypergeometric mean, and its variance, summed over strata.
@@ -101,14 +122,8 @@ class Excess:
         interior: Floats | float = 0.0,
         step: float = 1.0,
     ) -> "Excess":
-        """`sides` are the rows that are compared. Numeric values vary less than hits and misses
-        would, by their mean `interior`."""
-        hits, size, most, of = compared
-        total = np.maximum(size + of, 1e-300)
-        share, weight = (hits + most) / total, size * of / total * is_counted
-        excess = (hits - size * share) * (weight > 0)
-        spread = np.maximum(share * (1 - share) - interior, 0) + 1e-15 * share
-        variance = weight * spread * np.maximum(total, 2) / np.maximum(total - 1, 1)
+        """`sides` are the rows that are compared."""
+        excess, variance, weight = excess_terms(compared, is_counted, interior)
         weight = np.broadcast_to(weight, excess.shape).reshape(-1, *excess.shape[-3:])[0]
         parts = [
             entries.summed_cells(rows, sign * weight)

@@ -25,13 +25,12 @@ class Findings:
     fault: Ints
     """One of `Setting.checks`, then "unconfounded", then each linked set of assumptions; or -1."""
     mended: Ints
-    repairs: Floats
-    """(rows, columns, mended) the shares of the strata that were repaired."""
+    """The strata whose sources differ by chance, so that their tables need repair."""
 
     @classmethod
     def nothing(cls, strata: int) -> "Findings":
         status, fault = np.zeros(strata, dtype=np.uint8), np.full(strata, -1)
-        return cls(status, np.ones(strata), fault, fault[:0], np.empty((1, 1, 0)))
+        return cls(status, np.ones(strata), fault, fault[:0])
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,8 @@ class Evidence:
         shares, conflicts = tables.observed, np.flatnonzero(findings.status == Status.conflict)
         if len(findings.mended) or len(conflicts):
             shares = shares.copy()
-            shares[..., findings.mended] = findings.repairs
+            if len(findings.mended):
+                shares[..., findings.mended] = repair.repaired(tables.take(findings.mended))
             # Any consistent table will do for a stratum whose answer is withheld.
             even = np.ones((*tables.layout.shape, 1))
             even[tables.layout.untold] = even[:, BLANK] = 0

@@ -1,38 +1,46 @@
-"""Tests a block's tables, and repairs them where chance can explain their faults."""
+"""Tests a block's tables, and marks for repair those whose faults chance can explain."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from poc_core.inference import assumptions, repair
+from poc_core.inference import assumptions
 from poc_core.inference.assumptions import Assumed
 from poc_core.inference.conflict import Excess, against_arms, among, excess_test
 from poc_core.inference.evidence import Evidence, Findings, Samples
 from poc_core.inference.instrument import Violation, inequality_test
 from poc_core.inference.moments import Moments
-from poc_core.model import Flags, Status
+from poc_core.model import Flags, Floats, Ints, Status
 from poc_core.tuning import TEST_LEVEL
 
 
-def examine(samples: Samples, assumed: Assumed, inconsistent: Flags, *, exact: bool) -> Findings:
-    """Test and repair the `inconsistent` strata, then try the assumptions on all.
+def judged(
+    inconsistent: Flags, test: Callable[[Ints], tuple[Floats, Ints]], *, exact: bool
+) -> Findings:
+    """Which `inconsistent` strata conflict, by a `test` that gives their p-values and cells.
 
     In exact tables nothing is down to chance, so nothing is repaired.
     """
-    entries, tolerance = samples.entries(), assumed.setting.tolerance
-    findings = Findings.nothing(len(entries.tables))
-    status, p_conflict, fault = findings.status, findings.p_conflict, findings.fault
+    findings = Findings.nothing(len(inconsistent))
     if len(strata := np.flatnonzero(inconsistent)):
-        compared = against_arms(entries, tolerance)
-        p_conflict[strata], fault[strata] = excess_test(*among(compared, strata))
-        is_conflict = (p_conflict[strata] < TEST_LEVEL) | exact
-        status[strata] = np.where(is_conflict, Status.conflict, Status.repaired)
-    if len(mended := np.flatnonzero(status == Status.repaired)):
-        repairs = repair.repaired(entries.tables.take(mended))
-        findings = replace(findings, mended=mended, repairs=repairs)
+        findings.p_conflict[strata], findings.fault[strata] = test(strata)
+        is_conflict = (findings.p_conflict[strata] < TEST_LEVEL) | exact
+        findings.status[strata] = np.where(is_conflict, Status.conflict, Status.repaired)
+    return replace(findings, mended=np.flatnonzero(findings.status == Status.repaired))
 
+
+def examine(samples: Samples, assumed: Assumed, inconsistent: Flags, *, exact: bool) -> Findings:
+    """Test the `inconsistent` strata, then try the assumptions on all."""
+    tolerance = assumed.setting.tolerance
+
+    def test(strata: Ints) -> tuple[Floats, Ints]:
+        return excess_test(*among(against_arms(samples.entries(), tolerance), strata))
+
+    findings = judged(inconsistent, test, exact=exact)
+    status, p_conflict, fault = findings.status, findings.p_conflict, findings.fault
     if assumed.instrument:  # here the program itself finds the nearest tables
         plain = Evidence(samples, assumed.nothing.setting, Findings.nothing(len(status)))
         is_off, p_conflict[:] = inequality_test(assumed.instrument, plain)
@@ -67,7 +75,7 @@ class Pooled:
         samples, status = evidence.samples, evidence.findings.status
         entries, agrees = samples.entries(), status != Status.conflict
         conflict: Excess | Violation | None = None
-        if not assumed.setting.k:
+        if samples.has_both and not assumed.setting.k:
             sides = [(entries, entries.layout.takers), (entries, entries.layout.arms)]
             conflict = Excess.of(against_arms(entries, assumed.setting.tolerance), agrees, sides)
         elif assumed.instrument and with_assumptions:

@@ -45,25 +45,30 @@ def repaired(tables: Tables) -> Floats:
 def _fit(shares: Floats, sizes: Floats) -> None:
     """Scale each sample's multiplier by the sum of its shares, until every sum is 1."""
     (rows, columns), m = shares.shape[1:], sizes.shape[1] - 1
-    counts, multiplier = np.empty((rows, columns)), np.empty(m + 1)
+    multiplier, first = np.empty(m + 1), np.zeros(m + 1, np.int64)
+    # The cells that occur, arm after arm: their columns, and their counts in both samples.
+    column, counts = np.empty(m * columns, np.int64), np.empty((m * columns, 2))
     for s in range(len(shares)):
-        fit = shares[s]
-        for row in range(rows):
-            multiplier[min(row, m)] = max(sizes[s, min(row, m)], 1e-300)
+        fit, size, listed = shares[s], sizes[s], 0
+        for j in range(m):
             for i in range(columns):
-                counts[row, i] = fit[row, i] * sizes[s, min(row, m)]
+                if fit[j, i] or fit[m + j, i]:
+                    column[listed] = i
+                    counts[listed, 0] = fit[j, i] * size[j]
+                    counts[listed, 1] = fit[m + j, i] * size[m]
+                    listed += 1
+            first[j + 1], multiplier[j] = listed, max(size[j], 1e-300)
+        multiplier[m], untold, per_record = max(size[m], 1e-300), fit[rows - 1].sum() * size[m], 0.0
         for _ in range(_MOST_ROUNDS):
-            per_record, registry, off = 1 / multiplier[m], 0.0, 0.0
-            for i in range(columns):
-                fit[-1, i] = counts[-1, i] * per_record
-                registry += fit[-1, i]
+            per_record = 1 / multiplier[m]
+            registry, off = untold * per_record, 0.0
             for j in range(m):
                 per_unit, pooled = 1 / multiplier[j], 1 / (multiplier[j] + multiplier[m])
                 arm = 0.0
-                for i in range(columns):
-                    e, o = counts[j, i] * per_unit, counts[m + j, i] * per_record
-                    if o > e and i < columns - 1 and sizes[s, j] > 0:
-                        e = o = (counts[j, i] + counts[m + j, i]) * pooled
+                for at in range(first[j], first[j + 1]):
+                    e, o, i = counts[at, 0] * per_unit, counts[at, 1] * per_record, column[at]
+                    if o > e and i < columns - 1 and size[j] > 0:
+                        e = o = (counts[at, 0] + counts[at, 1]) * pooled
                     fit[j, i], fit[m + j, i] = e, o
                     arm += e
                     registry += o
@@ -73,6 +78,8 @@ def _fit(shares: Floats, sizes: Floats) -> None:
             multiplier[m] *= registry
             if max(off, min(abs(registry - 1), multiplier[m])) < 1e-13:
                 break
+        for i in range(columns):
+            fit[rows - 1, i] = fit[rows - 1, i] * size[m] * per_record
 
 
 def placeable(shares: Floats, layout: Layout) -> Floats:

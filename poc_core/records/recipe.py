@@ -78,6 +78,17 @@ class Recipe:
 
     spare: tuple[str, ...] = field(default=(), kw_only=True)
     """The variables that no answer needs. One with too many values is given up, and is blank."""
+    means_only: bool = field(default=False, kw_only=True)
+    """Whether no question needs more of a numeric outcome than its means and variances."""
+
+    @property
+    def binned_at(self) -> int | None:
+        """The numeric outcome's place among `keys`, if its values may be counted in bins."""
+        is_weighted = bool({"weight", "propensity"} & set(self.quantities))
+        if is_weighted or self.has_rows or not self.means_only:
+            return None
+        spans = enumerate((variable.range for variable in self.variables), len(self.strata))
+        return next((at for at, span in spans if span and max(map(abs, span)) < 1e100), None)
 
     @property
     def has_rows(self) -> bool:

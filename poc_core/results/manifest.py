@@ -23,6 +23,8 @@ class SourceSummary(TypedDict):
     """Units with a blank, by column. The censored are not among them."""
     censored: NotRequired[int]
     """With an outcome at a horizon: units whose follow-up ended before it, with no event."""
+    binned: NotRequired[bool]
+    """Whether a numeric outcome's values gave way to fewer, with the same means and variances."""
     merged: dict[str, dict[str, list[str]]]
     """By column and label, the spellings that were read as one."""
 

@@ -1,7 +1,8 @@
 """Put every question to a block of strata."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -9,7 +10,8 @@ import polars as pl
 from poc_core.bounds.planner import BoundedQuery
 from poc_core.bounds.query import Setting
 from poc_core.bounds.quotients import BoundedQuotient
-from poc_core.counts.bands import Cuts, in_bands
+from poc_core.counts.bands import in_bands
+from poc_core.counts.cells import Counts
 from poc_core.inference.answer import Answer, answer, refuted
 from poc_core.inference.evidence import Evidence, Findings
 from poc_core.inference.queries import AskedQuery
@@ -26,6 +28,7 @@ from poc_core.stages.selecting import appraisal
 from poc_core.stages.selecting.appraisal import Appraisal
 from poc_core.study.design import Design
 from poc_core.study.queries.compiled import BandedQuery, Compiled
+from poc_core.study.queries.merged import Merged
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Job:
     answers: Mapping[str, Answer] | None = None
     """Of the queries and actions, if covariates gave them."""
     failed: Statuses | None = None
-    """On bands: the strata that the numeric outcome's own tests left without numbers."""
+    """On bands or merged levels: the strata that the study's own tests left without numbers."""
     modelled: tuple[dict[str, pl.DataFrame], dict[str, Answer]] | None = None
     """The tables and the answers of the plans and effects, if models gave them."""
 
@@ -138,7 +141,7 @@ class Asker:
     def __init__(self, design: Design, job: Job, *, row_limits: bool) -> None:
         assert design.assumed
         self.design, self.job, self.row_limits = design, job, row_limits
-        self._on_bands: dict[Cuts, Asker] = {}
+        self._derived: dict[Hashable, Asker] = {}
         self.parts: list[tuple[Flags, Evidence]] = []
         samples, is_refuted = job.block.samples(design.study), np.zeros(len(job.block.counts), bool)
         for at, (is_part, assumed) in enumerate(parts_of(design, job.block.labels)):
@@ -163,6 +166,8 @@ class Asker:
         if isinstance(query, BandedQuery):
             banding = Banding.of(self.design, query, self.job.block.counts)
             return self.on(banding).ask(banding.query, tolerance)
+        if merged := self.design.merged.get(query.name):
+            return self._on_merged(merged).ask(merged.query, tolerance)
         if isinstance(query, BoundedQuotient):
             rays, has_limits = (
                 [self.ask(ray, tolerance) for ray in query.rays],
@@ -179,15 +184,27 @@ class Asker:
         return Answer.joined(parts)
 
     def on(self, banding: Banding) -> "Asker":
-        if banding.cuts not in self._on_bands:
+        recode = partial(in_bands, name=self.design.study.outcome.column, cuts=banding.cuts)
+        return self._recoded(banding.cuts, banding.design(self.design), recode)
+
+    def _on_merged(self, merged: Merged) -> "Asker":
+        design = replace(self.design, assumed=merged.assumed, queries=[], may_merge=False)
+        recode = partial(merged.merging.applied, pair=design.study.pair)
+        return self._recoded((merged.merging, repr(merged.assumed.setting)), design, recode)
+
+    def _recoded(
+        self, key: Hashable, design: Design, recode: Callable[[Counts], Counts]
+    ) -> "Asker":
+        """On other levels, which are tested and repaired anew. A stratum that failed here fails."""
+        if key not in self._derived:
+            self._derived = {}  # only the last is kept, since its tables can be large
             block, status = self.job.block, np.zeros(len(self.job.block.counts), np.uint8)
             for flags, evidence in self.parts:
                 status[flags] = evidence.findings.status
-            counts = in_bands(block.counts, self.design.study.outcome.column, banding.cuts)
-            job = Job(replace(block, counts=counts), [], failed=status * (status >= Status.refuted))
-            asker = Asker(banding.design(self.design), job, row_limits=self.row_limits)
-            self._on_bands = {banding.cuts: asker}  # only the last, since its tables can be large
-        return self._on_bands[banding.cuts]
+            block = replace(block, counts=recode(block.counts))
+            job = Job(block, [], failed=status * (status >= Status.refuted))
+            self._derived[key] = Asker(design, job, row_limits=self.row_limits)
+        return self._derived[key]
 
     def _answer(self, query: BoundedQuery, evidence: Evidence, tolerance: float | None) -> Answer:
         alpha = self.design.alpha

@@ -7,6 +7,7 @@ from itertools import pairwise, starmap
 import numpy as np
 import polars as pl
 
+from poc_core.bounds.space import SMALL
 from poc_core.counts.allocation import Allocation, Waves
 from poc_core.counts.cells import Counts
 from poc_core.counts.extremes import with_extremes
@@ -18,9 +19,14 @@ from poc_core.model import Flags, Floats, Ints, Role
 from poc_core.schemas.records import MOST_UNITS
 from poc_core.study.design import Design
 from poc_core.study.labels import keys_of
+from poc_core.study.queries.compiled import plain_parts
 from poc_core.study.spec import Study
 
 EVIDENCE: tuple[Role, Role] = ("trial", "registry")
+
+_CELLS, _ROWS, _TYPES = 2**20, 2**21, 2**24
+"""A block's strata times the cells of a table, its questions, and the types of its programs."""
+_SLOWER, _LEAST_SLOW = 32, 8
 
 
 @dataclass(frozen=True)
@@ -100,17 +106,33 @@ def units_of(study: Study, counts: Counts) -> Floats:
 def cuts(design: Design, strata: int, least: int = 8192) -> Iterator[slice]:
     """Equal blocks, in pairs. Workers have no say in them, so that all runners give equal tables.
 
-    A block has a fixed cost, so many strata make larger ones, as far as its memory allows.
+    A block has a fixed cost, so many strata make larger ones, as far as its limits allow.
     """
     if design.study.is_modelled:  # the work is then on the records, and is done by now
         return iter([slice(0, strata)])
-    cells = design.assumed.setting.layout.cells if design.assumed else 1
     # Plans hold a tree of histories for each stratum, so their blocks stay small.
     wanted = least if design.plans else max(least, strata // 32)
-    size = min(wanted, max(1, 2**21 // max(cells, len(design.names))))
-    blocks = -(-strata // size)
-    edges = np.linspace(0, strata, blocks + (blocks > 1) * (blocks % 2) + 1).astype(int)
-    return starmap(slice, pairwise(edges.tolist()))
+    blocks = -(-strata // min(wanted, most_strata(design)))
+    edges = np.linspace(0, strata, min(strata, blocks + (blocks > 1) * (blocks % 2)) + 1)
+    return starmap(slice, pairwise(edges.astype(int).tolist()))
+
+
+def most_strata(design: Design) -> int:
+    """In a block, so that it fits in memory, and ends soon enough for progress to show."""
+    tables = [each.assumed.setting.layout.cells for each in design.merged.values()]
+    if design.assumed:
+        layout = design.assumed.setting.layout
+        tables.append(layout.samples if design.is_listed else layout.cells)
+    cells = max(tables, default=1)
+    room = min(_CELLS // cells, _ROWS // max(len(design.names), 1))
+    asked = [each.query for each in design.merged.values()] or [*design.queries, *design.actions]
+    types = sum(_cost(part.space.size) for part in plain_parts(asked) if not part.split)
+    return max(1, min(room, max(_LEAST_SLOW, _TYPES // max(types, 1))))
+
+
+def _cost(types: int) -> int:
+    """Of a program. A large one is solved one stratum at a time."""
+    return types if types <= SMALL else _SLOWER * types
 
 
 def blocks_of(design: Design, counts: Counts, labels: pl.DataFrame, units: Floats) -> list[Block]:

@@ -1,18 +1,19 @@
 """Check a block's tables, and publish its counts and its strata."""
 
 from dataclasses import dataclass
-from itertools import product
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from poc_core.counts.layout import BLANK
+from poc_core.counts.entries import Entries
 from poc_core.counts.tables import TOLERANCE
 from poc_core.inference.assumptions import Assumed
 from poc_core.inference.conflict import effect_limits, least_distance
 from poc_core.inference.evidence import Evidence, Findings, Samples
-from poc_core.inference.examination import Pooled, examine
-from poc_core.model import Flags, Ints, Statuses
+from poc_core.inference.examination import Pooled, examine, judged
+from poc_core.inference.listed import ListedCells
+from poc_core.model import Flags, Ints, Status, Statuses, sums
 from poc_core.results.store import Part, Store
 from poc_core.schemas.columns import EVIDENCES
 from poc_core.schemas.consistency import consistent
@@ -36,14 +37,44 @@ class Checked:
 
 def evidence_of(design: Design, samples: Samples, assumed: Assumed) -> Evidence:
     """Pandera's consistency check decides which strata are tested and repaired."""
-    tables = samples.entries().tables
-    inconsistent = np.zeros(len(tables), dtype=np.bool_)
-    if samples.has_both and not tables.layout.k:
+    if design.is_listed:
+        return Evidence(samples, assumed.setting, _examine_listed(design, samples, assumed)[0])
+    tables = samples.entries().tables if samples.has_both and not assumed.setting.k else None
+    inconsistent = np.zeros(len(samples.counts), dtype=np.bool_)
+    if tables is not None:
         inconsistent = ~np.asarray(consistent(effect_limits(tables)).all(axis=(0, 1)))
         if tolerance := assumed.setting.tolerance:
             inconsistent &= least_distance(tables) > tolerance + TOLERANCE
     findings = examine(samples, assumed, inconsistent, exact=design.alpha is None)
     return Evidence(samples, assumed.setting, findings)
+
+
+def _examine_listed(design: Design, samples: Samples, assumed: Assumed) -> tuple[Findings, Pooled]:
+    strata, tolerance = len(samples.counts), assumed.setting.tolerance
+    if not samples.has_both:
+        return Findings.nothing(strata), Pooled(None, None, [])
+    cells = ListedCells.of(samples.entries())
+    inconsistent = sums(cells.stratum, ~consistent(cells.effect_limits()), strata) > 0
+    if tolerance:
+        inconsistent &= cells.least_distance() > tolerance + TOLERANCE
+    findings = judged(inconsistent, partial(cells.test, tolerance), exact=design.alpha is None)
+    return findings, Pooled(cells.excess(tolerance, findings.status != Status.conflict), None, [])
+
+
+def _examine(
+    design: Design, samples: Samples, assumed: Assumed, all_strata: int
+) -> tuple[Findings, Pooled]:
+    if design.is_listed:
+        return _examine_listed(design, samples, assumed)
+    evidence, is_pooled = evidence_of(design, samples, assumed), design.alpha and all_strata > 1
+    return evidence.findings, Pooled.of(evidence, assumed, with_assumptions=bool(is_pooled))
+
+
+def _lacks_arm(entries: Entries) -> Flags:
+    layout = entries.layout
+    is_seen = np.zeros(entries.samples, dtype=np.bool_)
+    is_seen[entries.sample[(entries.column < layout.n) & (entries.mass > 0)]] = True
+    return np.asarray(~is_seen.reshape(layout.samples, -1)[layout.trial].all(axis=0))
 
 
 def check_block(
@@ -62,17 +93,14 @@ def check_block(
         samples = block.samples(design.study)
         frames = count_frames(design.study, block, samples)
         for is_part, assumed in parts_of(design, block.labels):
-            part, layout = samples.take(is_part), assumed.setting.layout
-            counts = part.entries(pooled=assumed.setting.unconfounded).tables.counts
-            outcomes = layout.per_sample(counts[:, :BLANK].sum(axis=1))
-            lacks_arm[is_part] = ~outcomes[layout.trial].all(axis=0)
+            part = samples.take(is_part)
+            lacks_arm[is_part] = _lacks_arm(part.entries(pooled=assumed.setting.unconfounded))
             if given is None:
-                evidence = evidence_of(design, part, assumed)
-                findings.append(evidence.findings)
-                is_pooled = design.alpha is not None and all_strata > 1
-                pooled.append(Pooled.of(evidence, assumed, with_assumptions=is_pooled))
+                own, summed = _examine(design, part, assumed, all_strata)
+                findings.append(own)
+                pooled.append(summed)
                 for name in ("status", "p_conflict", "fault"):
-                    getattr(found, name)[is_part] = getattr(evidence.findings, name)
+                    getattr(found, name)[is_part] = getattr(own, name)
     has_trial, has_registry = n_trial > 0, n_registry > 0
     cases = {
         "partial": has_trial & lacks_arm,
@@ -94,7 +122,7 @@ def check_block(
         evidence=named(EVIDENCES, codes),
         status=status_names(found.status),
         p_conflict=pl.Series(np.where(is_tested, found.p_conflict, np.nan), nan_to_null=True),
-        detail=named([None, *faults(design)], found.fault + 1),
+        detail=_details(design, found.fault),
     )
     parts = {table: store.put(table, block.number, frame) for table, frame in frames.items()}
     return Checked(
@@ -102,27 +130,27 @@ def check_block(
     )
 
 
-def faults(design: Design) -> list[str]:
-    """What each code of `Findings.fault` stands for."""
-    if design.assumed is None:
-        return []
-    treatment, outcome = map(design.study.variable, design.study.pair)
-    outcomes = outcome.labels or ("low", "high")
-    cells = [
-        f"P(X = {x}, Y = {y}) in the registry exceeds P(Y[{x}] = {y}) in the trial"
-        for x, y in product(treatment.labels, outcomes)
-    ]
-    if design.study.covariates:
-        cells[0] = (
-            "given the covariates, P(X = x, Y = y) in the registry exceeds P(Y[x] = y) in the trial"
-        )
-    joint: list[str] = []
-    if design.study.assigned:
-        samples = "the arms and the registry" if design.study.registry else "the arms"
-        cells = [f"{samples} break the instrumental inequality"]
-        joint = [UNCONFOUNDED] * design.assumed.setting.unconfounded
-    linked = (
-        "; ".join(dict.fromkeys([*joint, *(a.text for a in each.assumptions)]))
-        for each in design.assumed.linked
-    )
-    return [*cells, *(f"contradicts the assumption: {text}" for text in (UNCONFOUNDED, *linked))]
+def _details(design: Design, faults: Ints) -> pl.Series:
+    occurs = np.bincount(faults + 1) > 0
+    texts = [fault_text(design, int(at) - 1) if at else None for at in np.flatnonzero(occurs)]
+    return named(texts, (np.cumsum(occurs) - 1)[faults + 1])
+
+
+def fault_text(design: Design, code: int) -> str:
+    """What a code of `Findings.fault` stands for."""
+    study, assumed = design.study, design.assumed
+    assert assumed
+    if (beyond := code - assumed.setting.checks) >= 0:
+        is_joint = bool(study.assigned) and assumed.setting.unconfounded
+        texts = [UNCONFOUNDED] * (is_joint or not beyond)
+        texts += [each.text for each in assumed.linked[beyond - 1].assumptions] if beyond else []
+        return f"contradicts the assumption: {'; '.join(dict.fromkeys(texts))}"
+    if study.assigned:
+        samples = "the arms and the registry" if study.registry else "the arms"
+        return f"{samples} break the instrumental inequality"
+    given, x, y = "given the covariates, ", "x", "y"
+    if code or not study.covariates:
+        treatment, outcome = map(study.variable, study.pair)
+        row, column = divmod(code, assumed.setting.n)
+        given, x, y = "", treatment.labels[row], (outcome.labels or ("low", "high"))[column]
+    return f"{given}P(X = {x}, Y = {y}) in the registry exceeds P(Y[{x}] = {y}) in the trial"

@@ -1,8 +1,6 @@
 """How well the sources agree, over all strata."""
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import add
 
 import numpy as np
 import polars as pl
@@ -13,7 +11,7 @@ from poc_core.inference.examination import Pooled
 from poc_core.model import Floats, Status
 from poc_core.results.manifest import Quality
 from poc_core.stages.blocks import has_blank
-from poc_core.stages.check import Checked, faults
+from poc_core.stages.check import Checked, fault_text
 from poc_core.study.design import Design
 from poc_core.tuning import TEST_LEVEL
 
@@ -21,7 +19,7 @@ from poc_core.tuning import TEST_LEVEL
 def assess(
     design: Design,
     checked: Sequence[Checked],
-    parts: Sequence[Pooled],
+    pooled: Pooled,
     counts: Counts,
     units: Floats,
 ) -> tuple[Quality, str | None]:
@@ -45,18 +43,18 @@ def assess(
         trial_mix_distance=distance if is_weighted_apart else 0.0,
     )
     reason = None
-    pooled = reduce(add, parts) if parts else None
-    if study.trial and (study.registry or study.assigned) and pooled and pooled.conflict:
+    if study.trial and (study.registry or study.assigned) and pooled.conflict:
         p, cell = pooled.conflict.test()
         quality["p_pooled_conflict"] = p
         if p < TEST_LEVEL:
-            reason = f"Over all strata together (p = {p:.2g}), {faults(design)[cell]}."
+            reason = f"Over all strata together (p = {p:.2g}), {fault_text(design, cell)}."
     if quality["conflict_share"] > study.max_conflict_share + 1e-12:
         fault = np.concatenate([block.fault for block in checked])
         cell = int(np.bincount(fault + 1, weights * (status == Status.conflict)).argmax()) - 1
         reason = (
             f"{quality['conflict_share']:.0%} of the population is in conflicting strata, and "
-            f"max_conflict_share is {study.max_conflict_share:g}. Mostly, {faults(design)[cell]}."
+            f"max_conflict_share is {study.max_conflict_share:g}. "
+            f"Mostly, {fault_text(design, cell)}."
         )
     if reason and study.assigned:
         return quality, (
@@ -66,14 +64,10 @@ def assess(
         )
     if reason:
         return quality, f"The trial and the registry cannot describe one population. {reason}"
-    if (
-        design.assumed
-        and pooled
-        and (code := pooled.refuted(design.assumed.setting.checks)) is not None
-    ):
+    if design.assumed and (code := pooled.refuted(design.assumed.setting.checks)) is not None:
         reason = (
-            f"Over all strata together (p < {TEST_LEVEL:g}), the evidence {faults(design)[code]}. "
-            "Take it out of `assume`."
+            f"Over all strata together (p < {TEST_LEVEL:g}), the evidence "
+            f"{fault_text(design, code)}. Take it out of `assume`."
         )
     return quality, reason
 

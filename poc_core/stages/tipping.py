@@ -23,7 +23,7 @@ from poc_core.model import Estimate, Floats
 from poc_core.results.manifest import Tipping
 from poc_core.stages.answer import Asker, Job
 from poc_core.stages.banding import Banding
-from poc_core.stages.blocks import Block
+from poc_core.stages.blocks import Block, most_strata
 from poc_core.study.design import Design
 from poc_core.study.queries.compiled import BandedQuery, Compiled, plain_parts
 
@@ -31,6 +31,9 @@ if TYPE_CHECKING:
     from poc_core.stages.adjusted import Adjusted
 
 MOST_QUERIES, MOST_STRATA = 30, 1000
+
+_LEAST_STRATA = 50
+"""A smaller sample cannot stand in for a study."""
 
 _LEAST_NARROWING = 0.01
 """Of the width without the registry."""
@@ -84,13 +87,14 @@ def tipping_tolerances(
 def _of_counts(
     design: Design, counts: Counts, labels: pl.DataFrame, units: Floats, queries: list[Compiled]
 ) -> Iterator[Replay]:
-    study, is_whole = design.study, len(counts) <= MOST_STRATA
+    study, most = design.study, min(MOST_STRATA, most_strata(design))
+    is_whole = len(counts) <= most
+    if not (is_whole or most >= _LEAST_STRATA):
+        return
     if is_whole:
         weights = StratumWeights.of(counts.sources[study.target], len(counts))
     else:  # evenly spaced units, each standing for its stratum
-        drawn = np.searchsorted(
-            units.cumsum(), (np.arange(MOST_STRATA) + 0.5) / MOST_STRATA * units.sum()
-        )
+        drawn = np.searchsorted(units.cumsum(), (np.arange(most) + 0.5) / most * units.sum())
         times = np.bincount(drawn, minlength=len(counts)).astype(np.float64)
         counts, labels, units = counts.take(times > 0), labels.filter(times > 0), times[times > 0]
         weights = StratumWeights(units, units)

@@ -8,9 +8,11 @@ from poc_core.bounds.planner import BoundedQuery
 from poc_core.bounds.query import Assumption, Setting
 from poc_core.errors import InputError, Problems
 from poc_core.inference.assumptions import Assumed
+from poc_core.lazy import lazy
 from poc_core.model import Role
-from poc_core.study.queries.compiled import Compiled, compiled
+from poc_core.study.queries.compiled import BandedQuery, Compiled, compiled
 from poc_core.study.queries.meaning import Vocabulary
+from poc_core.study.queries.merged import WIDE, Merged
 from poc_core.study.queries.parse import MOST_QUERIES, parse_assumptions, parse_queries
 from poc_core.study.selection import Campaign, campaign_of
 from poc_core.study.spec import Study
@@ -31,6 +33,36 @@ class Design:
     """The query of each of the campaign's offers."""
     campaign: Campaign | None = None
     plans: "PlanSet | None" = None
+    may_merge: bool = True
+
+    @property
+    def merges(self) -> bool:
+        """Whether each query gets tables of only the levels that it tells apart."""
+        study, setting = self.study, self.assumed and self.assumed.setting
+        if not (self.may_merge and setting and setting.layout.cells > WIDE):
+            return False
+        reads_all = study.is_modelled or study.selection or study.method != "sharp"
+        return not (reads_all or setting.k or setting.is_banded or study.outcome.range)
+
+    @lazy
+    def merged(self) -> dict[str, Merged]:
+        # Sums over known chances weigh each record against all of its stratum's, in any arm.
+        keeps_arms = self.study.chances_known
+        queries = self.queries if self.merges else ()
+        return {query.name: Merged.of(query, keeps_arms=keeps_arms) for query in queries}
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether not even the tests need tables of all the levels: see `inference.listed`."""
+        study, assumed = self.study, self.assumed
+        if not (self.merges and assumed) or assumed.linked or (self.plans and study.chances_known):
+            return False
+        if not (study.trial and study.registry):
+            return True
+        is_weighed = study.chances_known or study.wave_columns or study.missing == "drop"
+        has_design = any(each.weight or each.cluster for each in (study.trial, study.registry))
+        is_censored = study.outcome.censoring == "independent"
+        return not (assumed.setting.unconfounded or is_weighed or has_design or is_censored)
 
     @property
     def alpha(self) -> float | None:
@@ -46,6 +78,11 @@ class Design:
         if not (self.plans and self.plans.questions):
             return []
         return self.plans.graph.spare([name for each in self.columns.values() for name in each])
+
+    @property
+    def means_only(self) -> bool:
+        """Whether no question reads the order of a numeric outcome's values."""
+        return not (self.plans or any(isinstance(each, BandedQuery) for each in self.queries))
 
     @property
     def summed(self) -> list[Compiled]:

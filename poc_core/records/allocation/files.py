@@ -20,7 +20,7 @@ from poc_core.records.cache.lake import Cache
 from poc_core.records.cleaning.levels import declared_levels
 from poc_core.records.cleaning.reading import Account
 from poc_core.records.coded import Coded
-from poc_core.records.counting.counter import Counter
+from poc_core.records.counting.binning import counter_for, unbinned
 from poc_core.records.counting.scanning import Task, grouped, scan
 from poc_core.records.counting.strata import assemble, match_columns
 from poc_core.records.recipe import Recipe
@@ -114,11 +114,11 @@ def _by_file(
         members.setdefault(group_of[part.name], []).append(part)
     tasks = [(at, some) for at, its in members.items() for some in grouped(its)]
     scans = Threads().map("count", scan, [Task(recipe, some, cache, False) for _, some in tasks])
-    counter = Counter(split.keys, split.spare)
+    counter = counter_for(split)
     for (at, _), found in zip(tasks, scans, strict=True):
         label = Coded(np.zeros(len(found.cube.n), np.int32), pa.array([str(at)], pa.large_string()))
         counter.merge(replace(found.cube, columns=[label, *found.cube.columns]))
-    recipes, cubes = {recipe.role: split}, {recipe.role: counter.cube()}
+    recipes, cubes = {recipe.role: split}, {recipe.role: unbinned(split, counter.cube())}
     counts, labels = assemble(recipes, cubes, match_columns(recipes, cubes))
     return counts.sources[recipe.role], labels
 

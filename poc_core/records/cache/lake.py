@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from poc_core.records.rows.pieces import Piece
 
 _FOLDERS = ("counts", "records", "rows", FOLDER)
-_FORMAT = 5
+_FORMAT = 6
 _TEXT_READERS = ("delimited", "json_lines", "workbook")
 
 
@@ -137,6 +137,7 @@ def save_counts(entry: Path, scan: Scan) -> None:
     arrays += [array for column in scan.cube.columns for array in (column.codes, column.values)]
     cells = [pa.LargeListArray.from_arrays(np.array([0, len(array)]), array) for array in arrays]
     about = {"": json.dumps(asdict(account)), "pieces": json.dumps(scan.pieces)}
+    about["dropped"] = str(scan.cube.dropped)
     row = pa.record_batch(cells, [""] * len(cells), metadata=about)
     with draft_of(entry) as draft:
         with draft.open("ab") as stream:  # some file systems sync a file that was truncated
@@ -157,5 +158,5 @@ def load_counts(entry: Path, name: str) -> Scan | None:
     sums = None
     if len(places):
         sums = ExactSums(digits.to_numpy().reshape(len(n), len(places)), places.to_numpy())
-    cube = Cube(columns, n.to_numpy().astype(np.int64), sums)
+    cube = Cube(columns, n.to_numpy().astype(np.int64), sums, int(row.schema.metadata[b"dropped"]))
     return Scan(cube, ids.to_numpy(), [account], json.loads(row.schema.metadata[b"pieces"]))

@@ -28,7 +28,9 @@ class Cube:
     columns: Sequence[Coded]
     n: Ints
     sums: ExactSums | None = None
-    """Of its records' weights, if they have any."""
+    """Of its records' weights, if they have any; or of their binned values."""
+    dropped: int = 0
+    """The last bits that a numeric outcome's values have lost: see `binning`."""
 
 
 class Counter:
@@ -36,6 +38,9 @@ class Counter:
 
     def __init__(self, names: Sequence[str], spare: Sequence[str] = ()) -> None:
         self.names, self.spare = names, spare
+        self.clear()
+
+    def clear(self) -> None:
         self.known: list[pa.Array] = []
         self.grid: Grid | None = None
         self.waiting: list[tuple[Sequence[Coded], int, Weights, Addends | None]] = []
@@ -58,6 +63,13 @@ class Counter:
         if len(cube.n):
             self.cells = max(self.cells, len(cube.n))
             self.add(cube.columns, len(cube.n), cube.n, cube.sums)
+
+    def exceeds(self, column: int, most: int) -> bool:
+        """Whether it has more distinct values. Batches are counted at once if they may show so."""
+        waiting = sum(len(columns[column].values) for columns, *_ in self.waiting)
+        if waiting + (len(self.known[column]) if self.known else 0) > most:
+            self._count_waiting()
+        return bool(self.known) and len(self.known[column]) > most
 
     def cube(self) -> Cube:
         self._count_waiting()

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, pairwise
+from pathlib import Path
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from poc_core.records.cache.lake import Cache, Scan, load_counts, save_counts
 from poc_core.records.cleaning.batch import Records
 from poc_core.records.cleaning.reading import Account, read_part
 from poc_core.records.coded import Coded
-from poc_core.records.counting.counter import Counter
+from poc_core.records.counting.binning import counter_for
 from poc_core.records.counting.grid import Weights
 from poc_core.records.recipe import Recipe
 from poc_core.records.rows.pieces import are_read_as, piece_of, tickets
@@ -65,10 +66,16 @@ def scan(task: Task) -> Scan:
     return next(scans) if len(task.parts) == 1 else _merged(task.recipe, scans)
 
 
+def _cached(task: Task, entry: Path | None, name: str) -> Scan | None:
+    """Binned counts do not serve a study that now needs the values."""
+    found = load_counts(entry, name) if entry and not task.refresh else None
+    return None if found and found.cube.dropped and task.recipe.binned_at is None else found
+
+
 def _of_bundle(task: Task, bundle: Bundle) -> Scan | None:
     """None if it matters which file a row is in: for a fault, or a value with two readings."""
     entry = entries_of(bundle, task.cache)[0] if task.cache else None
-    found = load_counts(entry, bundle.name) if entry and not task.refresh else None
+    found = _cached(task, entry, bundle.name)
     if not found:
         account = Account(bundle.name)
         found = _counted(task, _noting_members(task.recipe, bundle, account), [account])
@@ -111,7 +118,7 @@ def _through_lake(task: Task, cache: Cache, part: Part) -> Scan:
             return False
         return not account.failed and account.spelling.holds(recipe.shown.get(part.name, {}))
 
-    found = load_counts(entry, part.name) if entry and not task.refresh else None
+    found = _cached(task, entry, part.name)
     if found and serves(found):
         return found
     if copy and not task.refresh and copy.exists():
@@ -128,7 +135,7 @@ def _through_lake(task: Task, cache: Cache, part: Part) -> Scan:
 
 
 def _counted(task: Task, batches: Iterable[Records], accounts: list[Account]) -> Scan:
-    counter, ids, pieces = Counter(task.recipe.keys, task.recipe.spare), [], []
+    counter, ids, pieces = counter_for(task.recipe), [], []
     for records in batches:
         counter.add(records.columns, records.rows, records.weights, records.terms)
         if records.ids is not None:
@@ -156,7 +163,7 @@ def _note_arms(account: Account, arms: Coded, units: Weights) -> None:
 
 
 def _merged(recipe: Recipe, scans: Iterable[Scan]) -> Scan:
-    counter, ids, accounts, pieces = Counter(recipe.keys, recipe.spare), [], [], []
+    counter, ids, accounts, pieces = counter_for(recipe), [], [], []
     for one in scans:
         counter.merge(one.cube)
         ids.append(one.ids)

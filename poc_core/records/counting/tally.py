@@ -19,7 +19,8 @@ from poc_core.records.cache.bundling import bundled, entries_of
 from poc_core.records.cache.lake import Cache, prepare, sweep
 from poc_core.records.cleaning.reading import Account, problems_in, shown_in
 from poc_core.records.counting import plausibility
-from poc_core.records.counting.counter import Counter, Cube
+from poc_core.records.counting.binning import MOST_EXACT, counter_for, unbinned
+from poc_core.records.counting.counter import Cube
 from poc_core.records.counting.exact_sums import MOST_TERMS
 from poc_core.records.counting.repeats import Repeats
 from poc_core.records.counting.scanning import Task, grouped, scan
@@ -69,6 +70,7 @@ def count_records(
     keep_rows: bool = True,
     kinds: Mapping[str, Kind] | None = None,
     spare: Sequence[str] = (),
+    means_only: bool = False,
 ) -> Tally:
     """Count each source in `columns` by the strata and the columns listed for it.
 
@@ -76,7 +78,8 @@ def count_records(
     unchanged files are not read again unless `refresh` is set; without one, nothing is written.
     Without `keep_rows`, which needs no lake, covariates are checked but no record is kept.
     Their `kinds` are found from the records, unless they are given. The graph's source is also
-    counted by the `spare` nodes, unless its records are kept one by one.
+    counted by the `spare` nodes, unless its records are kept one by one. With `means_only`, a
+    numeric outcome that has very many values is counted in bins.
     """
     problems = Problems()
     sources: dict[Role, _Source] = {}
@@ -87,6 +90,7 @@ def count_records(
             )
             if spare and role == study.graph_source and not recipe.has_rows:
                 recipe = replace(recipe_for(study, role, [*names, *spare]), spare=tuple(spare))
+            recipe = replace(recipe, means_only=means_only)
             with problems.at(role):
                 found = locate(study, recipe, frames.get(role), lake, runner, refresh=refresh)
                 sources[role] = _Source(recipe, found, Cache(lake, recipe) if lake else None)
@@ -103,7 +107,8 @@ def count_records(
     for role, (cube, repeats) in counted.items():
         problems.found += [f"{role}: {text}" for text in (*sources[role].problems(cube), *repeats)]
         if len(cube.n) and not any(account.problems for account in sources[role].accounts):
-            cubes[role] = cube
+            cubes[role] = unbinned(sources[role].recipe, cube)
+            sources[role].is_binned = bool(cube.dropped)
     recipes = {role: sources[role].recipe for role in cubes}
     with problems.at():
         matched = match_columns(recipes, cubes)
@@ -149,6 +154,7 @@ class _Source:
     bundles: list[Bundle] = field(default_factory=list)
     read: set[str] = field(default_factory=set)
     """The names of the parts whose counts were not all in the cache."""
+    is_binned: bool = False
 
     @property
     def parts(self) -> Sequence[Part]:
@@ -211,6 +217,8 @@ class _Source:
         )
         if horizon:
             summary["censored"] = censored
+        if self.is_binned:
+            summary["binned"] = True
         return summary
 
     def all_notes(self) -> list[str]:
@@ -219,6 +227,11 @@ class _Source:
             notes.append(f"{n:,} wholly blank row(s) were skipped, and count as no units.")
         if n := sum(account.undecided for account in self.accounts):
             notes.append(f"`where` left out {n:,} row(s) because a value that it tests is blank.")
+        if self.is_binned:
+            notes.append(
+                f"the outcome has over {MOST_EXACT:,} distinct values, and only its means are "
+                "asked, so `counts` lists fewer values that have the same means and variances."
+            )
         return [f"{self.recipe.role}: {note}" for note in notes]
 
     def check_allocation(self, cells: Cells, labels: pl.DataFrame, outcome: str) -> None:
@@ -264,9 +277,7 @@ def _count(
     ]
     for source in sources.values():
         source.accounts, source.pieces = [], []
-    counters = {
-        role: Counter(each.recipe.keys, each.recipe.spare) for role, each in sources.items()
-    }
+    counters = {role: counter_for(each.recipe) for role, each in sources.items()}
     with ExitStack() as stack:
         repeats = {role: stack.enter_context(closing(Repeats())) for role in sources}
         for task, result in zip(tasks, runner.map("count", scan, tasks), strict=True):
