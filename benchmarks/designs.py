@@ -173,12 +173,35 @@ def many_strata(replicates: int) -> float:
     return stratified / plain
 
 
+def ramp(clusters: int, key: str, replicates: int, drift: float = 0.3) -> tuple[float, float]:
+    """Coverage and median width where a coin treats 10% of one wave's clusters, and half of the
+    other's. The first wave often gets none, so each replicate must be a trial of its own."""
+    random, wave = np.random.default_rng(2), np.arange(clusters) % 2
+    chance, limits = np.where(wave, 0.5, 0.1), []
+    study = Design(clusters=clusters).study() | {"strata": [], "rollups": []}
+    study |= {"graph": None, "effects": {}, "queries": {"effect": "E(Y[1]) - E(Y[0])"}}
+    study["trial"] = {"cluster": "cluster", "count": "n", key: "p" if key == "propensity" else "w"}
+    for _ in range(replicates):
+        x, size = random.random(clusters) < chance, 1 + random.gamma(4, 25, clusters).astype(int)
+        rate = 0.25 + drift * wave + random.uniform(-0.05, 0.05, clusters) + EFFECT * x
+        events, own = random.binomial(size, rate), np.where(x, chance, 1 - chance)
+        rows = pl.DataFrame({"cluster": range(clusters), "x": 1 * x, "w": wave, "p": own})
+        table = pl.concat(
+            rows.with_columns(y=y, n=n) for y, n in enumerate([size - events, events])
+        )
+        limits.append(poc.analyze(study, trial=table).rollups["ci_lower", "ci_upper"].row(0))
+    low, high = np.transpose(limits)
+    return np.mean((low <= EFFECT) & (high >= EFFECT)), np.median(high - low)
+
+
 def main() -> None:
     print("| design | bias | coverage | width | as an effect | PNS's lower limit holds |")
     for name, design in DESIGNS.items():
         figures = simulate(design, replicates=1000).values()
         row = "| {} | {:+.4f} | {:.1%} | {:.2f} | {:.1%} | {:.1%} |".format(name, *figures)
         print(row.replace("nan%", "").replace("nan", ""), flush=True)
+    for key in ("propensity", "randomized_by"):
+        print("24 clusters, a ramp, by {}: {:.1%}, {:.2f} wide".format(key, *ramp(24, key, 500)))
     print(f"2,000 strata over none, with randomized_by = []: {many_strata(20):.2f}")
 
 

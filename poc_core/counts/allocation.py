@@ -20,7 +20,8 @@ class Waves:
     of_stratum: Hashes
     """(strata,) a hash of the strata columns among those."""
     is_weighed: bool
-    """Whether the records' weights hold their chances already."""
+    """Whether the records' weights hold their chances already. The one variable in `by` is then
+    the band of a unit's odds of its own arm."""
 
     def keys(self, cells: Cells) -> Hashes:
         keys = self.of_stratum[cells.stratum]
@@ -35,14 +36,21 @@ class Allocation:
     keys: Hashes
     """Sorted."""
     sizes: Floats
-    """(waves, arms) the units that each arm got."""
+    """(waves, arms) the units that each arm got, or with known chances those that stand for it."""
 
     @classmethod
     def of(cls, trial: Cells, waves: Waves) -> Self:
         keys, wave = np.unique(waves.keys(trial), return_inverse=True)
         width = trial.variables[waves.arm].blank + 1
         sizes = sums(wave * width + trial.codes[waves.arm], trial.sums(UNITS), len(keys) * width)
-        return cls(waves, keys, sizes.reshape(-1, width)[:, :-1])
+        sizes = sizes.reshape(-1, width)[:, :-1]
+        if waves.is_weighed:
+            # A unit with odds of 2^b on its own arm had at most 2^-b on any other. If all of that
+            # arm's records had better odds, none is like the unit, and no weight can stand for it.
+            band = np.empty(len(keys))
+            band[wave] = bands_of(trial, *waves.by)
+            sizes = (band <= -band[:, None]) @ sizes
+        return cls(waves, keys, sizes)
 
     def weighed(self, trial: Cells) -> tuple[Cells, np.typing.NDArray[np.int64]]:
         """The cells with their weights, and which of the given cells each comes from.
@@ -62,7 +70,8 @@ class Allocation:
         if self.waves.is_weighed:
             factor[:] = 1
         weights = np.array([units, trial.sums(MASS) * factor, trial.sums(SQUARES) * factor**2])
-        cell, lacked = np.nonzero((sizes == 0) & has_arm[:, None])
+        is_other = np.arange(sizes.shape[1]) != given[:, None]
+        cell, lacked = np.nonzero((sizes == 0) & has_arm[:, None] & is_other)
         absent = trial.take(cell)
         codes = {
             name: codes
@@ -82,6 +91,11 @@ class Allocation:
     def applied(self, trial: Cells) -> Cells:
         cells, _ = self.weighed(trial)
         return cells.take(np.argsort(cells.stratum, kind="stable"))
+
+
+def bands_of(trial: Cells, name: str) -> Floats:
+    """(cells,) the values of a variable whose labels are whole numbers."""
+    return np.array([*map(float, trial.variables[name].keys), np.nan])[trial.codes[name]]
 
 
 def as_allocated(trial: Cells) -> Cells:

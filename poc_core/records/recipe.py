@@ -1,11 +1,12 @@
 """What a study wants of one source, whatever files it is in."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal
 
-from poc_core.errors import Problems, listed
+from poc_core.errors import InputError, Problems, listed
 from poc_core.model import Role, Variable
 from poc_core.quoting import quoted
 from poc_core.records.cleaning.spelling import Shown
@@ -14,7 +15,7 @@ from poc_core.schemas.records import Model, Quantity, records_model
 from poc_core.study.labels import key_of, keys_of, spell
 from poc_core.study.plans.dagitty import read_diagram
 from poc_core.study.selection import MenuColumn, campaign_of
-from poc_core.study.spec import CERTAIN_ARM, Source, Study, Trial
+from poc_core.study.spec import CERTAIN, ODDS_BAND, Source, Study, Trial
 
 Kind = Literal["number", "date", "label"]
 KINDS: tuple[Kind, ...] = ("number", "date", "label")
@@ -49,17 +50,17 @@ class Recipe:
     given: tuple[str, ...]
     """The variables' names as the caller spells them."""
     keep_case: tuple[str, ...]
-    own: tuple[Formula, ...]
+    own: tuple[Formula, ...] = ()
     """The source's own derived columns, which come before the study's."""
-    shared: tuple[Formula, ...]
-    where: Formula | None
-    nodes: tuple[str, ...]
+    shared: tuple[Formula, ...] = ()
+    where: Formula | None = None
+    nodes: tuple[str, ...] = ()
     """What the graph says is recorded. These columns must be there, even if nothing reads them."""
-    blocks: tuple[str, ...]
+    blocks: tuple[str, ...] = ()
     """The variables that only say what allocation depended on. Their labels are as a stratum's."""
-    horizon: Horizon | None
-    cluster: tuple[str, ...]
-    arm: str | None
+    horizon: Horizon | None = None
+    cluster: tuple[str, ...] = ()
+    arm: str | None = None
     """Of a trial with a treatment: which of `given` was randomized."""
     shown: Mapping[str, Shown] = field(default_factory=dict, kw_only=True)
     """By file, what is known beforehand of its columns' spelling."""
@@ -152,8 +153,8 @@ def recipe_for(study: Study, role: Role, columns: Sequence[str]) -> Recipe:
     source, problems = study.sources[role], Problems()
     own = tuple(_formulas(study, f"{role}.derive", source.derive, problems))
     shared = tuple(_formulas(study, "derive", study.derive, problems))
-    if CERTAIN_ARM in columns:
-        shared += (_certain_arm(study),)
+    if ODDS_BAND in columns:
+        shared += (_odds_band(study),)
     where, cased = None, keys_of(study.keep_case)
     if source.where is not None:
         with problems.at(place := f"{role}.where"):
@@ -174,7 +175,7 @@ def recipe_for(study: Study, role: Role, columns: Sequence[str]) -> Recipe:
         problems.add(f"{role}.rename: it names one column twice: {listed(source.rename)}.")
     menu, actions = [], []
     if study.selection and study.treatment:
-        with Problems().at():  # compiling the study reports these
+        with suppress(InputError):  # compiling the study reports these
             campaign = campaign_of(study)
             menu, actions = list(_menu(study, role, campaign.columns, problems)), campaign.names
     problems.raise_any()
@@ -221,11 +222,11 @@ def _arm(study: Study, source: Source, columns: Sequence[str]) -> str | None:
     return next((name for name in columns if key_of(name) == arm), None)
 
 
-def _certain_arm(study: Study) -> Formula:
+def _odds_band(study: Study) -> Formula:
     assert study.trial
-    chance, arm = (quoted(str(name)) for name in (study.trial.propensity, study.axes[::2][-1]))
-    text = f"CASE WHEN {chance} = 1 THEN {arm} END"
-    return Formula(CERTAIN_ARM, "trial.propensity", compile_sql(text, {}, "any", ()))
+    p = quoted(str(study.trial.propensity))
+    text = f"CASE WHEN {p} = 1 THEN {CERTAIN} ELSE FLOOR(LOG2({p} / (1 - {p}))) END"
+    return Formula(ODDS_BAND, "trial.propensity", compile_sql(text, {}, "any", ()))
 
 
 def _blocks(

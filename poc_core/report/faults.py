@@ -14,7 +14,7 @@ from poc_core.report.formats import Format
 from poc_core.report.query_words import level
 from poc_core.report.questions import assumption, ordered_pairs
 from poc_core.report.run import Run
-from poc_core.study.design import is_unconfounded
+from poc_core.study.spec import is_unconfounded
 
 Cells = list[dict[str, Any]]
 

@@ -12,10 +12,10 @@ from poc_core.report.plan_words import plan_wording
 from poc_core.report.query_words import Words
 from poc_core.report.run import Run
 from poc_core.report.topic import Topic, Wording
-from poc_core.study.design import is_unconfounded
 from poc_core.study.queries.meaning import Vocabulary
 from poc_core.study.queries.parse import Asked, parse_assumptions, parse_queries
 from poc_core.study.selection import MenuColumn, Offer
+from poc_core.study.spec import is_unconfounded
 
 MOST_TOPICS = 30
 """Of each table."""

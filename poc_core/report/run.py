@@ -12,7 +12,6 @@ from poc_core.results.formats import stored_study
 from poc_core.results.run import FinishedRun
 from poc_core.schemas.columns import WITHHELD
 from poc_core.schemas.tables import TABLES
-from poc_core.study.design import is_unconfounded
 from poc_core.study.selection import Offer, campaign_of
 
 WHOLE_POPULATION = "Whole population"
@@ -76,13 +75,7 @@ class Run:
 
     @property
     def has_modelled_plans(self) -> bool:
-        study = self.study
-        is_modelled = bool(study.graph and (study.covariates or study.graph.numeric))
-        return is_modelled and bool(self.manifest["identification"].get("questions"))
-
-    @property
-    def is_unconfounded(self) -> bool:
-        return any(map(is_unconfounded, self.study.assume))
+        return self.study.is_modelled and bool(self.manifest["identification"].get("questions"))
 
     def scan(self, table: str, *, named: bool = False) -> pl.LazyFrame:
         """A table without users' columns, whose names could clash with ours.

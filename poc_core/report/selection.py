@@ -167,7 +167,7 @@ class SelectionSection:
     def lacking_records(self) -> int:
         """The units that are left alone where an action might gain, had it the records it needs."""
         lacking = ["none", "partial"]
-        if self.run.study.trial and not self.run.is_unconfounded:
+        if self.run.study.trial and not self.run.study.is_unconfounded:
             lacking.append("registry")
         bare = self.run.strata.filter(pl.col("evidence").is_in(lacking))
         open_ended = self.rows.filter(pl.col("ci_upper") > 0, pl.col("unknown_share") > 0)

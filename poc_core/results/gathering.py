@@ -9,7 +9,6 @@ from poc_core.counts.cells import BUCKETS, Cells
 from poc_core.errors import listed
 from poc_core.model import Codes, Role
 from poc_core.results.manifest import Allocation, Clusters, FollowUp, Gathering, Manifest
-from poc_core.study.design import is_unconfounded
 from poc_core.study.spec import Study
 
 _BEYOND_COUNTING = 5000
@@ -103,7 +102,7 @@ def _follow_up_clause(manifest: Manifest) -> str:
 def lacking_an_arm(study: Study) -> str:
     """What such strata cost, and the way out if there may be one."""
     allocation = _allocation(study)
-    can_close = study.strata and study.confidence and not any(map(is_unconfounded, study.assume))
+    can_close = study.strata and study.confidence and not study.is_unconfounded
     if can_close and study.chances_known:
         return "That widens their own bounds; a query's roll-ups only if they lack every arm."
     if can_close and allocation and allocation["given"] == "strata":
@@ -134,7 +133,7 @@ def own_mix(manifest: Manifest) -> str | None:
 
 def without_covariates(study: Study) -> str:
     """How to read the answers that ignore the covariates."""
-    if study.registry and any(map(is_unconfounded, study.assume)):
+    if study.registry and study.is_unconfounded:
         return (
             "Without the covariates, the answer is not adjusted for them. It shows how much they "
             "confound, and is not one to act on."

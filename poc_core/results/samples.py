@@ -7,8 +7,8 @@ import polars as pl
 
 from poc_core.results.run import FinishedRun
 from poc_core.schemas.tables import arm_name
-from poc_core.study.design import is_unconfounded
 from poc_core.study.labels import key_of
+from poc_core.study.spec import is_unconfounded
 
 _ID, _SAMPLE, _N = pl.col("stratum_id"), pl.col("sample"), pl.col("n")
 

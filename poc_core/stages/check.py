@@ -20,7 +20,8 @@ from poc_core.schemas.consistency import consistent
 from poc_core.stages.blocks import EVIDENCE, Block, parts_of
 from poc_core.stages.counted import count_frames
 from poc_core.stages.frames import named, status_names
-from poc_core.study.design import UNCONFOUNDED, Design
+from poc_core.study.design import Design
+from poc_core.study.spec import UNCONFOUNDED
 
 
 @dataclass(frozen=True)

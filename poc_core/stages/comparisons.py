@@ -13,8 +13,9 @@ from poc_core.stages.answer import Job, answer_block
 from poc_core.stages.blocks import blocks_of, units_of
 from poc_core.stages.covariates import Covariates
 from poc_core.stages.rollups import Totals, groupings
-from poc_core.study.design import Design, is_unconfounded
+from poc_core.study.design import Design
 from poc_core.study.queries.compiled import compiled
+from poc_core.study.spec import is_unconfounded
 
 MOST_STRATA = 1000
 """A larger run publishes the roll-ups only."""

@@ -42,7 +42,7 @@ def _not_before_treatment(study: Study) -> dict[str, str]:
         "the outcome": study.outcome.column,
         "the outcome's `time`": study.outcome.time,
         "the treatment": study.treatment.column if study.treatment else None,
-        "the arm that was `assigned`": study.trial.assigned if study.trial else None,
+        "the arm that was `assigned`": study.assigned,
     }
     named = {key_of(column): part for part, column in parts.items() if column}
     for source in study.sources.values():

@@ -15,12 +15,10 @@ from poc_core.study.queries.meaning import Vocabulary
 from poc_core.study.queries.merged import WIDE, Merged
 from poc_core.study.queries.parse import MOST_QUERIES, parse_assumptions, parse_queries
 from poc_core.study.selection import Campaign, campaign_of
-from poc_core.study.spec import Study
+from poc_core.study.spec import UNCONFOUNDED, Study, is_unconfounded
 
 if TYPE_CHECKING:
     from poc_core.study.plans.compile import PlanSet
-
-UNCONFOUNDED = "unconfounded"
 
 
 @dataclass(frozen=True)
@@ -150,7 +148,7 @@ def _setting_problems(study: Study) -> Iterator[str]:
         yield 'method = "li-pearl" needs full compliance, so it takes no `assigned`. Use "sharp".'
     elif study.method == "li-pearl" and not (study.trial and study.registry):
         yield 'method = "li-pearl" needs both a trial and a registry. Use "sharp".'
-    elif any(map(is_unconfounded, study.assume)) and not study.registry:
+    elif study.is_unconfounded and not study.registry:
         yield f"assume: {UNCONFOUNDED!r} speaks of the registry, and the study has none."
     if study.method == "li-pearl" and (study.assume or study.selection):
         yield 'method = "li-pearl" takes no assumptions and no [selection]. Use "sharp".'
@@ -171,10 +169,6 @@ def _setting_problems(study: Study) -> Iterator[str]:
         )
     if study.population and study.population.id and study.population.count:
         yield "population: with an `id` each row is one unit, so it takes no `count`."
-
-
-def is_unconfounded(text: str) -> bool:
-    return text.strip().casefold() == UNCONFOUNDED
 
 
 def _with_questions(design: Design, problems: Problems, *, is_stored: bool) -> Design:
@@ -198,7 +192,7 @@ def _with_questions(design: Design, problems: Problems, *, is_stored: bool) -> D
 
 
 def _assumed(study: Study, vocabulary: Vocabulary, problems: Problems) -> Assumed:
-    unconfounded = any(map(is_unconfounded, study.assume))
+    unconfounded = study.is_unconfounded
     assumptions: list[Assumption] = []
     for text in (text for text in study.assume if not is_unconfounded(text)):
         with problems.at(f"assume {text[:60]!r}"):

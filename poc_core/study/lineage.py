@@ -26,10 +26,14 @@ def _inputs(study: Study, key: str) -> Iterator[str]:
                 yield from columns_in(text)
 
 
-def columns_in(text: str) -> Iterator[str]:
+def columns_in(text: str, *, for_blanks: bool = True) -> Iterator[str]:
+    """Without `for_blanks`, it leaves out those that are only tested for being blank."""
     from sqlglot import exp  # only a study with SQL pays for the import
 
     from poc_core.study.sql import parse_sql
 
     with suppress(InputError):  # refused, with its place, before any record is read
-        yield from (column.name for column in parse_sql(text).find_all(exp.Column))
+        for column in parse_sql(text).find_all(exp.Column):
+            test = column.parent
+            if for_blanks or not (isinstance(test, exp.Is) and test.expression == exp.Null()):
+                yield column.name

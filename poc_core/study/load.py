@@ -111,14 +111,13 @@ def _keys_at(location: tuple[int | str, ...]) -> list[str]:
 
 def _mismatches(study: Study) -> Iterator[str]:
     """Keys that are each valid, but do not fit together."""
-    declared = [part.column for part in (study.treatment, study.outcome, study.arms) if part]
     seen: set[str] = set()
-    for column in [*declared, *study.strata]:
+    for column in [*study.declared, *study.strata]:
         if key_of(column) in seen:
             arm = "`assigned`, " * bool(study.assigned)
             yield f"Column {column!r} is named twice among {arm}treatment, outcome and strata."
         seen.add(key_of(column))
-    for variable in map(study.variable, declared):
+    for variable in map(study.variable, study.declared):
         if len(set(variable.keys)) < len(variable.keys) or "" in variable.keys:
             yield (
                 f"The levels of {variable.name!r} must differ and not be empty: {variable.labels}. "

@@ -61,6 +61,11 @@ class Outcome(Section):
     event_free: Label | None = None
     censoring: Literal["unknown", "independent"] = "unknown"
 
+    @property
+    def aim(self) -> int:
+        """1 if a higher value is sought, and -1 if a lower."""
+        return -1 if self.better == "lower" else 1
+
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
         if (self.levels is None) == (self.range is None):
@@ -237,8 +242,17 @@ class Export(Section):
         return self
 
 
-CERTAIN_ARM = "arm of propensity 1"
-"""A derived column: the arm of a unit that could have got no other. It is blank for the rest."""
+ODDS_BAND = "band of the propensity"
+"""A derived column: the `b` for which the odds of a unit's own arm are from 2^b to 2^(b + 1)."""
+CERTAIN = 99
+"""The band of a unit that could have got no other arm."""
+
+
+UNCONFOUNDED = "unconfounded"
+
+
+def is_unconfounded(text: str) -> bool:
+    return text.strip().casefold() == UNCONFOUNDED
 
 
 class Study(Section):
@@ -301,7 +315,7 @@ class Study(Section):
     def wave_columns(self) -> list[str]:
         """Those outside the strata that say which arms a trial's unit could have got."""
         if self.trial and self.trial.propensity and self.treatment:
-            return [CERTAIN_ARM]
+            return [ODDS_BAND]
         named = self.trial.randomized_by or () if self.trial else ()
         return [column for column in named if key_of(column) not in keys_of(self.strata)]
 
@@ -335,6 +349,15 @@ class Study(Section):
             return None
         levels = self.trial.arms or self.treatment.levels
         return Treatment.model_construct(column=self.trial.assigned, levels=levels)
+
+    @property
+    def declared(self) -> list[str]:
+        """The columns whose levels or range the study gives."""
+        return [part.column for part in (self.treatment, self.outcome, self.arms) if part]
+
+    @property
+    def is_unconfounded(self) -> bool:
+        return any(map(is_unconfounded, self.assume))
 
     @property
     def graph_source(self) -> Role:

@@ -149,3 +149,19 @@ def test_weights_past_the_limit_are_refused():
     trial = pl.DataFrame({"x": [0, 1], "y": [0, 1], "w": 1e99})
     with pytest.raises(poc.InputError, match="weights add up to more than"):
         analyze({"trial": {"weight": "w"}}, trial=trial)
+
+
+@pytest.mark.parametrize(("treated", "blank"), [(0, 0.5), (1, 0)])
+def test_units_unlike_any_in_an_arm_are_bounded_and_not_weighted_for(treated, blank):
+    """Ten clusters had a chance of 10%, and ten of 50%. Only the second wave has events."""
+    x = np.array([1] * treated + [0] * (10 - treated) + [1, 0] * 5)
+    chance = np.repeat([0.1, 0.5], 10)
+    trial = pl.DataFrame({"x": x, "y": 1 * (chance == 0.5), "p": np.where(x, chance, 1 - chance)})
+    study = {
+        "treatment": {"column": "x", "levels": [0, 1]},
+        "outcome": {"column": "y", "levels": [0, 1]},
+        "trial": {"propensity": "p", "cluster": "index", "count": "n"},
+        "queries": {"treated": "E(Y[1])"},
+    }
+    row = poc.analyze(study, trial.with_row_index().with_columns(n=50)).bounds.row(0, named=True)
+    assert (row["lower"], row["upper"]) == pytest.approx((0.5, 0.5 + blank), abs=0.03)

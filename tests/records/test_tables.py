@@ -17,7 +17,7 @@ from poc_core.errors import InputError, PocError
 from poc_core.records.locating import locate
 from poc_core.records.readers import text_blocks
 from poc_core.records.recipe import recipe_for
-from poc_core.records.tables import engine
+from poc_core.records.tables import engine, profiling
 from poc_core.study.load import load_study
 
 PEOPLE = FRAME.drop("result").with_row_index("id")
@@ -238,7 +238,7 @@ def test_value_labels_follow_their_column():
 
 def test_notes_on_letter_case_and_on_joins_without_an_id():
     notes = located("FROM t WHERE drug = 'statin'", t="drug\nStatin\n").notes
-    assert "tells 'Statin' from 'statin'" in notes[0]
+    assert "tells 'statin' from the same" in notes[0]
     given = source(JOIN, people=PEOPLE, results=pl.concat([RESULTS, RESULTS]))
     assert "Name its `id`" in count(None, source=given).notes[0]
     assert "5 row(s) repeat an id" in refusal(None, source=given | {"id": "id"})
@@ -329,3 +329,56 @@ def test_without_a_lake_nothing_is_left(tmp_path, monkeypatch):
     refused("SELECT absent FROM t", t=PEOPLE)
     gc.collect()
     assert not list((tmp_path / "temp").iterdir())
+
+
+def test_a_note_on_letter_case_quotes_no_record():
+    notes = located("FROM a JOIN b USING (who)", a="who\nAda.King\nada.king\n", b="who\nx\n").notes
+    assert "another letter case" in notes[0]
+    assert "king" not in " ".join(notes).lower()
+
+
+SERIALS, COMPACT = "day\n45310\n45300\n", "day\n20240201\n20240131\n"
+
+
+@pytest.mark.parametrize(
+    ("value", "table", "cause"),
+    [
+        ("TRY_CAST(day AS DATE)", SERIALS, "45310, which look like Excel's serial numbers"),
+        ("TRY_CAST(day AS DATE)", pl.DataFrame({"day": [45310.5]}), "serial numbers"),
+        ("try_strptime(day, '%Y-%m-%d')", SERIALS, "serial numbers"),
+        ("day LIKE '2024%'", SERIALS + "2024-01-09\n", "serial numbers"),
+        ("day > DATE '2024-01-01'", SERIALS, "1899-12-30"),
+        ("TRY_CAST(day AS DATE)", COMPACT, "dates without separators"),
+        ("day - 30", COMPACT, "dates without separators"),
+    ],
+)
+def test_dates_that_are_written_as_numbers_are_refused(value, table, cause):
+    assert cause in refused(f"SELECT {value} FROM t", t=table)
+
+
+def test_dates_that_are_written_as_numbers_can_be_read_as_advised():
+    serial = "SELECT DATE '1899-12-30' + CAST(day AS INTEGER), day - 45300 FROM t"
+    assert rows(serial, t=SERIALS) == [(date(2024, 1, 19), 10), (date(2024, 1, 9), 0)]
+    compact = "SELECT strptime(day, '%Y%m%d')::DATE - 1 FROM t"
+    assert rows(compact, t=COMPACT) == [(date(2024, 1, 31),), (date(2024, 1, 30),)]
+    assert rows("SELECT TRY_CAST(v AS DATE) FROM t", t="v\n120\n2024-01-09\n")[0] == (None,)
+
+
+def test_derive_does_not_subtract_dates_as_numbers():
+    frame = FRAME.with_columns(start=20240131, stop=20240201)
+    assert "looks like a date" in refusal(frame, source={"where": "stop - start < 30"})
+    dated = {"where": "DATE(stop) - DATE(start) < INTERVAL '30 days'"}
+    assert cells(count(frame, source=dated)) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "values",
+    [["P00001", "NA", "Falsey", ""], ["1.50", "250.0", "-3", "NULL", "0"], ["12", "NA", "7"]],
+)
+@pytest.mark.parametrize("value", ["v", "v || ''", "v LIKE '%0'", "v = 'NA'", "max(v) OVER ()"])
+def test_plain_columns_are_read_as_any_others(values, value, monkeypatch):
+    query, table = f"SELECT {value} FROM t", "k,v\n" + "".join(f"1,{v}\n" for v in values)
+    quickly = rows(query, t=table)
+    monkeypatch.setattr(profiling, "_all_match", lambda *_: False)
+    slowly = rows(query, t=table)
+    assert [str(v) for (v,) in quickly] == [str(v) for (v,) in slowly]

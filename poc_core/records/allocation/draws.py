@@ -5,12 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
+from poc_core.counts.allocation import bands_of
 from poc_core.counts.cells import MASS, SQUARES, UNITS, Cells
 from poc_core.inference.association import Draws
 from poc_core.model import Codes, Flags, Ints, combined
 from poc_core.records.recipe import Recipe
 from poc_core.study.labels import key_of, keys_of
-from poc_core.study.spec import CERTAIN_ARM
+from poc_core.study.spec import CERTAIN, ODDS_BAND
 
 
 def codes_of(labels: pl.Series) -> Ints:
@@ -35,7 +36,7 @@ def allows_for(recipe: Recipe, column: str) -> bool:
 
 def has_arm(recipe: Recipe, cells: Cells) -> Flags:
     """Which cells have an arm that chance gave them."""
-    is_certain = ~cells.is_blank([CERTAIN_ARM]) if CERTAIN_ARM in cells.codes else False
+    is_certain = bands_of(cells, ODDS_BAND) == CERTAIN if ODDS_BAND in cells.codes else False
     return ~(cells.is_blank([str(recipe.arm)]) | is_certain)
 
 

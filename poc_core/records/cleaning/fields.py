@@ -28,6 +28,10 @@ from poc_core.study.labels import keys_of, tidy
 _TEXTS = ("text", "label", "key", "spelled", "any")
 _IF_BLANK = "Correct it, or name it in `na` if it means a blank."
 _UNCALCULATED = ("was never calculated", "Open the workbook in Excel, and save it again.")
+_SUMMED_DATE = (
+    "looks like a date, and would be added or subtracted as a number",
+    "Write DATE(column) for a date, or CAST(column AS DOUBLE) for a number.",
+)
 _UNREADABLE = {
     "number": (
         "is not a number, or has over 15 digits",
@@ -189,7 +193,10 @@ class Fields:
             if read.is_blank(series).all():
                 return column.holding(pl.Series(dtype=pl.Null).clear(len(series)))
             kind = self._number_or_date(field, series)
-        return column.holding(self.typed(field, column, kind)[0])
+        typed = self.typed(field, column, kind)[0]
+        if kind == "number" and use.is_summed and read.COMPACT in read.date_styles(typed):
+            self.findings.values(field.name, column, typed.is_not_null().to_numpy(), *_SUMMED_DATE)
+        return column.holding(typed)
 
     def _number_or_date(self, field: Field, series: pl.Series) -> Literal["number", "date"]:
         """Two columns are compared as numbers if they hold any."""

@@ -22,6 +22,9 @@ LEADING_ZEROS = r"0+([0-9]+)"
 
 DAY_OR_MONTH_FIRST = r"^(0?[1-9]|1[0-2])[/-](0?[1-9]|1[0-2])[/-]\d{4}\b"
 
+SERIAL, COMPACT = "Excel's serial numbers", "dates without separators"
+"""Ways to write a date as a number: 46053 and 20260131."""
+
 Choose = Callable[..., pl.Series]
 """`Spelling.choose`, for one column."""
 
@@ -213,6 +216,18 @@ def as_dates(values: pl.Series, choose: Choose) -> pl.Series:
             return dates
     text, shape = text.str.replace(r"^(\d\d?)-(\d\d?)-", "$1/$2/"), r"^\d\d?/\d\d?/\d{4}"
     return dates.fill_null(choose(_dated(text, shape, "%d/%m/%Y"), _dated(text, shape, "%m/%d/%Y")))
+
+
+def date_styles(numbers: pl.Series) -> set[str]:
+    """The ways of writing a date of our own age that fit all these numbers, if there are any."""
+    if not numbers.count():
+        return set()
+    if numbers.is_between(10_000, 80_000).all():
+        return {SERIAL}
+    if not numbers.is_between(1900_01_01, 2099_12_31).all():
+        return set()
+    is_day = (numbers // 100 % 100).is_between(1, 12) & (numbers % 100).is_between(1, 31)
+    return {COMPACT} if is_day.all() else set()
 
 
 def _dated(text: pl.Series, shape: str, layout: str) -> pl.Series:

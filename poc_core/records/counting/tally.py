@@ -26,6 +26,7 @@ from poc_core.records.counting.repeats import Repeats
 from poc_core.records.counting.scanning import Task, grouped, scan
 from poc_core.records.counting.strata import Matched, assemble, match_columns
 from poc_core.records.locating import locate
+from poc_core.records.post_treatment import post_treatment_notes
 from poc_core.records.recipe import Kind, Recipe, recipe_for
 from poc_core.records.rows.census import coding_of, kind_of
 from poc_core.records.rows.pieces import Piece, are_read_as, tickets
@@ -81,7 +82,7 @@ def count_records(
     counted by the `spare` nodes, unless its records are kept one by one. With `means_only`, a
     numeric outcome that has very many values is counted in bins.
     """
-    problems = Problems()
+    problems, cautions = Problems(), list[str]()
     sources: dict[Role, _Source] = {}
     for role, names in columns.items():
         with problems.at():
@@ -91,6 +92,7 @@ def count_records(
             if spare and role == study.graph_source and not recipe.has_rows:
                 recipe = replace(recipe_for(study, role, [*names, *spare]), spare=tuple(spare))
             recipe = replace(recipe, means_only=means_only)
+            cautions += post_treatment_notes(study, recipe)
             with problems.at(role):
                 found = locate(study, recipe, frames.get(role), lake, runner, refresh=refresh)
                 sources[role] = _Source(recipe, found, Cache(lake, recipe) if lake else None)
@@ -122,6 +124,7 @@ def count_records(
         sweep(lake, (entry for source in sources.values() for entry in source.entries()))
     if (trial := sources.get("trial")) and trial.recipe.arm:
         trial.check_allocation(counts.sources["trial"], labels, study.outcome.column)
+    notes += cautions
     notes += [note for source in sources.values() for note in source.all_notes()]
     for role, recipe in recipes.items():
         kept = sum(account.rows - account.filtered for account in sources[role].accounts)

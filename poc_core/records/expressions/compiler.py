@@ -51,8 +51,8 @@ class Compiler:
         self.labels: dict[Use, dict[str, None]] = {}
         """Uses that differ only in their labels are one, so a long CASE reads its column once."""
 
-    def compile(self, text: str, result: Kind) -> tuple[Term, tuple[Use, ...]]:
-        tree = parse_sql(text)
+    def compile(self, text: str | Node, result: Kind) -> tuple[Term, tuple[Use, ...]]:
+        tree = parse_sql(text) if isinstance(text, str) else text
         if result == "boolean" and self.kinds.kind(tree) not in (None, "boolean"):
             raise InputError("this must be true or false, as `age >= 18` is.")
         need = _FLAG if result == "boolean" else Use("any", sees_blanks=False, is_result=True)
@@ -196,7 +196,8 @@ class Compiler:
         if result in ("date", "interval"):
             needs = [Use("interval" if self.kinds.kind(p) == "interval" else "date") for p in parts]
         else:
-            needs = [Use("number" if result in ("number", "whole", "boolean") else "ordered")] * 2
+            is_number = result in ("number", "whole", "boolean")
+            needs = [Use("number" if is_number else "ordered", is_summed=True)] * 2
         return ops.by_polars(f"a0 {sign} a1", dict(enumerate(map(self.term, parts, needs))))
 
     def _interval(self, node: Node) -> str:

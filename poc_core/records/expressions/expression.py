@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,9 @@ import polars as pl
 from poc_core.errors import InputError
 from poc_core.study.labels import match_keys
 from poc_core.study.spec import Parameter
+
+if TYPE_CHECKING:
+    from poc_core.study.sql import Node
 
 Kind = Literal[
     "number",
@@ -41,6 +44,8 @@ class Use:
     """False where the value is only handed on, so that a stratum may still be called NA."""
     has_threshold: bool = False
     """Whether it is tested to be below or above a constant."""
+    is_summed: bool = False
+    """Whether it is added to, or subtracted."""
     is_result: bool = False
     """Whether it may become the expression's value as it is."""
     keep_case: bool = False
@@ -79,7 +84,7 @@ class Expression:
 
 
 def compile_sql(
-    text: str,
+    text: "str | Node",
     params: Mapping[str, Parameter],
     result: Kind = "any",
     keep_case: tuple[str, ...] = (),
@@ -90,7 +95,7 @@ def compile_sql(
     compiler = Compiler(params, keep_case)
     with _computing():  # what reads no column is computed at once
         term, uses = compiler.compile(text, result)
-    return Expression(text, compiler.kinds.read, result, keep_case, uses, term)
+    return Expression(str(text), compiler.kinds.read, result, keep_case, uses, term)
 
 
 @contextmanager

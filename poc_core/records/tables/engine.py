@@ -26,6 +26,11 @@ _WHY_TEXT = (
     " A column is text if it holds a word or a code such as 01, or is used as text elsewhere in "
     "the query. Name words that mean a blank in `na`."
 )
+_WHY_NUMBER = (
+    " A column of numbers is no date. Write DATE '1899-12-30' + CAST(day AS INTEGER) for Excel's "
+    "serial numbers, strptime(day, '%Y%m%d') for dates like 20260131, and CAST(days AS INTEGER) "
+    "to add days."
+)
 _SETTINGS = {
     # With more, first() and sums of doubles would depend on which thread is quicker.
     "threads": 1,
@@ -74,6 +79,8 @@ def _explained(text: str, memory: str, columns: Collection[str]) -> PocError:
             return InputError(f"no table has a column {absent[1]!r}. {suggest(absent[1], columns)}")
     elif text.startswith("Binder") and "VARCHAR" in headline:
         headline += _WHY_TEXT
+    elif re.search("DATE|TIMESTAMP", headline) and re.search("BIGINT|DOUBLE", headline):
+        headline += _WHY_NUMBER
     return InputError(headline)
 
 

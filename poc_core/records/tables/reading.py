@@ -10,7 +10,8 @@ from poc_core.records.cleaning.reading import Account, problems_in, shown_in
 from poc_core.records.counting.scanning import grouped
 from poc_core.records.recipe import Recipe
 from poc_core.records.sources.parts import FilePart, copies_among
-from poc_core.records.tables.staging import Job, Profile, Staged, Wanted, stage
+from poc_core.records.tables.profiling import Profile, Wanted
+from poc_core.records.tables.staging import Staged, StagingJob, stage
 from poc_core.records.tables.usage import Usage
 from poc_core.records.tables.views import Column
 from poc_core.runner import Runner
@@ -64,7 +65,7 @@ def read_tables(
             wanted = [_wanted(name, usage, needs) for name in names]
             own = _recipe(recipe, table.source, names)
             jobs += [
-                (table, Job(own, wanted, parts, folder / f"{at}-{index}"))
+                (table, StagingJob(own, wanted, parts, folder / f"{at}-{index}"))
                 for index, parts in enumerate(grouped(table.parts))
             ]
     done = list(runner.map("tables", stage, [job for _, job in jobs]))
@@ -116,14 +117,10 @@ def _recipe(recipe: Recipe, source: Source, names: Sequence[str]) -> Recipe:
     """One that reads these columns as they are, and knows the levels of any that has some."""
     keys = {name.strip().lower() for name in names}
     variables = tuple(each for each in recipe.variables if each.name.lower() in keys)
-    return Recipe(
-        *(recipe.role, source, (), variables, (), recipe.keep_case, (), (), None),
-        *((), (), None, (), None),
-        covariates=tuple(names),
-    )
+    return Recipe(recipe.role, source, (), variables, (), recipe.keep_case, covariates=tuple(names))
 
 
-def _respelled(pairs: Sequence[tuple[Job, Staged]], runner: Runner) -> Iterator[Staged]:
+def _respelled(pairs: Sequence[tuple[StagingJob, Staged]], runner: Runner) -> Iterator[Staged]:
     """Stages again what read a value in a way that the rest of its file belies."""
     shown = shown_in([account for _, one in pairs for account in one.accounts])
     holds = [

@@ -76,6 +76,13 @@ class Usage:
         self.computed = self._origins(each for each in columns if not _is_matched(each))
         self.computed |= self._origins(call.this for call in tree.find_all(exp.Dot))  # dose.round()
         self.cast = self._origins(c.this for c in tree.find_all(exp.Cast) if not self._is_text(c))
+        self.dated = self._origins(
+            c.this for c in tree.find_all(exp.Cast) if c.to.is_type(*exp.DataType.TEMPORAL_TYPES)
+        )
+        """Those that are cast to dates."""
+        self.parsed = self._origins(_read_as_text(tree, (exp.StrToTime,)))
+        sums = tree.find_all(exp.Add, exp.Sub)
+        self.summed = self._origins(side for each in sums for side in each.iter_expressions())
 
     def reads_all_of(self, table: str) -> bool:
         """Whether `*` or the like takes the table's columns without naming them."""

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from poc_core.quoting import literal, quoted
-from poc_core.records.tables.staging import Profile
+from poc_core.records.cleaning.values import COMPACT, SERIAL
+from poc_core.records.tables.profiling import Profile
 from poc_core.records.tables.usage import Usage
 
 TEXT = "VARCHAR"
@@ -19,6 +20,10 @@ _AS_TEXT = {
     "span": "to_microseconds({})::VARCHAR",
 }
 _USE_AS_ONE = "Do not use it both as text and as a number or a date."
+_AS_DATES = {
+    SERIAL: "DATE '1899-12-30' + CAST({} AS INTEGER) if all its values are such",
+    COMPACT: "strptime({}, '%Y%m%d') if all its values are such",
+}
 _UNSURE = {
     "unsure number": "its mark may set off thousands or decimals. Save numbers with no thousands "
     "separator",
@@ -120,6 +125,13 @@ def type_problems(column: Column, usage: Usage, needed: Collection[str]) -> Iter
     profile, key, name = column.profile, column.key, column.name.strip()
     if "relabelled" in profile.traits:
         yield f"{column.place} has other value labels in some files. Give each its own table."
+    if key in needed and (style := _misread_dates(column, usage)):
+        yield (
+            f"{column.place} holds numbers such as {profile.examples['number']}, which look like "
+            f"{style}, and the query would not read them as dates. Save dates like 2026-01-31, or "
+            f"write {_AS_DATES[style].format(name)}."
+        )
+        return
     if column.type != TEXT:
         return
     unsure = [kind for kind in _UNSURE if kind in column.kinds]
@@ -147,6 +159,19 @@ def type_problems(column: Column, usage: Usage, needed: Collection[str]) -> Iter
         )
 
 
+def _misread_dates(column: Column, usage: Usage) -> str | None:
+    """The style of dates that are written as numbers, where they would become blanks or nonsense.
+
+    Serial numbers among themselves count days rightly, and compact dates are rightly in order.
+    """
+    if "number" not in column.kinds:
+        return None
+    uses = {SERIAL: usage.dated | usage.parsed, COMPACT: usage.dated | usage.summed}
+    is_mixed = not column.kinds.isdisjoint(["date", "unsure date"])
+    styles = column.profile.date_styles
+    return next((style for style in styles if is_mixed or column.key in uses[style]), None)
+
+
 def _unknown_to_duckdb(column: Column, usage: Usage) -> str | None:
     """A value such as 1,5 or 31.01.2026, which TRY_CAST would take for a blank."""
     examples, key = column.profile.examples, column.key
@@ -164,14 +189,16 @@ def _sorts_as_text(column: Column) -> bool:
 
 
 def case_notes(column: Column, usage: Usage) -> Iterator[str]:
-    """The study's own SQL takes Statin for statin, and DuckDB does not."""
-    if column.key not in usage.compared:
-        return
-    first: dict[str, str] = {}
-    for text in (*sorted(column.profile.labels), *sorted(usage.quoted.get(column.key, ()))):
-        if (other := first.setdefault(text.lower(), text)) != text:
-            yield (
-                f"In {column.place}, the query tells {other[:60]!r} from {text[:60]!r}. If they "
-                f"are one label, write lower({column.name.strip()})."
-            )
-            return
+    """The study's own SQL takes Statin for statin, and DuckDB does not.
+
+    Notes are published, and the column may hold ids, so only the query's own texts are quoted.
+    """
+    named = usage.quoted.get(column.key, set())
+    spellings = Counter(text.lower() for text in column.profile.labels | named)
+    if column.key in usage.compared and max(spellings.values(), default=0) > 1:
+        example = min((text for text in named if spellings[text.lower()] > 1), default="")
+        what = f"{example[:60]!r} from" if example else "some labels from"
+        yield (
+            f"In {column.place}, the query tells {what} the same in another letter case. If they "
+            f"are one label, write lower({column.name.strip()})."
+        )

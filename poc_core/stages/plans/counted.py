@@ -123,8 +123,7 @@ class Routed:
     @lazy
     def asked(self) -> AskedPlan:
         payoff, study = self._payoff(self.plans.utilities), self.study
-        aim = -1 if study.outcome.better == "lower" else 1
-        first, *subtracted = (Term(tree, payoff, aim) for tree in self.trees)
+        first, *subtracted = (Term(tree, payoff, study.outcome.aim) for tree in self.trees)
         terms = [first, *(-term for term in subtracted)]
         return AskedPlan(terms, self.counts.ids, study.alpha, bool(study.outcome.range))
 

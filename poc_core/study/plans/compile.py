@@ -15,7 +15,6 @@ from poc_core.model import SIGNS, Floats, Role, Variable
 from poc_core.plans.graph import descendants
 from poc_core.plans.mediation import identify_mediation
 from poc_core.study.domain import Domain
-from poc_core.study.labels import key_of
 from poc_core.study.outcome import utilities
 from poc_core.study.plans.allocation import is_as_allocated
 from poc_core.study.plans.formulas import formula_of
@@ -79,14 +78,8 @@ def compile_plans(study: Study) -> PlanSet:
         graph = StudyGraph.of(study)
     questions = _questions(graph, problems) if graph else {}
     if graph and study.treatment:
-        with problems.at("strata"):
-            graph.refuse_affected_strata([study.treatment.column])
-        with problems.at("covariates"):
-            arms = filter(
-                None, [study.treatment.column, study.trial.assigned if study.trial else None]
-            )
-            nodes = [graph.names[key] for key in map(key_of, arms) if key in graph.names]
-            graph.refuse_affected(study.covariates, nodes, "covariate", "covariates")
+        with problems.at("graph"):
+            graph.refuse_affected([*filter(None, [study.treatment.column, study.assigned])])
     if graph and study.is_modelled:
         questions = modelled(graph, questions, problems)
     problems.raise_any()
@@ -118,11 +111,7 @@ def compile_plans(study: Study) -> PlanSet:
 def _as_queries(
     study: Study, questions: Mapping[str, PlanQuestion], worth: Floats
 ) -> dict[str, Query]:
-    if (
-        not (study.treatment and study.trial)
-        or study.graph_source != "trial"
-        or study.trial.assigned
-    ):
+    if not (study.treatment and study.trial) or study.graph_source != "trial" or study.assigned:
         return {}
     treatment, queries = Domain.of(study, study.variable(study.treatment.column)), {}
     for name, question in questions.items():
@@ -242,8 +231,7 @@ def _natural(
     graph: StudyGraph, treatment: str, effect: Effect
 ) -> tuple[tuple[Formula, ...], tuple[str, ...]]:
     outcome = graph.study.outcome.column
-    graph.refuse_affected_strata([treatment])
-    graph.refuse_affected(graph.study.covariates, [treatment], "covariate", "covariates")
+    graph.refuse_affected([treatment])
     found = identify_mediation(graph.causal, treatment, outcome, effect.via, graph.given)
 
     def world(level: str, mediators_under: str) -> Formula:

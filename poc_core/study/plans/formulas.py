@@ -27,8 +27,7 @@ def formula_of(graph: StudyGraph, plan: Plan) -> tuple[Formula, tuple[Interventi
         _refuse_learning_from_natural(act)
     changed = [act for act in acts.values() if not act.is_left_alone]
     actions = [act.column for act in changed]
-    graph.refuse_affected_strata(actions)
-    graph.refuse_affected(graph.study.covariates, actions, "covariate", "covariates")
+    graph.refuse_affected(actions)
     stages = _stages(graph, changed)
     live = [acts.pop(stage.action) for stage in stages]
     bands = {} if graph.study.is_modelled else _bands(graph, live, stages)

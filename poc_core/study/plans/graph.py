@@ -1,7 +1,7 @@
 """The study's graph, with its nodes named as the study names its columns."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ from poc_core.errors import InputError, Problems, suggest
 from poc_core.model import Variable
 from poc_core.plans.graph import CausalGraph, descendants, unjoined
 from poc_core.study.labels import key_of, keys_of
-from poc_core.study.lineage import origins
+from poc_core.study.lineage import columns_in, origins
 from poc_core.study.plans.dagitty import Diagram, Node, read_diagram
 from poc_core.study.plans.syntax import Condition, parse_condition
 from poc_core.study.spec import Study
@@ -73,8 +73,7 @@ class StudyGraph:
         if node in study.strata or study.variable(node) != Variable(node):
             raise InputError(
                 f"every unit needs the outcome, the treatment and the strata, so {node!r} cannot "
-                "be absent. Give those units a level of their own under [derive], or leave them "
-                "out with `where`."
+                "be absent. Give those units a level of their own under [derive]."
             )
         return node
 
@@ -144,28 +143,33 @@ class StudyGraph:
             raise InputError(f"{column!r} is the outcome: it cannot be set, read or a mediator.")
         return column
 
-    def refuse_affected_strata(self, actions: Iterable[str]) -> None:
-        """Such a stratum holds different units under different treatments."""
-        self.refuse_affected(self.study.strata, actions, "stratum column", "strata")
-
-    def refuse_affected(
-        self, columns: Iterable[str], actions: Iterable[str], noun: str, listed_in: str
-    ) -> None:
+    def refuse_affected(self, actions: Collection[str]) -> None:
+        """A group that an action affects holds different units under different plans."""
+        study, source = self.study, self.study.sources.get(self.study.graph_source)
+        tested = columns_in(source.where, for_blanks=False) if source and source.where else ()
+        # The records' own check knows the levels of the declared columns, and so which tests harm.
+        others = keys_of([*study.declared, *actions])
+        uses = [
+            ("stratum column", "strata", study.strata),
+            ("covariate", "covariates", study.covariates),
+            ("tested column", "where", [name for name in tested if key_of(name) not in others]),
+        ]
         made_from = [
-            (column, self.names[key])
+            (noun, key, column, self.names[origin])
+            for noun, key, columns in uses
             for column in columns
-            for key in origins(self.study, column)
-            if key in self.names
+            for origin in origins(study, column)
+            if origin in self.names and (key != "where" or origin not in others)
         ]
         for action in filter(self.diagram.nodes.__contains__, actions):
             affected = descendants(self.causal.dag, [action])
-            for column, node in made_from:
+            for noun, key, column, node in made_from:
                 if node in affected:
                     path = " -> ".join(nx.shortest_path(self.causal.dag, action, node))
                     link = "" if node == column else f" comes from {node!r}, which"
                     raise InputError(
                         f"the {noun} {column!r}{link} is set or affected by the action "
-                        f"{action!r} ({path}). Take it out of `{listed_in}`."
+                        f"{action!r} ({path}). Take it out of `{key}`."
                     )
 
     def describe(self) -> dict[str, Any]:
@@ -192,8 +196,7 @@ def _causal(diagram: Diagram) -> CausalGraph:
 
 
 def _respelt(diagram: Diagram, study: Study) -> Diagram:
-    declared = [part.column for part in (study.treatment, study.outcome, study.arms) if part]
-    declared = [*study.numeric_nodes, *study.covariates, *declared, *study.strata]
+    declared = [*study.numeric_nodes, *study.covariates, *study.declared, *study.strata]
     spelling = dict(zip(keys_of(declared), declared, strict=True))
     written: dict[str, str] = {}
     for name in diagram.nodes:

@@ -148,9 +148,8 @@ class Modelled:
         )
         keys = [(formula, is_trusted.tobytes()) for formula in question.formulas]
         readings = len(self.units.outcomes) if question.table == "plans" else 1
-        aim = -1 if self.study.outcome.better == "lower" else 1
         for key in (key for key in keys if key not in self.courses):
-            fitting = Fitting(self.units, partial(self.fits.fit, name), aim)
+            fitting = Fitting(self.units, partial(self.fits.fit, name), self.study.outcome.aim)
             steps = steps_of(key[0], self.table, self.units)
             self.courses[key] = fitting.course(steps, readings, is_trusted)
         worth = self.plans.utilities
