@@ -212,10 +212,10 @@ class Analysis:
         fits.append(found.fits.table())
         self.notes += found.notes
         if counted := self.tally.independences:
-            from poc_core.stages.plans.modelled.independences import Residuals
+            from poc_core.stages.plans.modelled.independences import ResidualTests
 
-            records = found.table, found.units, self.covariates.models, self.runner
-            tested, notes = Residuals(plans.graph, *records).completed(counted)
+            records = found.nodes, found.units, self.covariates.models, self.runner
+            tested, notes = ResidualTests(plans.graph, *records).completed(counted)
             self.tally = replace(self.tally, independences=tested)
             self.notes += notes
         return answers

@@ -1,4 +1,4 @@
-"""A plan or an effect as a `Question`, from the scores of its fitted courses."""
+"""A plan or an effect as a `Question`, from the scores of its fitted formulas."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -12,15 +12,15 @@ from poc_core.inference.answer import Scale
 from poc_core.inference.margins import BETWEEN, SIMPLE, VALUE, VARIANCE
 from poc_core.inference.scores import Ledger, add_scores, cross_fit
 from poc_core.model import SIGNS, Floats, Range, quotient, spans
-from poc_core.models.sequential import UNKNOWN, Course, Scored
+from poc_core.models.sequential import UNKNOWN, FittedFormula, Scored
 from poc_core.models.units import Units
 
 
 @dataclass(frozen=True)
 class ModelledPlan:
-    """The first course's value, less the second's if there is one."""
+    """The first formula's value, less the second's if there is one."""
 
-    courses: Sequence[Hashable]
+    formulas: Sequence[Hashable]
     """Their keys."""
     blend: Floats
     """(readings,) the outcome that is asked for, as a sum of the readings plus `offset`."""
@@ -33,19 +33,23 @@ class ModelledPlan:
     @property
     def scale(self) -> Scale:
         least, most = self.span
-        span = self.span if len(self.courses) == 1 else (least - most, most - least)
+        span = self.span if len(self.formulas) == 1 else (least - most, most - least)
         return Scale(span, span, seen=self.extremes and self.extremes[1] - self.extremes[0])
 
     def _read(self, readings: Floats) -> Floats:
         return np.asarray(self.offset + self.blend @ readings[: len(self.blend)])
 
-    def _lower(self, course: Course, scores: Floats, sign: int) -> Floats:
-        """The scores of the lower bound of `sign` times one course's value."""
-        value = self._read(scores) + ((sign < 0) - self._read(course.fill)) * scores[UNKNOWN]
+    def _lower(self, formula: FittedFormula, scores: Floats, sign: int) -> Floats:
+        """The scores of the lower bound of `sign` times one formula's value."""
+        value = self._read(scores) + ((sign < 0) - self._read(formula.fill)) * scores[UNKNOWN]
         return np.asarray(sign * (self.span[0] + np.ptp(self.span) * value))
 
     def add(
-        self, ledger: Ledger, units: Units, terms: Sequence[tuple[Course, Scored]], strata: int
+        self,
+        ledger: Ledger,
+        units: Units,
+        terms: Sequence[tuple[FittedFormula, Scored]],
+        strata: int,
     ) -> None:
         cells, signed = units.cells, list(zip(SIGNS, terms, strict=False))
         each, stratum = cells.sums(UNITS), cells.stratum
@@ -75,8 +79,8 @@ class ModelledPlan:
             if cells.cluster is not None:
                 ledger.add_by_cluster((*key, "size"), stratum, cells.cluster, width, strata)
             gaps = [
-                own - self._lower(course, scored.published, way * sign)
-                for own, (sign, (course, scored)) in zip(scores, signed, strict=True)
+                own - self._lower(formula, scored.published, way * sign)
+                for own, (sign, (formula, scored)) in zip(scores, signed, strict=True)
                 if scored.published is not None
             ]
             if gaps:

@@ -117,15 +117,15 @@ class PlanEnd:
         return self._under([term.settled for term in self.terms])
 
     @property
-    def _is_flattered(self) -> bool:
+    def _is_optimistic(self) -> bool:
         return self.asked.alpha is not None and any(term.optimism > 0 for term in self.terms)
 
     @property
     def value(self) -> Floats:
-        return self._cross_fit.moments.value[0] if self._is_flattered else self._form.value
+        return self._cross_fit.moments.value[0] if self._is_optimistic else self._form.value
 
     def limit(self, alpha: float) -> Floats:
-        if self._is_flattered:
+        if self._is_optimistic:
             return self._cross_fit.moments.limit(of_sums(alpha, is_chosen=True))
         z = -ndtri_exp(np.log(alpha / 2) - self.asked.log_multiplicity) + 0 * self.value
         if any(term.tree.levels for term in self.terms):  # a sum over histories
@@ -138,7 +138,7 @@ class PlanEnd:
     def summand(self, *, exact: bool) -> CrossFit:
         if exact:
             return CrossFit.unchosen(Moments.exact(self.value[None]))
-        if self._is_flattered:
+        if self._is_optimistic:
             return self._cross_fit
         return CrossFit.unchosen(self._widened(self._form.moments))
 

@@ -21,7 +21,7 @@ import numpy as np
 
 from poc_core.counts.folds import FOLDS
 from poc_core.model import Flags, Floats, sums
-from poc_core.models.steps import Choices, Cover, Moves, Odds, Policy, Step
+from poc_core.models.steps import ActionModels, Moves, Policy, Positivity, Propensities, Step
 from poc_core.models.task import Fitted, Task
 from poc_core.models.units import Units
 
@@ -42,11 +42,11 @@ Fit = Callable[[Sequence[tuple[Purpose, Task]]], Sequence[Fitted]]
 
 
 @dataclass(frozen=True)
-class Stage:
+class FittedStep:
     """A step with its models."""
 
-    choices: Choices
-    covers: Sequence[Cover | None]
+    choices: ActionModels
+    covers: Sequence[Positivity | None]
     policy: Policy | None
     regressions: Sequence[Fitted | float] = ()
     """For each reading. One that does not vary is a number."""
@@ -57,8 +57,10 @@ class Stage:
     def step(self) -> Step:
         return self.choices.step
 
-    def odds(self, units: Units, is_trusted: Flags) -> Odds:
-        return self.choices.odds(units, self.choices.predicted(units), self.covers, is_trusted)
+    def propensities(self, units: Units, is_trusted: Flags) -> Propensities:
+        return self.choices.propensities(
+            units, self.choices.predicted(units), self.covers, is_trusted
+        )
 
     def expected(self, units: Units, readings: Sequence[int] | None = None) -> Floats:
         """(readings, arms, rows) The last must be `UNKNOWN`."""
@@ -87,7 +89,7 @@ class Scored:
 
 
 @dataclass(frozen=True)
-class Pseudo:
+class PseudoOutcome:
     """(readings, rows) a pseudo-outcome, as a prediction and its correction."""
 
     value: Floats
@@ -96,7 +98,7 @@ class Pseudo:
     """Whether the correction is on the records of another arm."""
 
     @classmethod
-    def last(cls, units: Units, fill: Floats) -> "Pseudo":
+    def last(cls, units: Units, fill: Floats) -> "PseudoOutcome":
         outcomes = np.vstack([units.outcomes[: len(fill) - 1], np.zeros(len(units))])
         value = np.where(np.isnan(units.outcomes[0]), fill[:, None], outcomes)
         return cls(value, np.zeros(value.shape))
@@ -107,33 +109,33 @@ class Pseudo:
 
     def back(
         self, step: Step, units: Units, expected: Floats, link: tuple[Moves, Floats], fill: Floats
-    ) -> "Pseudo":
+    ) -> "PseudoOutcome":
         moves, carried = link
         value = np.einsum("ar,var->vr", moves.to, expected)
         value += np.outer(fill, (1 - moves.to.sum(axis=0)).round(12))
         own = expected[:, step.taken(units), np.arange(len(units))]
         correction = moves.ratio * (self.value - own) + carried * self.correction
-        return Pseudo(value, correction, step.other_world is not None)
+        return PseudoOutcome(value, correction, step.other_world is not None)
 
 
 @dataclass(frozen=True)
-class Course:
+class FittedFormula:
     """One g-formula, fitted."""
 
-    stages: Sequence[Stage]
+    stages: Sequence[FittedStep]
     is_trusted: Flags
     """(strata,)"""
     fill: Floats
     """(readings,) what the unknown counts as."""
 
     def scored(self, units: Units) -> Scored:
-        odds = [stage.odds(units, self.is_trusted) for stage in self.stages]
+        propensities = [stage.propensities(units, self.is_trusted) for stage in self.stages]
         expected = [stage.expected(units) for stage in self.stages]
 
         def under(policies: Sequence[Policy | None]) -> tuple[Floats, Floats]:
-            pseudo, weights = Pseudo.last(units, self.fill), None
+            pseudo, weights = PseudoOutcome.last(units, self.fill), None
             for at, stage in reversed(list(enumerate(self.stages))):
-                link = _link(self.stages, odds, at, units, policies[at])
+                link = _link(self.stages, propensities, at, units, policies[at])
                 pseudo = pseudo.back(stage.step, units, expected[at], link, self.fill)
                 weights = link[0].ratio if weights is None else weights * link[1]
             assert weights is not None
@@ -155,55 +157,59 @@ class Course:
 
 
 def _link(
-    stages: Sequence[Stage], odds: Sequence[Odds], at: int, units: Units, policy: Policy | None
+    stages: Sequence[FittedStep],
+    propensities: Sequence[Propensities],
+    at: int,
+    units: Units,
+    policy: Policy | None,
 ) -> tuple[Moves, Floats]:
     """A step's moves, and the weight by which it carries the next step's residuals back."""
     step = stages[at].step
-    moves = odds[at].moves(step, units, policy)
+    moves = propensities[at].moves(step, units, policy)
     if at + 1 == len(stages) or (level := stages[at + 1].step.other_world) is None:
         return moves, moves.ratio
-    return moves, moves.factors[level] * odds[at + 1].chance[level] * step.goes_on(units)
+    return moves, moves.factors[level] * propensities[at + 1].chance[level] * step.goes_on(units)
 
 
 @dataclass(frozen=True)
 class Fitting:
-    """Fits courses on one sample."""
+    """Fits formulas on one sample."""
 
     units: Units
     fit: Fit
     aim: int = 1
     """1 if `best()` seeks the highest payoff, -1 if the lowest."""
 
-    def course(self, steps: Sequence[Step], readings: int, is_trusted: Flags) -> Course:
+    def formula(self, steps: Sequence[Step], readings: int, is_trusted: Flags) -> FittedFormula:
         units, choices = self.units, self._choices(steps)
         predicted = [each.predicted(units) for each in choices]
-        stages, odds, reach = self._forwards(choices, predicted, is_trusted)
+        stages, propensities, reach = self._forwards(choices, predicted, is_trusted)
         # A stratum in which nobody followed the plan would rest on the models alone.
         is_followed = sums(units.cells.stratum, reach[-1] > 0, len(is_trusted)) > 0
         if (is_trusted & ~is_followed).any():
             is_trusted = is_trusted & is_followed
-            stages, odds, reach = self._forwards(choices, predicted, is_trusted)
+            stages, propensities, reach = self._forwards(choices, predicted, is_trusted)
         is_known = ~np.isnan(units.outcomes[0])
         weights = units.weights[is_known] / max(units.weights[is_known].sum(), 1e-300)
         fill = np.append(units.outcomes[:readings, is_known] @ weights, 1)
-        pseudo = Pseudo.last(units, fill)
+        pseudo = PseudoOutcome.last(units, fill)
         for at in reversed(range(len(stages))):
             stage = self._regressed(stages[at], pseudo.target, reach[at + 1] > 0, fill)
             is_unknown = (pseudo.target[UNKNOWN] != 0) & (reach[at + 1] > 0)
             meets = sums(units.cells.stratum, is_unknown, len(is_trusted)) > 0
             stage = replace(stage, meets_unknown=meets)
             if stage.policy:
-                rewards = partial(self._rewards, stage, odds[at], fill)
+                rewards = partial(self._rewards, stage, propensities[at], fill)
                 weights = units.weights * reach[at] * ~stage.step.is_absent(units)
                 stage = replace(stage, policy=stage.policy.learned(units, weights, rewards))
             stages[at] = stage
             if at:
-                link = _link(stages, odds, at, units, stage.policy)
+                link = _link(stages, propensities, at, units, stage.policy)
                 pseudo = pseudo.back(stage.step, units, stage.expected(units), link, fill)
-        return Course(stages, is_trusted, fill)
+        return FittedFormula(stages, is_trusted, fill)
 
-    def _choices(self, steps: Sequence[Step]) -> list[Choices]:
-        asked = [Choices.tasks(step, self.units) for step in steps]
+    def _choices(self, steps: Sequence[Step]) -> list[ActionModels]:
+        asked = [ActionModels.tasks(step, self.units) for step in steps]
         tasks = [
             (Purpose(step, level=level), task)
             for step, (_, own) in zip(steps, asked, strict=True)
@@ -211,34 +217,41 @@ class Fitting:
         ]
         fitted = iter(self.fit(tasks))
         return [
-            Choices(step, levels, {level: next(fitted) for level in own})
+            ActionModels(step, levels, {level: next(fitted) for level in own})
             for step, (levels, own) in zip(steps, asked, strict=True)
         ]
 
     def _forwards(
-        self, choices: Sequence[Choices], predicted: Sequence[tuple[Floats, Floats]], trust: Flags
-    ) -> tuple[list[Stage], list[Odds], list[Floats]]:
+        self,
+        choices: Sequence[ActionModels],
+        predicted: Sequence[tuple[Floats, Floats]],
+        trust: Flags,
+    ) -> tuple[list[FittedStep], list[Propensities], list[Floats]]:
         """Also each record's weight before the first step, and after each."""
-        units, stages, odds, reach = self.units, [], [], [np.ones(len(self.units))]
+        units, stages, propensities, reach = self.units, [], [], [np.ones(len(self.units))]
         for at, (each, chances) in enumerate(zip(choices, predicted, strict=True)):
             step, arrives = each.step, reach[-1] > 0
             crosses = step.other_world is not None
             wanted = step.policy.chances(units, step.taken(units)) if step.policy else ()
             covers = [
-                Cover.of(
+                Positivity.of(
                     step, units, level, arrives | crosses, row * arrives * ~step.is_absent(units)
                 )
                 for level, row in enumerate(wanted)
             ]
-            stages.append(Stage(each, covers, step.policy))
-            odds.append(each.odds(units, chances, covers, trust))
+            stages.append(FittedStep(each, covers, step.policy))
+            propensities.append(each.propensities(units, chances, covers, trust))
             before = reach[-1]
             if crosses:
-                before = reach[-2] * _link(stages, odds, at - 1, units, stages[-2].policy)[1]
-            reach.append(before * odds[-1].moves(step, units, step.policy).ratio)
-        return stages, odds, reach
+                before = (
+                    reach[-2] * _link(stages, propensities, at - 1, units, stages[-2].policy)[1]
+                )
+            reach.append(before * propensities[-1].moves(step, units, step.policy).ratio)
+        return stages, propensities, reach
 
-    def _regressed(self, stage: Stage, targets: Floats, is_met: Flags, fill: Floats) -> Stage:
+    def _regressed(
+        self, stage: FittedStep, targets: Floats, is_met: Flags, fill: Floats
+    ) -> FittedStep:
         """Every record helps to predict the outcomes. What is unknown is learned only from those
         that the plan meets, so that it is exactly 0 if it meets none."""
         regressions: list[Fitted | float] = []
@@ -255,11 +268,15 @@ class Fitting:
         fitted: Mapping[int, Fitted] = dict(zip(tasks, self.fit([*tasks.values()]), strict=True))
         return replace(stage, regressions=[fitted.get(*pair) for pair in enumerate(regressions)])
 
-    def _rewards(self, stage: Stage, odds: Odds, fill: Floats, fold: int) -> Floats:
+    def _rewards(
+        self, stage: FittedStep, propensities: Propensities, fill: Floats, fold: int
+    ) -> Floats:
         """Each level's worst case."""
         units = replace(self.units, fold=np.full(len(self.units), fold))
         value, unknown = stage.expected(units, (0, UNKNOWN))
         worst = float(self.aim < 0)
-        value = np.where(odds.is_covered, value + (worst - fill[0]) * unknown, worst)
-        is_filler = ~odds.chance.any(axis=1, keepdims=True)  # recorded only where none applies
+        value = np.where(propensities.is_covered, value + (worst - fill[0]) * unknown, worst)
+        is_filler = ~propensities.chance.any(
+            axis=1, keepdims=True
+        )  # recorded only where none applies
         return np.asarray(self.aim * value - is_filler)[:-1]

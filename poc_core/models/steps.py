@@ -93,7 +93,7 @@ class Moves:
 
 
 @dataclass(frozen=True)
-class Odds:
+class Propensities:
     """What the models say of some units at one step, each as (arms, rows)."""
 
     chance: Floats
@@ -122,7 +122,7 @@ class Odds:
 
 
 @dataclass(frozen=True)
-class Cover:
+class Positivity:
     """Where the records show what follows one level of an action."""
 
     least: float
@@ -133,7 +133,7 @@ class Cover:
     @classmethod
     def of(
         cls, step: Step, units: Units, level: int, followers: Flags, wanted: Floats
-    ) -> "Cover | None":
+    ) -> "Positivity | None":
         """`followers` kept to the plan so far, and `wanted` is who it sends to this level."""
         took = (step.taken(units) == level) & step.goes_on(units) & ~step.is_absent(units)
         if not (took.any() and wanted.any()):
@@ -153,7 +153,7 @@ class Cover:
 
 
 @dataclass(frozen=True)
-class Choices:
+class ActionModels:
     """The models of one step's action, and of dropping out after it."""
 
     step: Step
@@ -187,13 +187,13 @@ class Choices:
         kept = self.models.get(None)
         return chance, kept.predict(features, units.fold) if kept else np.ones(chance.shape)
 
-    def odds(
+    def propensities(
         self,
         units: Units,
         predicted: tuple[Floats, Floats],
-        covers: Sequence[Cover | None],
+        covers: Sequence[Positivity | None],
         is_trusted: Flags,
-    ) -> Odds:
+    ) -> Propensities:
         """In a stratum that is not trusted, nobody stands in for anybody else."""
         (chance, kept), path = predicted, self.step.path(units)
         features = units.features.only(self.step.history)
@@ -202,4 +202,4 @@ class Choices:
             if cover:
                 is_covered[level] = chance[level] * kept[level] >= cover.least
                 is_covered[level] &= np.isin(path, cover.paths) & cover.support.covers(features)
-        return Odds(chance, kept, is_covered & is_trusted[units.cells.stratum])
+        return Propensities(chance, kept, is_covered & is_trusted[units.cells.stratum])

@@ -19,7 +19,7 @@ Answers = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Directory:
+class SubgroupTable:
     rows: Table
     labels: list[tuple[str, ...]]
     """Of the first rows, which are strata. Groups and a rule's leaves follow them."""

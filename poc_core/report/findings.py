@@ -26,7 +26,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Findings:
+class FindingsSection:
     run: Run
     topics: Sequence[Topic]
     subgroups: Subgroups
@@ -67,7 +67,7 @@ class Findings:
         plans = [plan for plan in plans if plan.name not in self.run.twins]
         if not plans:
             return
-        sign, end = (-1, "upper") if outcome.better == "lower" else (1, "lower")
+        sign, end = outcome.aim, "lower" if outcome.aim > 0 else "upper"
         best, *others = sorted(plans, key=lambda plan: -sign * plan.answer[end])
         said = headline(self.run, best)
         details = [Markup("That plan is: {}.").format(Markup("; ").join(best.wording.terms))]

@@ -36,7 +36,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Forest:
+class ForestPlot:
     topic: Topic
     listing: Listing
     remark: str | None
@@ -47,7 +47,7 @@ class Forest:
         return ALONE in self.listing.headings
 
 
-def forests(run: Run, topics: Sequence[Topic], subgroups: Subgroups) -> list[Forest]:
+def forests(run: Run, topics: Sequence[Topic], subgroups: Subgroups) -> list[ForestPlot]:
     plotted = {topic.name: subgroups.plotted(run, topic) for topic in topics}
     alone = _trial_alone(run, plotted)
     return [_forest(run, topic, plotted[topic.name], alone) for topic in topics]
@@ -86,7 +86,7 @@ def _key(row: dict[str, Any]) -> Key:
 
 def _forest(
     run: Run, topic: Topic, plotted: Mapping[str, pl.DataFrame], alone: Mapping[Key, Ends | None]
-) -> Forest:
+) -> ForestPlot:
     def line(row: dict[str, Any]) -> Line:
         aside = [run.nouns.count(row["units"])] if row.get("units") is not None else []
         aside += ["repaired"] * (row["status"] == "repaired" and "by" not in row)
@@ -99,7 +99,7 @@ def _forest(
         lines.append(replace(everyone, is_main=True))
     for heading, rows in plotted.items():
         lines += [Line(heading), *map(line, rows.iter_rows(named=True))]
-    return Forest(topic, _listing(run, lines, written), _compared(run, everyone, written))
+    return ForestPlot(topic, _listing(run, lines, written), _compared(run, everyone, written))
 
 
 def _compared(run: Run, everyone: Line, written: Format) -> str | None:

@@ -21,7 +21,7 @@ _APART = 0.12
 
 
 @dataclass(frozen=True)
-class Node:
+class DrawnNode:
     name: str
     sign: str
     note: Markup
@@ -29,7 +29,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Drawing:
-    nodes: list[Node]
+    nodes: list[DrawnNode]
     """Causes come before their effects."""
     chart: Chart | None
 
@@ -40,7 +40,7 @@ def draw_graph(graph: dict[str, Any], actions: Collection[str], outcome: str) ->
     roles = dict.fromkeys(latent, ("◌", "Not recorded.")) | {outcome: ("●", "The outcome.")}
     roles |= dict.fromkeys(actions, ("◆", "Set by a plan or an effect."))
     nodes = [
-        Node(name, sign, role + _causes(name, edges))
+        DrawnNode(name, sign, role + _causes(name, edges))
         for name in names
         for sign, role in [roles.get(name, ("○", ""))]
     ]

@@ -10,9 +10,9 @@ from poc_core.report.agreement import agreement
 from poc_core.report.answers import other_answers, statements
 from poc_core.report.changes import ChangesSection
 from poc_core.report.covariates import CovariatesSection
-from poc_core.report.directory import Directory
+from poc_core.report.directory import SubgroupTable
 from poc_core.report.doubts import doubts, unanswered
-from poc_core.report.findings import Findings
+from poc_core.report.findings import FindingsSection
 from poc_core.report.forest import families, forests
 from poc_core.report.formats import NUMBER, SHARE, counted, label, series
 from poc_core.report.plans import PlansSection, contradictions
@@ -80,9 +80,9 @@ def _by_subgroup(
     tables = ("bounds", "plans", "effects") if run.study.strata else ("bounds",)
     return {
         "subgroups": subgroups,
-        "findings": list(Findings(run, topics, subgroups, plans)),
+        "findings": list(FindingsSection(run, topics, subgroups, plans)),
         "forests": forests(run, [topic for topic in topics if topic.table in tables], subgroups),
-        "directory": Directory.of(run, topics, subgroups, None if run.alarm else selection),
+        "directory": SubgroupTable.of(run, topics, subgroups, None if run.alarm else selection),
     }
 
 

@@ -24,6 +24,7 @@ from poc_core.study.plans.syntax import Contrast, parse_effect
 MOST_STRATA, MOST_ROWS = 50, 500
 
 _SQL_WORDS = {
+    "IS NOT TRUE": "does not hold", "FALSE": "never",
     "IS NOT NULL": "is not blank", "IS NULL": "is blank", "NOT IN": "is none of", "IN": "is one of",
     "<=": "is at most", ">=": "is at least", "<>": "is not", "<": "is below", ">": "is over",
     "=": "is", "AND": "and", "OR": "or", "NOT": "not", "TRUE": "always", "DATE ": "",

@@ -1,4 +1,4 @@
-"""A selection's total gain: against its rivals, and at other budgets."""
+"""A selection's total gain: against other policies, and at other budgets."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,7 +22,7 @@ MOST_ROWS, MOST_TOLD = 200, 3
 
 
 @dataclass(frozen=True)
-class Policy:
+class PolicyTotal:
     name: str
     units: int
     cost: float
@@ -31,7 +31,7 @@ class Policy:
     """Its gain less the selection's. Format 1 has none."""
 
     @classmethod
-    def of(cls, name: str, row: Any, apart: Any = None) -> "Policy":
+    def of(cls, name: str, row: Any, apart: Any = None) -> "PolicyTotal":
         gain = Ends.of(row)
         assert gain
         return cls(name, row["units"], row["cost"], gain, apart and Ends.of(apart))
@@ -43,19 +43,19 @@ class Policies:
     summary: SelectionSummary
 
     @cached_property
-    def ours(self) -> Policy:
-        return Policy.of(SELECTION, self.summary["total"])
+    def ours(self) -> PolicyTotal:
+        return PolicyTotal.of(SELECTION, self.summary["total"])
 
     @cached_property
-    def rivals(self) -> list[Policy]:
+    def others(self) -> list[PolicyTotal]:
         """The study's own comparisons first, and then the single actions from the best."""
         rows = self.run.result.scan("policies").filter(pl.col("policy") != SELECTION).collect()
         if rows.is_empty():
             single = self.summary["best_single_action"]
-            return [Policy.of(single["action"], single)]
+            return [PolicyTotal.of(single["action"], single)]
         apart = {row["policy"]: row for row in rows.drop_nulls("against").to_dicts()}
         own = rows.filter(pl.col("against").is_null()).to_dicts()
-        found = (Policy.of(row["policy"], row, apart[row["policy"]]) for row in own)
+        found = (PolicyTotal.of(row["policy"], row, apart[row["policy"]]) for row in own)
         return sorted(found, key=lambda it: (not self._is_compared(it), -it.gain.lower))
 
     @property
@@ -65,7 +65,7 @@ class Policies:
     @cached_property
     def written(self) -> Format:
         """With the decimals that the smallest total needs, so that all are written alike."""
-        totals = (each.gain for each in (self.ours, *self.rivals))
+        totals = (each.gain for each in (self.ours, *self.others))
         formats = (self.run.money.fitted(ends.ci_lower, ends.ci_upper) for ends in totals)
         return max(formats, key=lambda each: each.decimals)
 
@@ -79,20 +79,20 @@ class Policies:
 
     def alternatives(self) -> list[Markup]:
         """A sentence on the study's own comparisons, and one on the best single action."""
-        compared = [each for each in self.rivals if self._is_compared(each)]
-        single = self.rivals[len(compared)]
+        compared = [each for each in self.others if self._is_compared(each)]
+        single = self.others[len(compared)]
         told = [(Markup("The policy {}").format(label(it.name)), it) for it in compared[:MOST_TOLD]]
         lead = Markup("Giving only {}, the best single action, without choosing whom")
         return [self._against(*each) for each in (*told, (lead.format(label(single.name)), single))]
 
     def table(self) -> Table:
         rows = [self._row("The selection", self.ours)]
-        for each in self.rivals[:MOST_ROWS]:
+        for each in self.others[:MOST_ROWS]:
             name = clipped(each.name, LONGEST_NAME)
             rows.append(self._row(name if self._is_compared(each) else f"Only {name}", each))
         return rows
 
-    def _row(self, name: str, policy: Policy) -> dict[str, Cell | str]:
+    def _row(self, name: str, policy: PolicyTotal) -> dict[str, Cell | str]:
         row: dict[str, Cell | str] = {
             "Policy": name,
             f"{self.run.nouns.heading} acted on": NUMBER.cell(policy.units),
@@ -124,23 +124,23 @@ class Policies:
             name = f"Spent, in{self.run.money.unit}" if self.run.study.money else "Spent"
         return Chart(Axis.around([0, x[-1]], NUMBER), y, marks), name
 
-    def _is_compared(self, policy: Policy) -> bool:
+    def _is_compared(self, policy: PolicyTotal) -> bool:
         assert self.run.study.selection
         return policy.name in self.run.study.selection.compare
 
-    def _against(self, lead: Markup, rival: Policy) -> Markup:
-        if not rival.units:
+    def _against(self, lead: Markup, other: PolicyTotal) -> Markup:
+        if not other.units:
             return Markup("{} would reach nobody within the limits.").format(lead)
-        cost = f" at a cost of {self.cost(rival.cost)}" if rival.cost else ""
-        reach = self.run.nouns.count(rival.units) + cost
-        said = Markup("{} ({}) would make {}.").format(lead, reach, self.result(rival.gain))
-        if not (rival.apart and self.ours.units):
+        cost = f" at a cost of {self.cost(other.cost)}" if other.cost else ""
+        reach = self.run.nouns.count(other.units) + cost
+        said = Markup("{} ({}) would make {}.").format(lead, reach, self.result(other.gain))
+        if not (other.apart and self.ours.units):
             return said
-        if rival.apart.ci_lower == rival.apart.ci_upper == 0:
+        if other.apart.ci_lower == other.apart.ci_upper == 0:
             return said + " That is the same as the selection."
-        gap = quoted(self.run, -rival.apart, replace(self.written, signed=False))
+        gap = quoted(self.run, -other.apart, replace(self.written, signed=False))
         ends = {
             "loses": Markup(" The selection does better, by {}.").format(gap),
             "gains": Markup(" <strong>That is better than the selection.</strong>"),
         }
-        return said + ends.get(verdict_on(rival.apart), " The data cannot say which is better.")
+        return said + ends.get(verdict_on(other.apart), " The data cannot say which is better.")

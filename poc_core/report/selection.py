@@ -55,8 +55,10 @@ class SelectionSection:
     @cached_property
     def decided(self) -> pl.DataFrame:
         """For each stratum, the `decision`, and the row of the action that it gets, or its best."""
-        hope = pl.col("verdict").replace_strict({code: at for at, code in enumerate(VERDICTS)})
-        order = -pl.col("units_selected"), ~pl.col("chosen"), hope, -pl.col("lower")
+        verdict_rank = pl.col("verdict").replace_strict(
+            {code: at for at, code in enumerate(VERDICTS)}
+        )
+        order = -pl.col("units_selected"), ~pl.col("chosen"), verdict_rank, -pl.col("lower")
         is_cut = pl.col("chosen") & (pl.col("units") > 0)
         cases = {
             SELECTED: _IS_GIVEN,
@@ -220,6 +222,11 @@ class SelectionSection:
         rows = self.run.result.scan("subgroups").filter(_IS_GIVEN).collect()
         leaves = rows["description"].unique(maintain_order=True).to_list()
         return leaves if len(leaves) <= MOST_NAMED and not self.unlisted else []
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether the page's list, and so its download, lacks some rows."""
+        return not self.summary["sql"] and len(self.listed) > MOST_LISTED
 
     def download(self) -> str:
         """The list to act on, as the address of a CSV file that is inside the page."""

@@ -15,7 +15,7 @@ _ENDS = {"high": (1, "lower", "upper"), "low": (-1, "upper", "lower")}
 
 
 @dataclass(frozen=True)
-class Sieve:
+class Bonferroni:
     stretch: float
     """How much wider an interval must be, to hold for all comparisons at once (Bonferroni)."""
 

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from poc_core.report.run import Run
-from poc_core.report.standouts import Side, Sieve
+from poc_core.report.standouts import Bonferroni, Side
 from poc_core.report.topic import Topic
 from poc_core.schemas.columns import ANSWER
 
@@ -32,7 +32,7 @@ class Subgroups:
     listed: pl.Series
     """The strata that have all their answers in `strata`, from the largest."""
     all_groups: int
-    sieve: Sieve
+    bonferroni: Bonferroni
 
     @classmethod
     def of(cls, run: Run, topics: Sequence[Topic]) -> "Subgroups":
@@ -43,10 +43,10 @@ class Subgroups:
         rolled = max(sum(name in run.population for name in names), 1)
         leaves = run.result.scan("subgroups").filter(is_asked).collect()
         all_groups = max(run.height("rollups") // max(len(run.population), 1) - 1, 0)
-        rivals = len(run.strata) + all_groups + leaves["subgroup"].n_unique()
-        sieve = Sieve.of(run.study.alpha, rivals * len(run.population))
+        compared = len(run.strata) + all_groups + leaves["subgroup"].n_unique()
+        bonferroni = Bonferroni.of(run.study.alpha, compared * len(run.population))
         tables = dict.fromkeys(topic.table for topic in topics)
-        strata = pl.concat(_scanned(run, table, names, listed, sieve) for table in tables)
+        strata = pl.concat(_scanned(run, table, names, listed, bonferroni) for table in tables)
         return cls(
             run.with_names(strata),
             groups.head(
@@ -55,7 +55,7 @@ class Subgroups:
             leaves.with_columns(subgroup="description", stratum_id=pl.lit(None, pl.Int64)),
             listed,
             all_groups,
-            sieve,
+            bonferroni,
         )
 
     @staticmethod
@@ -66,7 +66,7 @@ class Subgroups:
         """The stratum, group or leaf that most clearly differs from the whole population."""
         kinds = (self.strata, self.groups, self.leaves)
         rows = pl.concat(kind.select("subgroup", *_COLUMNS) for kind in kinds)
-        found = self.sieve.beyond(rows.filter(query=topic.name), side, topic.answer)
+        found = self.bonferroni.beyond(rows.filter(query=topic.name), side, topic.answer)
         return found.row(0, named=True) if len(found) else None
 
     def plotted(self, run: Run, topic: Topic) -> dict[str, pl.DataFrame]:
@@ -81,8 +81,12 @@ class Subgroups:
             large = rows.filter(pl.col("stratum_id").is_in(self.listed.head(LARGEST).implode()))
             parts |= {
                 f"The largest of {total:,} subgroups": large.sort(-pl.col("units")),
-                "High beyond chance": self.sieve.beyond(rows, "high", topic.answer).head(EXTREME),
-                "Low beyond chance": self.sieve.beyond(rows, "low", topic.answer).head(EXTREME),
+                "High beyond chance": self.bonferroni.beyond(rows, "high", topic.answer).head(
+                    EXTREME
+                ),
+                "Low beyond chance": self.bonferroni.beyond(rows, "low", topic.answer).head(
+                    EXTREME
+                ),
             }
         elif run.study.strata or topic.name not in run.population:
             parts["Subgroups"] = rows
@@ -90,19 +94,19 @@ class Subgroups:
 
 
 def _scanned(
-    run: Run, table: str, names: list[str], listed: pl.Series, sieve: Sieve
+    run: Run, table: str, names: list[str], listed: pl.Series, bonferroni: Bonferroni
 ) -> pl.DataFrame:
     """One pass over a table, a slice at a time, so that memory is flat in its size."""
     scan = run.scan(table).select(_COLUMNS)
     kept = pl.DataFrame(schema=scan.collect_schema())
     for start in range(0, run.height(table), _ROWS_AT_ONCE):
         rows = scan.slice(start, _ROWS_AT_ONCE).filter(pl.col("query").is_in(names)).collect()
-        kept = _kept(pl.concat([kept, rows]), listed, sieve)
+        kept = _kept(pl.concat([kept, rows]), listed, bonferroni)
     return kept
 
 
-def _kept(rows: pl.DataFrame, listed: pl.Series, sieve: Sieve) -> pl.DataFrame:
-    merits = rows.lazy().select("query", high=sieve.merit("high"), low=sieve.merit("low"))
+def _kept(rows: pl.DataFrame, listed: pl.Series, bonferroni: Bonferroni) -> pl.DataFrame:
+    merits = rows.lazy().select("query", high=bonferroni.merit("high"), low=bonferroni.merit("low"))
     row = pl.col("row")
     ends = (
         merits.with_row_index("row")

@@ -15,7 +15,7 @@ from poc_core.simulate.fieldwork import Fieldwork
 from poc_core.simulate.scenarios import Scenario
 from poc_core.study.design import compile_study
 from poc_core.study.load import load_study
-from poc_core.study.queries.compiled import plain_parts
+from poc_core.study.queries.compiled import BandedQuery
 
 PLAIN = Fieldwork()
 
@@ -71,7 +71,7 @@ def truth(scenario: Scenario, study_text: str, fieldwork: Fieldwork = PLAIN) -> 
     design = compile_study(load_study(tomllib.loads(study_text)))
     labels = pl.concat([scenario.labels, scenario.labels.clear(1)])
     values = {name: value for name, _, value in fieldwork.effects(scenario)}
-    asked = plain_parts([*design.queries, *design.actions])
+    asked = (it for it in (*design.queries, *design.actions) if not isinstance(it, BandedQuery))
     values |= {it.name: scenario.world.truth(it.query) for it in asked}
     return pl.concat(
         labels.with_columns(query=pl.lit(name), truth=pl.Series(value.round(9), nan_to_null=True))

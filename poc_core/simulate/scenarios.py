@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from poc_core.model import Floats, Ints
+from poc_core.quoting import as_toml
 from poc_core.simulate.world import World, all_types, random_world
 from poc_core.stages.frames import named
 
@@ -42,8 +43,7 @@ def random(strata: int, m: int, n: int, query: str, seed: int) -> Scenario:
     world = random_world(strata, m, n, np.random.default_rng(seed), concentration=0.3)
     names = pl.select(stratum=pl.format("s{}", pl.int_range(1, strata + 1)))
     treatments, outcomes = level_names(m, n)
-    quoted = query.replace("\\", "\\\\").replace('"', '\\"')
-    questions = f'[queries]\n"{"query_{x}" if "{x}" in query else "query"}" = "{quoted}"\n'
+    questions = f'[queries]\n"{"query_{x}" if "{x}" in query else "query"}" = {as_toml(query)}\n'
     pair = ("treatment", treatments), ("outcome", outcomes)
     return Scenario(world, names, *pair, questions, 500 * strata, 2000 * strata)
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from poc_core.bounds.query import FACTUAL, Event, Query
+from poc_core.bounds.query import FACTUAL, Event, Query, Quotient
 from poc_core.model import Flags, Floats, Ints
 
 MOST_TYPES = 324
@@ -49,17 +49,23 @@ class World:
             return np.take_along_axis(self.responses, self.taken[None], axis=0)[0]  # type: ignore[no-any-return]
         return self.responses[treatment]  # type: ignore[no-any-return]
 
-    def truth(self, query: Query) -> Floats:
+    def truth(self, query: Query | Quotient) -> Floats:
         """The query's value in each stratum, and last in the whole population."""
-        terms = (w * event.holds(self.taken, self._outcome) for event, w in query.numerator.items())
+        if isinstance(query, Quotient):
+            return self.ratio(self._payoffs(query.above), self._payoffs(query.below))
         given = (query.condition or Event()).holds(self.taken, self._outcome)
-        return self.ratio(np.asarray(sum(terms, np.zeros(len(self.taken)))), given)
+        return self.ratio(self._payoffs(query), given)
+
+    def _payoffs(self, query: Query) -> Floats:
+        """(types,) 0 for those outside the condition."""
+        terms = (w * event.holds(self.taken, self._outcome) for event, w in query.numerator.items())
+        return np.asarray(sum(terms, np.zeros(len(self.taken))))
 
     def ratio(self, above: Floats, below: Floats | Flags) -> Floats:
         """Of two means over the types: in each stratum, and last in the whole population."""
         shares = np.vstack([self.shares, self.mix @ self.shares])
         top, bottom = shares @ above, shares @ below
-        return np.divide(top, bottom, out=np.full(len(top), np.nan), where=bottom > 0)  # type: ignore[no-any-return]
+        return np.divide(top, bottom, out=np.full(len(top), np.nan), where=bottom != 0)  # type: ignore[no-any-return]
 
     def type_at(self, stratum: Ints, quantile: Floats) -> Ints:
         """The type at each quantile of its stratum, from the worst outcomes to the best."""

@@ -9,6 +9,7 @@ from report.studies import page_of, text_of
 
 import poc_core as poc
 from poc_core.flows.terminal import show_answers
+from poc_core.simulate import files, scenarios
 from poc_core.simulate.fieldwork import DESIGNS
 
 RISK = "P(Y[x2] = y3)"
@@ -93,3 +94,13 @@ def test_mistakes(poc_command, words, said):
     done = poc_command("simulate", *words)
     assert (done.code, said in done.err) == (2, True)
     assert not Path("it").exists()
+
+
+def test_a_quotients_truth_is_the_quotient_of_its_sums(tmp_path):
+    scenario = scenarios.random(3, 2, 2, "RR(x1, x2, y1)", seed=0)
+    files.write(scenario, tmp_path, trial=10, registry=0)
+    risks = scenario.world.effects[:, :, 0]
+    risks = [*risks, risks.mean(axis=0)]
+    truth = pl.read_parquet(tmp_path / "truth.parquet")
+    assert truth["query"].to_list() == ["query"] * 4
+    assert truth["truth"].to_list() == pytest.approx([above / below for above, below in risks])

@@ -126,3 +126,12 @@ def test_the_download_runs_no_formula(tmp_path):
 )
 def test_the_singular(given, one):
     assert Nouns.of([given] if isinstance(given, str) else given).count(1) == f"1 {one}"
+
+
+def test_a_download_that_lacks_rows_says_so(monkeypatch, tmp_path):
+    trial = table(one=[100, 100, 800, 400, 400, 200], two=[100, 150, 750, 400, 400, 200])
+    result = analyzed(study(registry=None, selection={"actions": {"give": GAIN}}), trial)
+    monkeypatch.setattr("poc_core.report.selection.MOST_LISTED", 1)
+    page = page_of(result, tmp_path)
+    assert len(downloaded(page)) == 1
+    assert "Download the top of this list" in page

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 from poc_core.report.formats import CHANGE, NUMBER, POINTS, SHARE
+from poc_core.report.plans import _in_words
 from poc_core.report.query_words import Words
 from poc_core.report.run import Ends
 from poc_core.study.load import load_study
@@ -117,3 +118,8 @@ def test_plans_and_effects(runs):
         "Keeping treatment = 0, but letting aspirin respond as if to treatment = 1, changes the "
         "probability that health = 1 by +3.5 percentage points."
     ) in aspirin
+
+
+def test_a_learned_rules_later_branch_is_put_in_words():
+    sql = """("cd4" < 350) IS NOT TRUE AND "site" IN ('OR')"""
+    assert _in_words(sql) == "(cd4 is below 350) does not hold and site is one of (OR)"

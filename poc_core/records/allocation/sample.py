@@ -32,7 +32,7 @@ _COLUMNS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
-class Glimpse:
+class TrialSample:
     cells: Cells
     """One for each row, with its arm."""
     counted: dict[str, Ints]
@@ -55,7 +55,7 @@ def _origins(fields: Sequence[Field]) -> Iterator[Field]:
         yield from (field, *_origins(field.inputs))
 
 
-def samples(recipe: Recipe, parts: Sequence[Part], spare: Sequence[str]) -> Iterator[Glimpse]:
+def samples(recipe: Recipe, parts: Sequence[Part], spare: Sequence[str]) -> Iterator[TrialSample]:
     """A few columns at a time, so that a wide table takes no more memory than a narrow one."""
     places = np.linspace(0, len(parts) - 1, min(len(parts), _MOST_PARTS)).round().astype(int)
     for start in range(0, len(spare), _COLUMNS_AT_ONCE):
@@ -112,7 +112,7 @@ def _counted(recipe: Recipe, records: Records) -> pl.DataFrame:
     return frame.with_columns(weights=cell_weights(recipe, n, records.terms.T).T)
 
 
-def _sample(recipe: Recipe, rows: pl.DataFrame, names: Sequence[str]) -> Glimpse:
+def _sample(recipe: Recipe, rows: pl.DataFrame, names: Sequence[str]) -> TrialSample:
     arm, texts = recipe.arm_variable, rows[f"key {recipe.arm_at}"]
     levels = declared_levels(arm, texts, keep_case=recipe.keeps_case(arm.name))
     rows = rows.with_columns(arm=levels.codes).filter(pl.col("arm") < arm.blank, pl.col("n") > 0)
@@ -131,4 +131,4 @@ def _sample(recipe: Recipe, rows: pl.DataFrame, names: Sequence[str]) -> Glimpse
     )
     spare = {name: rows.get_column(f"spare {at}", default=None) for at, name in enumerate(names)}
     found = {name: text.fill_null("") for name, text in spare.items() if text is not None}
-    return Glimpse(cells, codes, pl.DataFrame(found))
+    return TrialSample(cells, codes, pl.DataFrame(found))

@@ -37,7 +37,7 @@ class Wanted:
 
 
 @dataclass
-class Profile:
+class ColumnProfile:
     """What a column holds."""
 
     traits: set[str] = field(default_factory=set)
@@ -55,7 +55,7 @@ class Profile:
     date_styles: set[str] = field(default_factory=lambda: {read.SERIAL, read.COMPACT})
     """The ways of writing a date as a number that all its numbers fit."""
 
-    def add(self, other: "Profile") -> None:
+    def add(self, other: "ColumnProfile") -> None:
         self.traits |= other.traits
         self.slots |= other.slots
         self.widths |= other.widths
@@ -81,9 +81,9 @@ class Profile:
         self.labels = set(words.drop_nulls().head(_MOST_LABELS))
 
 
-def readings(fields: Fields, source: Field, wanted: Wanted) -> tuple[Slots, Profile]:
+def readings(fields: Fields, source: Field, wanted: Wanted) -> tuple[Slots, ColumnProfile]:
     """The values of `fields[source]` as text, as numbers and so on, with null where one is not."""
-    found = Profile()
+    found = ColumnProfile()
     slots = _readings(fields, source, wanted, found)
     slots = {slot: values for slot, values in slots.items() if values.count()}
     found.slots = set(slots)
@@ -93,7 +93,7 @@ def readings(fields: Fields, source: Field, wanted: Wanted) -> tuple[Slots, Prof
     return slots, found
 
 
-def _readings(fields: Fields, source: Field, wanted: Wanted, found: Profile) -> Slots:
+def _readings(fields: Fields, source: Field, wanted: Wanted, found: ColumnProfile) -> Slots:
     column = fields[source]
     if column.codes is not None and read.is_text(column.values.type):
         column = _without_unused(column)
@@ -114,7 +114,7 @@ def _without_unused(column: Coded) -> Coded:
     return column.holding(column.series.set(pl.Series(column.units(None) == 0), None))
 
 
-def _from_typed(values: pl.Series, found: Profile) -> Slots:
+def _from_typed(values: pl.Series, found: ColumnProfile) -> Slots:
     if values.null_count() == len(values):
         return {}
     if values.dtype in (pl.Date, pl.Datetime):
@@ -140,14 +140,14 @@ def _from_typed(values: pl.Series, found: Profile) -> Slots:
     return {"number": _measured(numbers, found), "text": text}
 
 
-def _measured(numbers: pl.Series, found: Profile) -> pl.Series:
+def _measured(numbers: pl.Series, found: ColumnProfile) -> pl.Series:
     if ((numbers != numbers.floor()) | (numbers.abs() >= 2**53)).any():
         found.traits.add("fraction")
     return numbers
 
 
 def _from_text(
-    fields: Fields, source: Field, given: pl.Series, wanted: Wanted, found: Profile
+    fields: Fields, source: Field, given: pl.Series, wanted: Wanted, found: ColumnProfile
 ) -> Slots:
     """A column with many distinct values mostly has one plain shape, which is tried first."""
     named = keys_of(_USUAL_BLANKS if wanted.labels is None else wanted.labels)
@@ -178,7 +178,7 @@ def _changed(text: pl.Series, shape: str, change: pl.Expr) -> pl.Series:
 
 
 def _from_any_text(
-    fields: Fields, source: Field, given: pl.Series, wanted: Wanted, found: Profile
+    fields: Fields, source: Field, given: pl.Series, wanted: Wanted, found: ColumnProfile
 ) -> Slots:
     written = given.str.strip_chars()
     text = written if wanted.is_spelled else _changed(given, _UNTIDY, tidy(pl.first()))
@@ -200,7 +200,7 @@ def _from_any_text(
     return slots
 
 
-def _from_digits(text: pl.Series, found: Profile) -> Slots:
+def _from_digits(text: pl.Series, found: ColumnProfile) -> Slots:
     whole = text.cast(pl.Int64, strict=False)
     is_code = (text.str.starts_with("0") & (text != "0")) | whole.is_null()
     found.note_widths(text)
@@ -210,7 +210,7 @@ def _from_digits(text: pl.Series, found: Profile) -> Slots:
 
 
 def _noted(
-    text: pl.Series, typed: pl.Series, kind: str, found: Profile
+    text: pl.Series, typed: pl.Series, kind: str, found: ColumnProfile
 ) -> tuple[pl.Series, pl.Series]:
     """The values, and which are of this kind, be it in two ways."""
     is_read, has_two = typed.is_not_null(), pl.Series(is_ambiguous(text, kind))

@@ -10,10 +10,10 @@ from poc_core.records.cleaning.reading import Account, problems_in, shown_in
 from poc_core.records.counting.scanning import grouped
 from poc_core.records.recipe import Recipe
 from poc_core.records.sources.parts import FilePart, copies_among
-from poc_core.records.tables.profiling import Profile, Wanted
+from poc_core.records.tables.profiling import ColumnProfile, Wanted
 from poc_core.records.tables.staging import Staged, StagingJob, stage
 from poc_core.records.tables.usage import Usage
-from poc_core.records.tables.views import Column
+from poc_core.records.tables.views import StagedColumn
 from poc_core.runner import Runner
 from poc_core.study.spec import Source
 
@@ -35,7 +35,7 @@ class InputTable:
     source: Source
     parts: Sequence[FilePart]
     header: list[str] = field(default_factory=list)
-    columns: list[Column] = field(default_factory=list)
+    columns: list[StagedColumn] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     """Staged."""
     accounts: list[Account] = field(default_factory=list)
@@ -134,7 +134,9 @@ def _respelled(pairs: Sequence[tuple[StagingJob, Staged]], runner: Runner) -> It
 
 
 def _gather(table: InputTable, wanted: Sequence[Wanted], staged: Iterator[Staged]) -> None:
-    table.columns = [Column(table.name, each.name, at, Profile()) for at, each in enumerate(wanted)]
+    table.columns = [
+        StagedColumn(table.name, each.name, at, ColumnProfile()) for at, each in enumerate(wanted)
+    ]
     for one in staged:
         table.files += one.files
         table.accounts += one.accounts

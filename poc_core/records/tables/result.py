@@ -6,11 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import version
-from itertools import permutations
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, TypedDict
 
-from poc_core.errors import InputError, Problems
+from poc_core.errors import Problems
 from poc_core.quoting import quoted
 from poc_core.records.cache.lake import digest, prepare
 from poc_core.records.cleaning.binding import bind
@@ -19,17 +18,15 @@ from poc_core.records.recipe import Recipe
 from poc_core.records.sources.located import Located
 from poc_core.records.sources.parts import FilePart, file_parts, shares_of
 from poc_core.records.sources.scratch import FOLDER, Scratch, own_file
+from poc_core.records.tables.checks import case_notes, lost_zeros, type_problems
 from poc_core.records.tables.engine import sandbox, write_result
 from poc_core.records.tables.reading import InputTable, Needs, read_tables
 from poc_core.records.tables.statement import parsed, with_parameters
 from poc_core.records.tables.usage import Usage
 from poc_core.records.tables.views import (
     TEXT,
-    Column,
-    case_notes,
+    StagedColumn,
     choose_types,
-    joined,
-    type_problems,
     view_of,
 )
 from poc_core.results.manifest import Input
@@ -37,9 +34,6 @@ from poc_core.runner import Runner, interruptible
 from poc_core.study.labels import BLANK_KEYS, keys_of
 from poc_core.study.lineage import origins
 from poc_core.study.spec import Source, Study
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 _FORMAT = 1
 _NAME = "the query's result"
@@ -147,7 +141,7 @@ class _Work:
     path: Path
 
     @property
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[StagedColumn]:
         return [column for table in self.tables for column in table.columns]
 
     @property
@@ -208,34 +202,13 @@ def _run(work: _Work, folder: Path) -> tuple[list[str], list[str]]:
             for table in work.tables:
                 view = view_of(table.columns, table.files)
                 connection.execute(f"CREATE VIEW {quoted(table.name)} AS {view}")
-            notes = list(dict.fromkeys(_lost_zeros(connection, work)))
+            notes = list(dict.fromkeys(lost_zeros(connection, work.columns, work.usage)))
             return write_result(connection, work.sql, folder / "result", work.needed), notes
 
         found = interruptible(run, connection.interrupt)
     (folder / "result").chmod(0o600)
     (folder / "result").replace(work.path)
     return found
-
-
-def _lost_zeros(connection: "DuckDBPyConnection", work: _Work) -> Iterator[str]:
-    """Where 7 has no partner in a join and 007 would be one, some program dropped the zeros."""
-    pairs = (pair for group in joined(work.columns, work.usage) for pair in permutations(group, 2))
-    for bare, padded in pairs:
-        if "code" not in padded.kinds or "code" in bare.kinds or "number" not in bare.kinds:
-            continue
-        codes = f"SELECT {quoted(padded.name.strip())} AS code FROM {quoted(padded.table)}"
-        numbers = f"SELECT {quoted(bare.name.strip())} FROM {quoted(bare.table)}"
-        stripped = rf"SELECT regexp_replace(code, '^0+(\d)', '\1') FROM ({codes})"
-        if connection.execute(
-            f"({numbers} EXCEPT {codes}) INTERSECT {stripped} LIMIT 1"
-        ).fetchall():
-            text = (
-                f"{bare.place} seems to have lost the leading zeros that {padded.place} has, so "
-                "some rows find no partner. Restore them with lpad, or CAST both to BIGINT."
-            )
-            if "stored" in bare.profile.traits:
-                raise InputError(text)
-            yield f"The {text}"
 
 
 def _captions(work: _Work, names: Sequence[str]) -> Iterator[tuple[str, list[tuple[Any, str]]]]:

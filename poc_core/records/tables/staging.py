@@ -17,7 +17,7 @@ from poc_core.records.cleaning.fields import Fields
 from poc_core.records.cleaning.reading import Account, read_batches
 from poc_core.records.recipe import Recipe
 from poc_core.records.sources.parts import Part
-from poc_core.records.tables.profiling import Profile, Wanted, readings
+from poc_core.records.tables.profiling import ColumnProfile, Wanted, readings
 
 _QUICKLY = {"use_dictionary": False, "write_statistics": False, "store_schema": False}
 """These files are read once, and whole."""
@@ -34,12 +34,12 @@ class StagingJob:
 @dataclass(frozen=True)
 class Staged:
     files: list[str]
-    profiles: list[Profile]
+    profiles: list[ColumnProfile]
     accounts: list[Account]
 
 
 def stage(job: StagingJob) -> Staged:
-    staged, numbers = Staged([], [Profile() for _ in job.columns], []), count()
+    staged, numbers = Staged([], [ColumnProfile() for _ in job.columns], []), count()
     for part in job.parts:
         staged.accounts.append(account := Account(part.name))
         for batch in read_batches(job.recipe, part, account, partial(_batch, job, staged, account)):

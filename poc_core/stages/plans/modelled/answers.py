@@ -16,7 +16,7 @@ from poc_core.inference.plans import NoEffect
 from poc_core.inference.scores import Ledger
 from poc_core.model import Estimate, Range, sums
 from poc_core.models.rows import Folded
-from poc_core.models.sequential import Course, Fitting
+from poc_core.models.sequential import FittedFormula, Fitting
 from poc_core.models.units import Units
 from poc_core.records import RowPart
 from poc_core.records.rows.row_parts import ALL_KEYS
@@ -46,22 +46,22 @@ Answers = tuple[dict[str, pl.DataFrame], dict[str, Answer]]
 
 
 @dataclass(frozen=True)
-class Scoring:
+class PlanScoring:
     """All that is needed to score any batch of records."""
 
-    table: ModelledNodes
-    courses: Mapping[Hashable, Course]
+    nodes: ModelledNodes
+    formulas: Mapping[Hashable, FittedFormula]
     asked: Mapping[Key, ModelledPlan]
     strata: int
 
     def add(self, ledgers: Ledgers, units: Units) -> Ledgers:
-        scored = {key: (course, course.scored(units)) for key, course in self.courses.items()}
+        scored = {key: (course, course.scored(units)) for key, course in self.formulas.items()}
         for key, plan in self.asked.items():
-            plan.add(ledgers[key], units, [scored[each] for each in plan.courses], self.strata)
-            for at, each in enumerate(plan.courses if key[1] is None else ()):
+            plan.add(ledgers[key], units, [scored[each] for each in plan.formulas], self.strata)
+            for at, each in enumerate(plan.formulas if key[1] is None else ()):
                 cells, totals = units.cells, ledgers[key].totals
                 records = cells.n * ~cells.is_absent * (scored[each][1].weights != 0)
-                records *= ~(np.isnan(units.outcomes[0]) & (self.table.study.missing == "drop"))
+                records *= ~(np.isnan(units.outcomes[0]) & (self.nodes.study.missing == "drop"))
                 followers = sums(cells.stratum, records, self.strata)
                 totals["followers", at] = totals.get(("followers", at), 0) + followers
         return ledgers
@@ -73,7 +73,7 @@ class Scoring:
         ledgers = {key: Ledger(each) for key, each in grids.items()}
         for rows in part.batches():
             if len(unseen := rows.take(rows.key > np.uint64(threshold))):
-                self.add(ledgers, self.table.units(Folded.unseen(unseen)))
+                self.add(ledgers, self.nodes.units(Folded.unseen(unseen)))
         return ledgers
 
 
@@ -85,7 +85,7 @@ class Modelled:
     covariates: Covariates
     runner: Runner
 
-    courses: dict[Hashable, Course] = field(default_factory=dict, init=False)
+    formulas: dict[Hashable, FittedFormula] = field(default_factory=dict, init=False)
     notes: list[str] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
@@ -96,13 +96,13 @@ class Modelled:
         rows, self.threshold = sample(self.parts, FITTED_ROWS, self.runner)
         if not self.design.assumed:  # else the queries' stage has done it
             screen_rows(study, plans.source, rows, records.coding)
-        self.table = ModelledNodes.of(study, plans, records.coding, rows)
-        plans.check_levels(study, self.table.codebook.variables)
+        self.nodes = ModelledNodes.of(study, plans, records.coding, rows)
+        plans.check_levels(study, self.nodes.codebook.variables)
         arm = rows.cells.codes[study.pair[0]] if study.treatment else np.zeros(len(rows))
         folded = Folded.dealt(rows, arm.astype(np.int64))
-        self.units = self.table.units(folded)
-        self.few = self.table.units(folded.take(slice(None, None, 1 + len(rows) // _FEW_ROWS)))
-        self.fits = Fits(self.table, self.covariates.models, self.runner)
+        self.units = self.nodes.units(folded)
+        self.few = self.nodes.units(folded.take(slice(None, None, 1 + len(rows) // _FEW_ROWS)))
+        self.fits = Fits(self.nodes, self.covariates.models, self.runner)
 
     def answers(self) -> Answers:
         problems, asked, questions = Problems(), dict[Key, ModelledPlan](), self.plans.questions
@@ -111,11 +111,11 @@ class Modelled:
                 asked |= self._asked(name, question)
         problems.raise_any()
         strata, alpha = len(self.counts), self.study.alpha
-        ledgers = self._summed(Scoring(self.table, self.courses, asked, strata))
-        by_model = {key: course.by_model(self.few) for key, course in self.courses.items()}
+        ledgers = self._summed(PlanScoring(self.nodes, self.formulas, asked, strata))
+        by_model = {key: course.by_model(self.few) for key, course in self.formulas.items()}
         answers, outcomes = {}, dict[str, list[Estimate]]()
         for (name, level), plan in asked.items():
-            variance = plan.model_variance([by_model[key] for key in plan.courses])
+            variance = plan.model_variance([by_model[key] for key in plan.formulas])
             scored = plan.asked(ledgers[name, level], strata, variance)
             is_null = questions[name].is_null
             found = answer(NoEffect(scored.scale, scored.status) if is_null else scored, alpha)
@@ -128,14 +128,14 @@ class Modelled:
             for name, question in questions.items()
             if question.kind == "best"
             for rows in published_rules(
-                name, self.courses[asked[name, None].courses[0]], self.units
+                name, self.formulas[asked[name, None].formulas[0]], self.units
             )
         ]
-        self.notes += caveats(self.design, self.table, self.units)
+        self.notes += caveats(self.design, self.nodes, self.units)
         followed = (
             follower_rows(self.counts.ids, name, at, ledgers[name, None].totals["followers", at])
             for name in questions
-            for at in range(len(asked[name, None].courses))
+            for at in range(len(asked[name, None].formulas))
         )
         tables = plan_tables(
             self.plans, self.study, self.labels, answers, outcomes, rules, followed
@@ -148,10 +148,10 @@ class Modelled:
         )
         keys = [(formula, is_trusted.tobytes()) for formula in question.formulas]
         readings = len(self.units.outcomes) if question.table == "plans" else 1
-        for key in (key for key in keys if key not in self.courses):
+        for key in (key for key in keys if key not in self.formulas):
             fitting = Fitting(self.units, partial(self.fits.fit, name), self.study.outcome.aim)
-            steps = steps_of(key[0], self.table, self.units)
-            self.courses[key] = fitting.course(steps, readings, is_trusted)
+            steps = steps_of(key[0], self.nodes, self.units)
+            self.formulas[key] = fitting.formula(steps, readings, is_trusted)
         worth = self.plans.utilities
         span = float(worth.min()), float(worth.max())
         asked: dict[Key, ModelledPlan] = {
@@ -172,7 +172,7 @@ class Modelled:
         low, high = (np.array([extremes.min(), extremes.max()]) - span[0]) / np.ptp(span)
         return float(low), float(high)
 
-    def _summed(self, scoring: Scoring) -> Ledgers:
+    def _summed(self, scoring: PlanScoring) -> Ledgers:
         ledgers = {key: Ledger() for key in scoring.asked}
         self.runner.call("score plans", partial(scoring.add, ledgers, self.units))
         if self.threshold == ALL_KEYS:

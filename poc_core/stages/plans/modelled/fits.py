@@ -16,7 +16,7 @@ from poc_core.stages.plans.modelled.nodes import ModelledNodes
 
 @dataclass
 class Fits:
-    columns: ModelledNodes
+    nodes: ModelledNodes
     models: Models
     runner: Runner
     rows: dict[int, tuple[object, ...]] = field(default_factory=dict, init=False)
@@ -27,7 +27,7 @@ class Fits:
         models = self.models.fit(self.runner, named).values()
         for (purpose, _), model in zip(tasks, models, strict=True):
             is_mean = model.kind == "mean"
-            unit = np.ptp(self.columns.utilities) if is_mean and purpose.reading == 0 else 1
+            unit = np.ptp(self.nodes.utilities) if is_mean and purpose.reading == 0 else 1
             name, loss = self._described(plan, purpose), "squared" if is_mean else "log"
             losses = (float(each * unit**2) for each in model.losses)
             self.rows.setdefault(id(model), (name, round(model.records), loss, *losses))
@@ -38,11 +38,11 @@ class Fits:
         return pl.DataFrame(list(self.rows.values()), schema, orient="row")
 
     def _described(self, plan: str, purpose: Purpose) -> str:
-        step, study = purpose.step, self.columns.study
+        step, study = purpose.step, self.nodes.study
         outcome = study.variable(study.outcome.column)
-        given = [name for name in step.history if name not in self.columns.baseline]
+        given = [name for name in step.history if name not in self.nodes.baseline]
         if step.action and purpose.level is not None:
-            what = f"{step.action} = {self.columns.domain(step.action).labels[purpose.level]}"
+            what = f"{step.action} = {self.nodes.domain(step.action).labels[purpose.level]}"
         elif purpose.reading is None:
             what = f"no blank in {', '.join(step.needs)}"
         elif purpose.reading == UNKNOWN:

@@ -30,23 +30,23 @@ MOST_EVENTS = 3
 
 
 @dataclass(frozen=True)
-class Residuals:
+class ResidualTests:
     """Two nodes are independent given others only if the errors of predicting them are."""
 
     graph: StudyGraph
-    table: ModelledNodes
+    nodes: ModelledNodes
     units: Units
     models: Models
     runner: Runner
 
     def completed(self, counted: Independences) -> tuple[Independences, list[str]]:
         """With the pairs that the counts left untested, and notes on those."""
-        table, graph = self.table, self.graph
-        known = {*table.numeric, *table.coded, graph.study.outcome.column}
-        nodes = [n for n in graph.diagram.observed if n in known and n not in table.baseline]
+        nodes, graph = self.nodes, self.graph
+        known = {*nodes.numeric, *nodes.coded, graph.study.outcome.column}
+        names = [n for n in graph.diagram.observed if n in known and n not in nodes.baseline]
         entries = {(each["left"], each["right"]): each for each in counted["implied"]}
         done = {pair for pair, each in entries.items() if each["status"] != "untested"}
-        every = implied_by(graph, nodes, set(self.units.features.names), table.baseline)
+        every = implied_by(graph, names, set(self.units.features.names), nodes.baseline)
         implied = list(islice((each for each in every if each[:2] not in done), MOST_TESTS))
         found = [
             self._test(*each) if at < MOST_MODELLED else None for at, each in enumerate(implied)
@@ -55,7 +55,7 @@ class Residuals:
         new = [entry(*each, result, tests) for each, result in zip(implied, found, strict=True)]
         entries |= {(each["left"], each["right"]): each for each in new}
         seen = [n for n in graph.diagram.observed if n not in counted["nodes_left_out"]]
-        return collected(graph, [*entries.values()], [*nodes, *seen]), [*independence_notes(new)]
+        return collected(graph, [*entries.values()], [*names, *seen]), [*independence_notes(new)]
 
     def _test(self, left: str, right: str, given: list[str]) -> Dependence | None:
         units = self.units
@@ -67,7 +67,7 @@ class Residuals:
             return None
         is_whole = units.have([left, right, *given]).all() and not np.isnan(units.outcomes[0]).any()
         rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), MOST_ROWS)).astype(np.int64)]
-        history = [*self.table.baseline, *given]
+        history = [*self.nodes.baseline, *given]
         lefts, rights = (
             self._residuals(name, each[rows], history, rows)
             for name, each in zip((left, right), values, strict=True)
@@ -87,7 +87,7 @@ class Residuals:
     def _residuals(self, name: str, values: Floats, history: list[str], rows: Ints) -> list[Floats]:
         """Of a number's rank, which no outlier can sway, or of having a common level."""
         distinct, codes = np.unique(values, return_inverse=True)
-        kind: Kind = "chance" if name in self.table.coded or len(distinct) <= 2 else "mean"
+        kind: Kind = "chance" if name in self.nodes.coded or len(distinct) <= 2 else "mean"
         common = np.argsort(-sums(codes, self.units.weights[rows], len(distinct)), kind="stable")
         events = [codes == level for level in common[: min(len(distinct) - 1, MOST_EVENTS)]]
         targets = events if kind == "chance" else [rankdata(values) / len(values)]

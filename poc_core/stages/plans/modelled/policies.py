@@ -23,7 +23,7 @@ MOST_LEVELS = 20
 
 
 @dataclass(frozen=True)
-class Learned:
+class LearnedTree:
     inputs: tuple[str, ...]
     tree: Tree
     choices: Ints
@@ -42,9 +42,9 @@ class Learned:
 
 @dataclass(frozen=True)
 class RulePolicy:
-    table: ModelledNodes
+    nodes: ModelledNodes
     step: Intervention
-    trees: Mapping[int, tuple[Learned, ...]] = field(default_factory=dict)
+    trees: Mapping[int, tuple[LearnedTree, ...]] = field(default_factory=dict)
     """For each branch with a `best()`: each fold's, and then that of all the folds."""
     is_published: bool = False
 
@@ -62,10 +62,10 @@ class RulePolicy:
             labels = features.labels.copy()
             labels[:, features.names.index(action) - features.numbers.shape[1]] = natural
             units = replace(units, features=replace(features, labels=labels))
-        return branch(self.step.rule, partial(self.table.test, units), len(units))
+        return branch(self.step.rule, partial(self.nodes.test, units), len(units))
 
     def chances(self, units: Units, natural: Ints) -> Floats:
-        domain, case = self.table.domain(self.step.column), self.branches(units, natural)
+        domain, case = self.nodes.domain(self.step.column), self.branches(units, natural)
         found = np.zeros((domain.blank + 1, len(units)))
         for at, draw in enumerate(self.step.rule.draws):
             rows = np.flatnonzero(case == at)
@@ -78,7 +78,7 @@ class RulePolicy:
                 found[:, rows] = 1 / domain.blank
         return found[:-1]
 
-    def _chosen(self, trees: tuple[Learned, ...], units: Units) -> Ints:
+    def _chosen(self, trees: tuple[LearnedTree, ...], units: Units) -> Ints:
         if self.is_published:
             return trees[-1].choices[trees[-1].leaf(units)]
         by_fold = np.array([each.choices[each.leaf(units)] for each in trees[:FOLDS]])
@@ -100,10 +100,10 @@ class RulePolicy:
         }
         return replace(self, trees=trees)
 
-    def _grown(self, best: Best, units: Units, weights: Floats, rewards: Floats) -> Learned:
-        inputs, rows = (*best.inputs, *self.table.study.strata), np.flatnonzero(weights > 0)
+    def _grown(self, best: Best, units: Units, weights: Floats, rewards: Floats) -> LearnedTree:
+        inputs, rows = (*best.inputs, *self.nodes.study.strata), np.flatnonzero(weights > 0)
         features = units.features.only(inputs).take(rows)
-        origins = tuple(each.origin for each in self.table.only(inputs).numbers)
+        origins = tuple(each.origin for each in self.nodes.only(inputs).numbers)
         weights, rewards = weights[rows], rewards[:, rows]
         tree = Tree(((),), origins)
         if len(rows) and len(rewards) > 1:
@@ -111,12 +111,12 @@ class RulePolicy:
             tree = grower.grown(rewards[1:] - rewards[0], MOST_LEAVES, 1e-12 * weights.sum())
         leaf = tree.leaf(features)
         totals = [sums(leaf, weights * each, len(tree.leaves)) for each in rewards]
-        return Learned(inputs, tree, np.argmax(totals, axis=0), bool(len(rows)))
+        return LearnedTree(inputs, tree, np.argmax(totals, axis=0), bool(len(rows)))
 
 
-def steps_of(formula: Formula, table: ModelledNodes, sample: Units) -> list[Step]:
+def steps_of(formula: Formula, nodes: ModelledNodes, sample: Units) -> list[Step]:
     """Where blanks drop out before an action, doing nothing there is a step too."""
-    (first, *later), history, past = [*_groups(formula, table)], table.baseline, tuple[str, ...]()
+    (first, *later), history, past = [*_groups(formula, nodes)], nodes.baseline, tuple[str, ...]()
     steps: list[Step] = []
 
     def await_(names: tuple[str, ...]) -> None:
@@ -127,7 +127,7 @@ def steps_of(formula: Formula, table: ModelledNodes, sample: Units) -> list[Step
     history += first
     actions = [step for step in formula if isinstance(step, Intervention)]
     for step, needs in zip(actions, later, strict=True):
-        action, domain = step.column, table.domain(step.column)
+        action, domain = step.column, nodes.domain(step.column)
         if domain.blank > MOST_LEVELS:
             raise InputError(
                 f"with models an action may have {MOST_LEVELS} levels, and {action!r} has "
@@ -138,21 +138,21 @@ def steps_of(formula: Formula, table: ModelledNodes, sample: Units) -> list[Step
         other = None
         if mediators and mediators[0].among:
             label, names = mediators[0].among[1], tuple(each.column for each in mediators)
-            policy = RulePolicy(table, replace(step, rule=step.rule.always(label)))
+            policy = RulePolicy(nodes, replace(step, rule=step.rule.always(label)))
             steps.append(Step(history, names, action, policy))
             history, other = history + names, domain.code(label)
-        steps.append(Step(history, needs, action, RulePolicy(table, step), past, other))
+        steps.append(Step(history, needs, action, RulePolicy(nodes, step), past, other))
         history, past = (*history, action, *needs), (*past, action)
-    return steps if actions else [Step(table.baseline, (table.study.outcome.column,))]
+    return steps if actions else [Step(nodes.baseline, (nodes.study.outcome.column,))]
 
 
-def _groups(formula: Formula, table: ModelledNodes) -> Iterator[tuple[str, ...]]:
+def _groups(formula: Formula, nodes: ModelledNodes) -> Iterator[tuple[str, ...]]:
     """The nodes before each action, and last the outcome."""
     group: list[str] = []
     for step in formula:
         if isinstance(step, Intervention):
             yield tuple(group)
             group = []
-        elif not step.among and step.column not in table.baseline:
+        elif not step.among and step.column not in nodes.baseline:
             group.append(step.column)
-    yield (table.study.outcome.column,)
+    yield (nodes.study.outcome.column,)
