@@ -37,7 +37,7 @@ def run_study(
     """Run a study: count its records, answer its questions, publish the tables and export them.
 
     Args:
-        study: The study file.
+        study: The study file, its folder, or a dict with its keys.
         out: The output folder. By default, results/NAME beside the study.
         params: Overrides of the study's parameters. "@scheduled" is the run's scheduled time.
         refresh: Whether to ignore cached counts.
@@ -46,6 +46,12 @@ def run_study(
         retry_delays: Seconds to wait before each new try of a stage that a service failed.
         due: Makes it the scheduled run of this time, such as "2026-03-01T02:30", or of "now".
         latest: Whether the run may become the latest.
+
+    Returns:
+        The published run. Its tables are read when first used.
+
+    Example:
+        >>> result = run_study("study.toml", "results", params={"as_of": "@scheduled-1d"})
     """
     occasion = Occasion(time_of(due, timezone) if due else due_time(), latest)
     loaded = study_at(study, params or {}, occasion.due or scheduled_time(), timezone)

@@ -169,7 +169,7 @@ def assign(
         A row for each unit, in their order, with the columns of `assignments`.
 
     Example:
-        >>> poc.assign("results/offers", new_customers).filter(reason="selected")
+        >>> selected = poc.assign("results", "new_units.csv").filter(reason="selected")
     """
     from poc_core.stages.selecting.new_units import assigned
 

@@ -26,8 +26,16 @@ from poc_core.results.gathering import described, lacking_an_arm, own_mix
 from poc_core.results.run import FinishedRun
 
 
-def write_report(result: FinishedRun, path: Path) -> None:
-    """Write a run's report: one HTML file that needs no network."""
+def write_report(result: FinishedRun, path: str | Path) -> None:
+    """Write a run's report: one HTML file that needs no network.
+
+    Args:
+        result: Any result, including one from `poc.analyze`.
+        path: The file to write.
+
+    Example:
+        >>> write_report(poc.analyze("study.toml"), "report.html")
+    """
     run = Run(result)
     topics, selection = featured(run), _selection(run)
     plans = PlansSection(run, [topic for topic in topics if topic.table in ("plans", "effects")])
@@ -54,7 +62,7 @@ def write_report(result: FinishedRun, path: Path) -> None:
         provenance=provenance,
         lacking_an_arm=lacking_an_arm(run.study),
     )
-    path.write_text(page, encoding="utf-8", errors="replace")
+    Path(path).write_text(page, encoding="utf-8", errors="replace")
 
 
 def notebook_html(result: FinishedRun) -> str:

@@ -80,6 +80,17 @@ class FinishedRun:
         return self.paths("strata")[0].parents[1]
 
     def paths(self, table: str) -> list[Path]:
+        """Find a table's Parquet files, to give them to another tool.
+
+        Args:
+            table: One of the names in `tables`.
+
+        Returns:
+            The files, in the order of their rows. A result in memory has none.
+
+        Example:
+            >>> bounds = pl.read_parquet(poc.load("results").paths("bounds"))
+        """
         if self.folder is None:
             return []
         return [self.folder / path for path in self.manifest["tables"].get(table, [])]
@@ -89,7 +100,17 @@ class FinishedRun:
         return int(FinishedRun.scan(self, table).select(pl.len()).collect().item())
 
     def scan(self, table: str) -> pl.LazyFrame:
-        """A table as a lazy frame, for results that are larger than memory."""
+        """Open a table lazily, for results that are larger than memory.
+
+        Args:
+            table: The table's name. One that the run did not make has no rows.
+
+        Returns:
+            A Polars lazy frame.
+
+        Example:
+            >>> helped = poc.load("results").scan("bounds").filter(query="helped").collect()
+        """
         if table in self.frames:
             return self.frames[table].lazy()
         if paths := self.paths(table):

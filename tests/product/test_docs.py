@@ -41,9 +41,6 @@ def run_session(session, poc_command):
         if program == "cd":
             os.chdir(*words)
             continue
-        if command == "make run":
-            example = re.search(r"EXAMPLE \?= (.+)", (ROOT / "Makefile").read_text())[1]
-            words = ["run", ROOT / "data" / example, "--out", "results"]
         done = poc_command(*words, *["--direct"] * (words[0] == "run"))
         assert done.code == 0, done.err
         assert set(squeezed(shown)) - {"..."} <= set(squeezed(done.out)), done.out
@@ -79,7 +76,7 @@ def check_study_keys(text):
 def test_examples(page, poc_command):
     names = {}
     for language, text in blocks(page):
-        if language == "console":
+        if language == "console" and not text.startswith("$ make run"):
             run_session(text, poc_command)
         elif language == "sh":
             check_options(text)
@@ -87,6 +84,17 @@ def test_examples(page, poc_command):
             check_study_keys(text)
         elif language == "python":
             exec(text, names)
+
+
+def test_the_readme_shows_what_make_run_prints():
+    """The guide's session runs the same example, so it need not run twice."""
+    example = re.search(r"EXAMPLE \?= (.+)", (ROOT / "Makefile").read_text())[1]
+    shown, checked = (
+        next(squeezed(text) for language, text in blocks(page) if language == "console")
+        for page in ("README.md", "guides/selection.md")
+    )
+    assert (shown[0], checked[0]) == ("$ make run", f"$ poc init --example {example}")
+    assert set(shown[1:]) <= set(checked)
 
 
 def test_the_table_of_queries():
