@@ -200,8 +200,8 @@ def main() -> None:
         figures = simulate(design, replicates=1000).values()
         row = "| {} | {:+.4f} | {:.1%} | {:.2f} | {:.1%} | {:.1%} |".format(name, *figures)
         print(row.replace("nan%", "").replace("nan", ""), flush=True)
-    for key in ("propensity", "randomized_by"):
-        print("24 clusters, a ramp, by {}: {:.1%}, {:.2f} wide".format(key, *ramp(24, key, 500)))
+    for key, n in (("propensity", 300), ("randomized_by", 100)):
+        print("24 clusters, a ramp, by {}: {:.1%}, {:.2f} wide".format(key, *ramp(24, key, n)))
     print(f"2,000 strata over none, with randomized_by = []: {many_strata(20):.2f}")
 
 
