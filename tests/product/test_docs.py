@@ -4,16 +4,17 @@ import os
 import re
 import shlex
 import tomllib
+from datetime import date
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import pytest
 import typer
 
 import poc_core as poc
 from poc_core.flows import cli
 from poc_core.schemas.dictionary import dictionary
-from poc_core.study.design import compile_study
-from poc_core.study.load import load_study
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -60,16 +61,38 @@ def is_part(part, whole):
     return all(is_part(value, whole.get(key)) for key, value in part.items())
 
 
-def check_study_keys(text):
-    """A fragment is quoted from an example, or makes a valid study when it is laid over one."""
-    base, keys = dict(EXAMPLES["clinic"]), tomllib.loads(text)
+def made_up_records(n=400):
+    """Pure noise, in every column that a fragment of a study names."""
+    values = {
+        "therapy": ["placebo", "drug"],
+        "result": ["worse", "stable", "recovered"],
+        "response": ["full", "partial", "none"],
+        "p_drug": [0.5],
+        "sampling_weight": [1.5, 2.5],
+        **dict.fromkeys(["first", "second"], ("low", "high")),
+        **dict.fromkeys(["sex", "age_band", "site", "hospital", "wave"], ("a", "b")),
+        **dict.fromkeys(["a1", "a2", "died", "well"], (0, 1)),
+        **dict.fromkeys(["survey_stratum", "psu", "n"], range(1, 6)),
+        **dict.fromkeys(["age", "pressure", "cd4_6m", "days"], range(20, 700)),
+        **dict.fromkeys(["enrolled", "day"], ("2026-01-05", "2026-02-05")),
+    }
+    random = np.random.default_rng(0)
+    records = pl.DataFrame({name: random.choice(each, n) for name, each in values.items()})
+    return records.with_row_index("patient").with_columns(customer="patient", offered="therapy")
+
+
+def run_study_keys(text):
+    """A fragment is quoted from an example, or else is laid over one and answered."""
+    keys, records = tomllib.loads(text), made_up_records()
     if any(is_part(keys, example) for example in EXAMPLES.values()):
         return
-    if "graph" in keys:
-        base = {}
-    elif "derive" in keys or "url_env" in keys.get("registry", ()):
-        base["params"] = {"as_of": 1}
-    compile_study(load_study(base | keys))
+    base = {key: EXAMPLES["clinic"][key] for key in ("treatment", "outcome", "strata")}
+    base |= {"params": {"as_of": date(2026, 3, 1)}, "queries": {"q": "P(Y[drug] > Y[placebo])"}}
+    role = "registry" if "registry" in keys else "trial"
+    renamed = {ours: theirs for theirs, ours in keys.get(role, {}).get("rename", {}).items()}
+    frames = {role: records.rename(renamed)} | ({"registry": records} if "assume" in keys else {})
+    result = poc.analyze(keys if "graph" in keys else base | keys, **frames)
+    assert set(result.rollups["status"]) <= {"ok", "repaired"}
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
@@ -81,7 +104,7 @@ def test_examples(page, poc_command):
         elif language == "sh":
             check_options(text)
         elif language == "toml":
-            check_study_keys(text)
+            run_study_keys(text)
         elif language == "python":
             exec(text, names)
 
