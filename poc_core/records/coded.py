@@ -77,6 +77,17 @@ def encode_if_repetitive(array: pa.Array) -> Coded:
     return Coded(None, array) if varied else encode(array)
 
 
+def is_nearly_unique(array: pa.Array) -> bool:
+    """Whether a batch has so many values that finding its distinct ones would spare nothing."""
+    if (
+        len(array) < COMPILED_FROM
+        or pa.types.is_dictionary(array.type)
+        or array.null_count == len(array)
+    ):
+        return False
+    return len(pc.unique(array[:_SAMPLE])) > 0.995 * _SAMPLE
+
+
 def constant(text: str | None, rows: int) -> pa.Array:
     values = pa.array([text], pa.large_string())
     return pa.DictionaryArray.from_arrays(np.zeros(rows, dtype=np.int32), values, safe=False)

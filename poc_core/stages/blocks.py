@@ -65,8 +65,8 @@ def prepared(study: Study, counts: Counts, labels: pl.DataFrame) -> Counts:
     """With a numeric outcome's extremes, and the trial weighed by its allocation."""
     if study.outcome.range:
         counts = with_extremes(counts, study.outcome.range)
-    waves = waves_of(study, labels)
-    if not waves or counts.is_allocated or not (waves.by or study.chances_known):
+    is_weighed = not counts.is_allocated and (study.wave_columns or study.chances_known)
+    if not (is_weighed and (waves := waves_of(study, labels))):
         return counts
     trial = Allocation.of(counts.sources["trial"], waves).applied(counts.sources["trial"])
     return replace(counts, sources={**counts.sources, "trial": trial}, is_allocated=True)

@@ -11,6 +11,10 @@ Label = str | bool | int | float
 BLANK_KEYS = ("", "na", "n/a", "#n/a", "nan", "null", ".")
 """What stands for a blank, except among declared levels and the labels of strata."""
 
+_MANY = 10_000
+_ODD = r"[^ -~]|^ | $|  |\.0+$|^(?i-u:true|false|-0)$"
+"""Any other label is tidy, and is its own match key but for letter case."""
+
 
 def tidy(text: pl.Expr) -> pl.Expr:
     """A label as it is shown: with no stray space, and `1.0` as `1`."""
@@ -27,8 +31,24 @@ def match_key(text: pl.Expr, *, keep_case: bool = False) -> pl.Expr:
 
 
 def match_keys(texts: pl.Series, *, keep_case: bool = False) -> pl.Series:
-    keys = match_key(pl.first(), keep_case=keep_case)
-    return texts.to_frame().select(keys).to_series()
+    plain = pl.first() if keep_case else pl.first().str.to_lowercase()
+    return _rewritten(texts, match_key(pl.first(), keep_case=keep_case), plain)
+
+
+def tidied(texts: pl.Series) -> pl.Series:
+    return _rewritten(texts, tidy(pl.first()), pl.first())
+
+
+def _rewritten(texts: pl.Series, fully: pl.Expr, plain: pl.Expr) -> pl.Series:
+    """Most of very many labels are plain, and need only the quick expression."""
+    frame = texts.to_frame()
+    if len(texts) < _MANY:
+        return frame.select(fully).to_series()
+    found, is_odd = frame.select(plain).to_series(), texts.str.contains(_ODD).fill_null(True)
+    if is_odd.any():
+        odd = frame.filter(is_odd).select(fully).to_series()
+        found = odd.gather((is_odd.cum_sum().cast(pl.Int64) - 1).clip(0)).zip_with(is_odd, found)
+    return found
 
 
 def spell(label: Label) -> str:

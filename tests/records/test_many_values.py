@@ -7,7 +7,10 @@ from polars.testing import assert_frame_equal
 
 import poc_core as poc
 from poc_core.errors import InputError
-from poc_core.records.counting import binning
+from poc_core.records import coded
+from poc_core.records.counting import binning, counter, distinct, grid, scanning, tally
+from poc_core.runner import cores
+from poc_core.study.labels import match_key, match_keys, tidied, tidy
 
 EFFECT, ORDER = "E(Y[1]) - E(Y[0])", "P(Y[1] >= 2)"
 STUDY = {
@@ -74,3 +77,55 @@ def test_values_that_are_left_out_cause_no_bins(monkeypatch, records):
     monkeypatch.setattr(binning, "MOST_EXACT", 1000)
     result = poc.analyze(STUDY | {"trial": {"where": "y > 100 AND y < 200"}}, records)
     assert "binned" not in result.manifest["sources"]["trial"]
+
+
+@pytest.mark.parametrize("columns", [["s"], ["t", "s"]])
+def test_very_many_labels_are_counted_as_polars_counts_them(monkeypatch, tmp_path, columns):
+    monkeypatch.setattr(distinct, "INDEXED_FROM", 100)
+    monkeypatch.setattr(counter, "_LEAST_WAITING", 0)
+    monkeypatch.setattr(coded, "COMPILED_FROM", 4096)
+    random = np.random.default_rng(1)
+    stems = pl.Series(["", "é", "eight ch", "a label of over fifteen bytes "])
+    labels = stems.gather(np.arange(6000) % 4) + pl.Series(np.arange(6000) // 4).cast(str)
+    for at in range(4):  # each file brings new labels, and its first rows are all different
+        rows = np.append(np.arange(4500) + 500 * at, random.integers(1500 * (at + 1), size=2000))
+        t, x, y = random.integers(2, size=(3, len(rows)))
+        frame = pl.DataFrame({"s": labels.gather(rows), "t": t, "x": x, "y": y * 1.5})
+        frame.write_parquet(tmp_path / f"{at}.parquet", row_group_size=5000)
+    study = STUDY | {"strata": columns, "trial": {"path": str(tmp_path)}, "queries": {}}
+    ours = poc.analyze(study).counts.select(*columns, "treatment", "outcome", "n")
+    theirs = pl.read_parquet(tmp_path).group_by(*columns, "x", "y").len()
+    theirs = theirs.with_columns(pl.exclude("len").cast(str).str.strip_suffix(".0"))
+    assert sorted(ours.rows()) == sorted(theirs.rows())
+
+
+def test_plain_labels_get_the_keys_that_any_label_would():
+    random = np.random.default_rng(2)
+    pieces = pl.Series([*"aZ01.- \t\0éß", "True", "FALSE", "fal\u017fe", ".0", "", "", "", None])
+    first, second, third = (pieces[random.integers(len(pieces), size=20_000)] for _ in range(3))
+    texts = first + second + third
+    for keep_case in (False, True):
+        keys = pl.select(match_key(pl.lit(texts), keep_case=keep_case)).to_series()
+        assert match_keys(texts, keep_case=keep_case).to_list() == keys.to_list()
+    assert tidied(texts).to_list() == pl.select(tidy(pl.lit(texts))).to_series().to_list()
+
+
+@pytest.mark.parametrize(
+    ("strata", "query", "message"),
+    [([], ORDER, "'y' has more than 500 distinct"), (["a", "b"], EFFECT, "there are at least")],
+)
+def test_past_a_limit_the_other_files_are_not_read(monkeypatch, tmp_path, strata, query, message):
+    monkeypatch.setattr(counter, "MOST_VALUES", 500)
+    monkeypatch.setattr(counter, "_LEAST_WAITING", 0)
+    monkeypatch.setattr(grid, "_LEAST_BACKLOG", 0)
+    monkeypatch.setattr(scanning, "_TASK_FILES", 1)
+    read, scan, random = [], scanning.scan, np.random.default_rng(3)
+    monkeypatch.setattr(tally, "scan", lambda task: read.append(task) or scan(task))
+    for at in range(40 + 2 * cores()):
+        a, b, x = random.integers([[300], [300], [2]], size=(3, 200))
+        y = x * 1.0 if strata else random.random(200)
+        pl.DataFrame({"a": a, "b": b, "x": x, "y": y}).write_parquet(tmp_path / f"{at}.parquet")
+    given = {"strata": strata, "trial": {"path": str(tmp_path)}, "queries": {"q": query}}
+    with pytest.raises(InputError, match=message):
+        poc.analyze(STUDY | given)
+    assert len(read) < 30 + 2 * cores()

@@ -20,7 +20,7 @@ from poc_core.records.cleaning.levels import level_keys
 from poc_core.records.cleaning.menu import read_menu
 from poc_core.records.cleaning.values import as_ids
 from poc_core.records.cleaning.weights import weight_terms
-from poc_core.records.coded import Coded, encode
+from poc_core.records.coded import Coded, encode, is_nearly_unique
 from poc_core.records.counting.grid import Weights
 from poc_core.records.recipe import Horizon, Recipe
 from poc_core.schemas.records import Model, Quantity, ValueRule, failures, quantities_model
@@ -104,7 +104,9 @@ def _is_varied(column: Coded) -> bool:
 
 
 def _labels(fields: Fields, field: Field, variable: Variable) -> Coded:
-    column = fields[field].distinct()
+    column = fields[field]
+    if variable.keys or not is_nearly_unique(column.values):
+        column = column.distinct()
     labels = Coded(column.codes, fields.text(field, column, variable.keys))
     if variable.keys:
         texts = tuple(labels.values.to_pylist())
@@ -138,7 +140,8 @@ def _report_labels(
 
 
 def _measures(fields: Fields, field: Field, variable: Variable) -> Coded:
-    column = fields[field].distinct()
+    column = fields[field]
+    column = column if is_nearly_unique(column.values) else column.distinct()
     numbers, _ = _checked_numbers(fields, field, column, fields.binding.recipe.model, variable.name)
     return Coded(column.codes, pa.array(numbers.to_numpy() + 0.0))  # adding makes -0.0 into 0.0
 

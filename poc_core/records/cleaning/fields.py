@@ -18,7 +18,7 @@ from poc_core.records.cleaning.faults import FaultLog
 from poc_core.records.cleaning.levels import level_keys
 from poc_core.records.cleaning.spelling import FIRST, Spelling
 from poc_core.records.cleaning.value_labels import ValueLabels
-from poc_core.records.coded import Coded, Indices, encode, encode_if_repetitive
+from poc_core.records.coded import Coded, Indices, encode, encode_if_repetitive, is_nearly_unique
 from poc_core.records.counting.grid import Packing, lookups
 from poc_core.records.expressions.expression import Use
 from poc_core.records.readers.table import UNCALCULATED, Batch, SourceTable
@@ -135,8 +135,10 @@ class Fields:
             )
             array = pc.if_else(unknown, "", array)
         is_tested = any(use and use.kind == "key" for use in self.binding.uses[field])
-        if is_tested or field in self.binding.counted or field.stored in self.table.captions:
+        if is_tested or field.stored in self.table.captions:
             return encode(array)
+        if field in self.binding.counted:
+            return Coded(None, array) if is_nearly_unique(array) else encode(array)
         return Coded(None, array) if field in self.binding.ids else encode_if_repetitive(array)
 
     def _without_na(self, field: Field, column: Coded) -> Coded:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from poc_core.model import Floats, Ints, Variable
 from poc_core.records.cleaning.values import is_blank
-from poc_core.study.labels import match_keys, tidy
+from poc_core.study.labels import match_keys, tidied
 
 _MOST_LISTED = 100
 _QUANTITY = r"^-?(0|[1-9][0-9]{0,14})?(\.[0-9]+)?(e[-+]?[0-9]+)?$"
@@ -59,15 +59,16 @@ def found_levels(texts: pl.Series, units: Floats, *, keep_case: bool, na: bool) 
     With `na`, NA and the like are blanks; without it, only the empty text is.
     """
     keys = match_keys(texts, keep_case=keep_case)
-    key = pl.col("key")
+    key, numbers = pl.col("key"), keys.cast(pl.Float64, strict=False).fill_nan(None)
+    order = ["number", "key"] if numbers.count() else ["key"]
     spellings = (
-        pl.DataFrame({"key": keys, "label": texts, "units": units})
+        pl.DataFrame({"key": keys, "label": tidied(texts), "units": units, "number": numbers})
         .with_row_index("row")
         .filter(~(is_blank(keys) if na else keys == ""), pl.col("units") > 0)
-        .sort(key.cast(pl.Float64, strict=False).fill_nan(None), key, nulls_last=True)
+        .sort(order, nulls_last=True)
         .with_columns(code=key.rle_id())
     )
-    shown = spellings.select("code", "key", tidy(pl.col("label")), "units")
+    shown = spellings.select("code", "key", "label", "units")
     if shown.height and shown["code"][-1] + 1 < shown.height:
         by_use = (
             shown.group_by("code", "key", "label").sum().sort("code", -pl.col("units"), "label")

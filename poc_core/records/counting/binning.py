@@ -29,13 +29,14 @@ _FRACTION = 52
 
 
 def counter_for(recipe: Recipe) -> Counter:
-    at = recipe.binned_at
-    return Counter(recipe.keys, recipe.spare) if at is None else _BinningCounter(recipe, at)
+    if (at := recipe.binned_at) is None:
+        return Counter(recipe.keys, recipe.spare, len(recipe.strata))
+    return _BinningCounter(recipe, at)
 
 
 class _BinningCounter(Counter):
     def __init__(self, recipe: Recipe, at: int) -> None:
-        super().__init__(recipe.keys, recipe.spare)
+        super().__init__(recipe.keys, recipe.spare, len(recipe.strata))
         self.at, self.dropped = at, 0
         self.bins: Hashes = np.empty(0, dtype=np.uint64)
 

@@ -134,6 +134,19 @@ class Grid:
         """How many combinations the sorted runs are known to hold."""
         return len(self.runs[0][1])
 
+    def extend(self, sizes: Sequence[int]) -> bool:
+        """Take these sizes, if every key then stays as it is: only the first column may grow."""
+        packing = Packing(sizes)
+        if packing.sizes[1:] != self.sizes[1:] or packing.words != self.packing.words:
+            return False
+        self.packing, self.sizes = packing, packing.sizes
+        if self.dense is not None:
+            more = prod(sizes) - len(self.dense)
+            self.dense = np.pad(self.dense, (0, more))
+            if self.sums is not None:
+                self.sums.digits = np.pad(self.sums.digits, ((0, more), (0, 0)))
+        return True
+
     def add(
         self, columns: Sequence[Lookup], rows: int, weights: Weights, addends: Addends | None
     ) -> None:

@@ -114,6 +114,75 @@ def _mix(value: np.uint64) -> np.uint64:
 
 
 @kernel
+def text_words(data: NDArray[np.uint8], edges: Ints) -> Hashes:
+    """(texts, 2) a text of up to 15 bytes itself, with its length; or a longer one's two hashes."""
+    words = np.empty((len(edges) - 1, 2), np.uint64)
+    for i in range(len(words)):
+        start, length = edges[i], edges[i + 1] - edges[i]
+        low, high = np.uint64(0), np.uint64(length if length < 16 else 0) << np.uint64(56)
+        for first in range(0, length, 8):
+            word = np.uint64(0)
+            for at in range(min(8, length - first)):
+                word |= np.uint64(data[np.uint64(start + first + at)]) << np.uint64(8 * at)
+            if length >= 16:
+                low, high = _mix(low ^ word), _mix(high + low + np.uint64(length))
+            elif first:
+                high |= word
+            else:
+                low = word
+        words[i, 0], words[i, 1] = low, high | np.uint64(length >= 16) << np.uint64(63)
+    return words
+
+
+@kernel
+def _first_slot(low: np.uint64, high: np.uint64, slots: int) -> int:
+    mixed = _mix(high) ^ low
+    return int(_mix(mixed) >> np.uint64(1) & np.uint64(slots - 1))
+
+
+@kernel
+def place_words(slots: Codes, known: Hashes) -> None:
+    """Enter distinct pairs of words in an empty table, whose size is a power of 2."""
+    for number in range(len(known)):
+        slot = np.int64(_first_slot(known[number, 0], known[number, 1], len(slots)))
+        while slots[slot] >= 0:
+            slot = (slot + 1) & (len(slots) - 1)
+        slots[slot] = number
+
+
+@kernel
+def number_words(
+    slots: Codes, known: Hashes, size: int, words: Hashes, numbers: Ints, is_new: Flags
+) -> int:
+    """Look up pairs of words in that table, and enter the new ones. Gives its new size.
+
+    Most are in their first slot. Those are found in short loops, which wait for many at once.
+    """
+    first = np.empty(256, np.int64)
+    for start in range(0, len(words), 256):
+        stop = min(start + 256, len(words))
+        for i in range(start, stop):
+            first[i - start] = _first_slot(words[i, 0], words[i, 1], len(slots))
+        for i in range(start, stop):
+            numbers[i] = slots[first[i - start]]
+        for i in range(start, stop):
+            at = max(numbers[i], 0)
+            is_same = (known[at, 0] == words[i, 0]) & (known[at, 1] == words[i, 1])
+            numbers[i] |= np.int64(is_same) - 1
+        for i in range(start, stop):
+            slot, low, high = first[i - start], words[i, 0], words[i, 1]
+            while numbers[i] < 0:
+                if slots[slot] < 0:
+                    slots[slot], is_new[i] = size, True
+                    known[size, 0], known[size, 1] = low, high
+                    size += 1
+                if known[slots[slot], 0] == low and known[slots[slot], 1] == high:
+                    numbers[i] = slots[slot]
+                slot = (slot + 1) & (len(slots) - 1)
+    return size
+
+
+@kernel
 def hash_plain_labels(
     data: NDArray[np.uint8], edges: Ints, folded: NDArray[np.uint8]
 ) -> tuple[Hashes, Flags]:

@@ -17,7 +17,7 @@ from poc_core.model import Floats, Ints, Role, Variable
 from poc_core.records.cleaning.levels import Levels, declared_levels, found_levels, merged_spellings
 from poc_core.records.cleaning.weights import cell_weights
 from poc_core.records.coded import Coded, Indices
-from poc_core.records.counting.counter import MOST_VALUES, Cube
+from poc_core.records.counting.counter import Cube, check_strata
 from poc_core.records.counting.grid import Grid, Packing, lookups, opens_run, sorting_order
 from poc_core.records.recipe import Recipe
 from poc_core.records.text_hash import hash_text
@@ -117,11 +117,12 @@ def assemble(
     columns = [matched[name].levels for name in names]
     levels, places = _union(list(sources.values()), [column.size for column in columns])
     ids = np.zeros(max(place[-1] for place in places) + 1, dtype=np.int64)
+    check_strata(len(ids))
     labels = {}
     for at, (name, column, level) in enumerate(zip(names, columns, levels, strict=True)):
         ids += id_terms(column.keys.extend_constant("", 1), at).take(level)
         labels[name] = column.labels.extend_constant(None, 1).gather(level)
-    _check(ids)
+    _check_ids(ids)
     cells = {
         role: replace(source.cells, stratum=place.take(source.cells.stratum))
         for (role, source), place in zip(sources.items(), places, strict=True)
@@ -186,6 +187,8 @@ def _union(sources: Sequence[_Sorted], sizes: Sequence[int]) -> tuple[list[Indic
     """All strata in order, by column; and for each source, where its own are among them."""
     packing = Packing(sizes)
     counts = [int(source.cells.stratum[-1]) + 1 for source in sources]
+    if len(sources) == 1:
+        return sources[0].strata, [np.arange(counts[0])]
     pairs = zip(sources, counts, strict=True)
     keys = np.hstack([packing.pack(lookups(source.strata, sizes), rows) for source, rows in pairs])
     order = sorting_order(keys)
@@ -195,11 +198,6 @@ def _union(sources: Sequence[_Sorted], sizes: Sequence[int]) -> tuple[list[Indic
     return packing.unpack(keys.take(order[opens], axis=1)), np.split(places, np.cumsum(counts)[:-1])
 
 
-def _check(ids: Ints) -> None:
-    if len(ids) > MOST_VALUES:
-        raise InputError(
-            f"strata: there are {len(ids):,}, and the limit is {MOST_VALUES:,}. "
-            "Use fewer columns, or band the finest in [derive]."
-        )
+def _check_ids(ids: Ints) -> None:
     if not opens_run([np.sort(ids)]).all():
         raise PocError("Two strata have the same 64-bit id. List the strata in another order.")

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from poc_core.errors import InputError
+from poc_core.records.coded import COMPILED_FROM
 from poc_core.records.readers.table import Columns, Request, SourceTable, numbered
 from poc_core.records.sources import s3
 
@@ -32,7 +33,7 @@ def open_table(request: Request) -> SourceTable:
         chunks = [metadata.row_group(group).column(at) for group in groups for at in places]
         # Arrow cannot turn text in the DELTA encodings into codes.
         delta = {chunk.path_in_schema for chunk in chunks if "DELTA" in "".join(chunk.encodings)}
-        coded = {chunk.path_in_schema for chunk in chunks} - delta
+        coded = {chunk.path_in_schema for chunk in chunks if not _is_plain(chunk)} - delta
         rows = _BATCH_VALUES // max(4, len(columns))
         is_remote = s3.is_address(request.file.address) and not request.file.compression
         for run, spans in _fetches(metadata, groups, columns) if is_remote else [(groups, ())]:
@@ -48,6 +49,11 @@ def open_table(request: Request) -> SourceTable:
 
     header = tuple(metadata.schema.to_arrow_schema().names)
     return SourceTable(header, lambda columns: numbered(pieces(columns)), rows_before)
+
+
+def _is_plain(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Whether it has more bytes than codes would take, so that Arrow would hash every row."""
+    return bool(chunk.total_uncompressed_size > 5 * chunk.num_values >= 5 * COMPILED_FROM)
 
 
 def _fetches(
