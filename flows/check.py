@@ -6,12 +6,14 @@ import polars as pl
 
 from poc_core.errors import listed
 from poc_core.flows.printing import MOST_ROWS, percent, say, show_table
+from poc_core.flows.progress import duration
 from poc_core.flows.quality import blanks, show_design, show_left_out, show_quality
+from poc_core.forecast import Forecast
 from poc_core.results.formats import stored_study
 from poc_core.results.run import FinishedRun
 
 
-def show_check(result: FinishedRun) -> None:
+def show_check(result: FinishedRun, forecast: Forecast) -> None:
     manifest = result.manifest
     sources = [
         (
@@ -51,8 +53,17 @@ def show_check(result: FinishedRun) -> None:
             "Only `poc run` screens the covariates and fits the models, so conflict, assumptions "
             "and overlap are not yet tested."
         )
+    _show_forecast(forecast)
     if not (manifest["conflict"] or _independences(result, "contradicted")):
         say("No problems found.")
+
+
+def _show_forecast(forecast: Forecast) -> None:
+    besides = f", besides {' and '.join(forecast.left_out)}" if forecast.left_out else ""
+    say(
+        f"On this machine, a first run should take about {duration(forecast.seconds)} and "
+        f"{forecast.memory / 1e9:.1f} GB of memory{besides}."
+    )
 
 
 def _independences(result: FinishedRun, status: str) -> list[str]:

@@ -50,11 +50,11 @@ class Stage:
 
     def __str__(self) -> str:
         name = f"{self.name}, step {self.steps}" if self.steps > 1 else self.name
-        spent = _duration(self.clock() - self.began)
+        spent = duration(self.clock() - self.began)
         if self.total < 2 or self.done == self.total:
             return f"{self.name}: {spent} so far"
         left = self.seconds_left()
-        ending = f", about {_duration(left)} left" if left else ""
+        ending = f", about {duration(left)} left" if left else ""
         return f"{name}: {self.done:,} of {self.total:,} parts in {spent}{ending}"
 
 
@@ -123,7 +123,7 @@ def _to_stderr(line: str) -> None:
         print(line, file=sys.stderr, flush=True)
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"
     hours, minutes = divmod(round(seconds / 60), 60)

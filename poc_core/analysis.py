@@ -84,6 +84,20 @@ def in_memory(
     return FinishedRun(manifest, frames=tables, covariates=analysis.covariates, rule=analysis.rule)
 
 
+def refuse_what_cannot_finish(design: Design, tally: Tally) -> None:
+    if not design.means_only and any("binned" in s for s in tally.sources.values()):
+        raise InputError(
+            "This run kept only the means and variances of the outcome, so it cannot answer a "
+            "query about its order. Add the query to the study, and run it again."
+        )
+    most = MOST_ADJUSTED_ROWS if design.study.is_modelled else MOST_ROWS
+    if (rows := len(tally.labels) * (asked := len(design.names) or 1)) > most:
+        raise InputError(
+            f"{len(tally.labels):,} strata and {asked:,} questions make "
+            f"{rows:,} rows, and the limit is {most:,}. Ask fewer, or use coarser strata."
+        )
+
+
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="microseconds")
 
@@ -99,6 +113,8 @@ class Analysis:
     lake: Path | None = None
     models: Models = field(default_factory=Models)
     covariates: Covariates | None = None
+    is_prepared: bool = False
+    """Whether the graph has already been put to the tally."""
 
     parts: dict[str, list[Part]] = field(default_factory=dict, init=False)
     quality: Quality = field(init=False)
@@ -110,7 +126,7 @@ class Analysis:
 
     def __post_init__(self) -> None:
         study = self.design.study
-        if self.design.plans and self.design.plans.questions:
+        if self.design.plans and self.design.plans.questions and not self.is_prepared:
             from poc_core.stages.plans.preparation import with_graph  # networkx is slow to import
 
             self.tally = self.runner.call("nodes", partial(with_graph, self.design, self.tally))
@@ -128,7 +144,7 @@ class Analysis:
 
     def answer(self) -> None:
         design, runner, store = self.design, self.runner, self.store
-        self._refuse_what_cannot_finish()
+        refuse_what_cannot_finish(design, self.tally)
         totals = Totals(groupings(design, self.labels))
         blocks = blocks_of(design, self.counts, self.labels, self.units)
 
@@ -247,19 +263,6 @@ class Analysis:
     def _keep(self, parts: Mapping[str, Part]) -> None:
         for table, part in parts.items():
             self.parts.setdefault(table, []).append(part)
-
-    def _refuse_what_cannot_finish(self) -> None:
-        if not self.design.means_only and any("binned" in s for s in self.tally.sources.values()):
-            raise InputError(
-                "This run kept only the means and variances of the outcome, so it cannot answer a "
-                "query about its order. Add the query to the study, and run it again."
-            )
-        most = MOST_ADJUSTED_ROWS if self.design.study.is_modelled else MOST_ROWS
-        if (rows := len(self.labels) * (asked := len(self.design.names) or 1)) > most:
-            raise InputError(
-                f"{len(self.labels):,} strata and {asked:,} questions make "
-                f"{rows:,} rows, and the limit is {most:,}. Ask fewer, or use coarser strata."
-            )
 
     def manifest(self, run_id: str, started: str, address: Callable[[Path], str]) -> Manifest:
         study, plans = self.design.study, self.design.plans

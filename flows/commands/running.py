@@ -87,15 +87,15 @@ def _show_run(result: "Result", *, as_json: bool) -> None:
 
 
 def check(study: StudyFile, settings: Settings = None) -> None:
-    """Report every problem of a study and its sources. Writes nothing."""
+    """Report every problem of a study and its sources, and estimate its run. Writes nothing."""
     from poc_core.flows.check import show_check
     from poc_core.flows.progress import with_progress
     from poc_core.inspection import inspect
     from poc_core.runner import Threads
     from poc_core.study.load import load_study
 
-    result = inspect(load_study(study, parameters(settings)), with_progress(Threads()))
-    show_check(result)
+    result, forecast = inspect(load_study(study, parameters(settings)), with_progress(Threads()))
+    show_check(result, forecast)
     if conflict := result.manifest["conflict"]:
         raise ConflictError(conflict)
 

@@ -18,11 +18,16 @@ _mix: Callable[[Any], Any] = inlined(mix)
 
 def hash_text(texts: pl.Series | pa.Array) -> Hashes:
     """Hash each text: mix its length, then each 8 bytes of its UTF-8 in turn. Null is as empty."""
+    return _hashes(*bytes_of(texts))
+
+
+def bytes_of(texts: pl.Series | pa.Array) -> tuple[NDArray[np.uint8], Ints]:
+    """The UTF-8 of all the texts, and the edges between them."""
     array = texts.to_arrow() if isinstance(texts, pl.Series) else texts
     array = array.cast(pa.large_string()).fill_null("")
     _, offsets, data = array.buffers()
     edges = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
-    return _hashes(np.frombuffer(data or b"", np.uint8), edges)
+    return np.frombuffer(data or b"", np.uint8), edges
 
 
 def hash_ids(ids: pa.RecordBatch) -> Hashes:

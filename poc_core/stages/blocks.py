@@ -117,14 +117,18 @@ def cuts(design: Design, strata: int, least: int = 8192) -> Iterator[slice]:
     return starmap(slice, pairwise(edges.astype(int).tolist()))
 
 
-def most_strata(design: Design) -> int:
-    """In a block, so that it fits in memory, and ends soon enough for progress to show."""
+def table_cells(design: Design) -> int:
+    """Of the largest table that is made for each stratum."""
     tables = [each.assumed.setting.layout.cells for each in design.merged.values()]
     if design.assumed:
         layout = design.assumed.setting.layout
         tables.append(layout.samples if design.is_listed else layout.cells)
-    cells = max(tables, default=1)
-    room = min(_CELLS // cells, _ROWS // max(len(design.names), 1))
+    return max(tables, default=1)
+
+
+def most_strata(design: Design) -> int:
+    """In a block, so that it fits in memory, and ends soon enough for progress to show."""
+    room = min(_CELLS // table_cells(design), _ROWS // max(len(design.names), 1))
     asked = [each.query for each in design.merged.values()] or [*design.queries, *design.actions]
     types = sum(_cost(part.space.size) for part in plain_parts(asked) if not part.split)
     return max(1, min(room, max(_LEAST_SLOW, _TYPES // max(types, 1))))

@@ -204,4 +204,4 @@ def test_init_writes_covariates_and_check_names_their_kinds(tmp_path):
     with pytest.raises(InputError, match="there is no column 'ages'"):
         init_from_files(tmp_path, covariates=["ages"], **given)
     study = load_study(init_from_files(tmp_path, covariates=["age", "sex"], **given))
-    assert "age (numbers), sex (labels)" in str(inspect(study, Threads()).manifest["notes"])
+    assert "age (numbers), sex (labels)" in str(inspect(study, Threads())[0].manifest["notes"])

@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 import poc_core as poc
 from poc_core.errors import InputError
 from poc_core.records import coded
+from poc_core.records.cleaning import levels
 from poc_core.records.counting import binning, counter, distinct, grid, scanning, tally
 from poc_core.runner import cores
 from poc_core.study.labels import match_key, match_keys, tidied, tidy
@@ -97,6 +98,18 @@ def test_very_many_labels_are_counted_as_polars_counts_them(monkeypatch, tmp_pat
     theirs = pl.read_parquet(tmp_path).group_by(*columns, "x", "y").len()
     theirs = theirs.with_columns(pl.exclude("len").cast(str).str.strip_suffix(".0"))
     assert sorted(ours.rows()) == sorted(theirs.rows())
+
+
+@pytest.mark.parametrize("stem", ["", "customer", "a stem of more than three words"])
+def test_many_labels_are_ordered_as_few_are(monkeypatch, stem):
+    random, pieces = np.random.default_rng(4), pl.Series(["", "1", "20", "a", "B", "é", "zzzzz"])
+    first, second, third = (pieces[random.integers(len(pieces), size=500)] for _ in range(3))
+    texts = (stem + first + second + third).unique()
+    few = levels.found_levels(texts, np.ones(len(texts)), keep_case=True, na=False)
+    monkeypatch.setattr(levels, "COMPILED_FROM", 0)
+    many = levels.found_levels(texts, np.ones(len(texts)), keep_case=True, na=False)
+    assert many.labels.to_list() == few.labels.to_list()
+    assert (many.codes == few.codes).all()
 
 
 def test_plain_labels_get_the_keys_that_any_label_would():

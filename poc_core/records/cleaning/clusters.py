@@ -10,7 +10,7 @@ from poc_core.hashing import Hashes
 from poc_core.model import Flags
 from poc_core.records.cleaning.values import is_blank
 from poc_core.records.coded import COMPILED_FROM, Coded, encode
-from poc_core.records.text_hash import combined, hash_text
+from poc_core.records.text_hash import bytes_of, combined, hash_text
 from poc_core.study.labels import match_keys
 
 _BUCKETS = pa.array(np.arange(BUCKETS, dtype=np.int32))
@@ -27,10 +27,8 @@ def hash_labels(texts: pa.Array, *, keep_case: bool, na: bool) -> tuple[Hashes, 
         return _by_match_key(texts, keep_case=keep_case, na=na)
     from poc_core.records.counting.kernels import hash_plain_labels
 
-    _, offsets, data = texts.buffers()
-    edges = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
     folded = np.frombuffer(_PRINTED if keep_case else _PRINTED.lower(), np.uint8)
-    hashes, is_plain = hash_plain_labels(np.frombuffer(data, np.uint8), edges, folded)
+    hashes, is_plain = hash_plain_labels(*bytes_of(texts), folded)
     blank = np.zeros(len(texts), dtype=np.bool_)
     if len(odd := np.flatnonzero(~is_plain)):
         found = _by_match_key(texts.take(odd), keep_case=keep_case, na=na)

@@ -9,9 +9,11 @@ import pyarrow.compute as pc
 
 from poc_core.model import Floats, Ints, Variable
 from poc_core.records.cleaning.values import is_blank
+from poc_core.records.coded import COMPILED_FROM
+from poc_core.records.text_hash import bytes_of
 from poc_core.study.labels import match_keys, tidied
 
-_MOST_LISTED = 100
+_MOST_LISTED, _MOST_WORDS = 100, 3
 _QUANTITY = r"^-?(0|[1-9][0-9]{0,14})?(\.[0-9]+)?(e[-+]?[0-9]+)?$"
 """A number that is no code: it has no leading zero, and a double holds its whole part."""
 
@@ -60,12 +62,12 @@ def found_levels(texts: pl.Series, units: Floats, *, keep_case: bool, na: bool) 
     """
     keys = match_keys(texts, keep_case=keep_case)
     key, numbers = pl.col("key"), keys.cast(pl.Float64, strict=False).fill_nan(None)
-    order = ["number", "key"] if numbers.count() else ["key"]
+    order = ({"number": numbers} if numbers.count() else {}) | _in_order(keys)
     spellings = (
-        pl.DataFrame({"key": keys, "label": tidied(texts), "units": units, "number": numbers})
+        pl.DataFrame({"key": keys, "label": tidied(texts), "units": units, **order})
         .with_row_index("row")
         .filter(~(is_blank(keys) if na else keys == ""), pl.col("units") > 0)
-        .sort(order, nulls_last=True)
+        .sort([*order], nulls_last=True)
         .with_columns(code=key.rle_id())
     )
     shown = spellings.select("code", "key", "label", "units")
@@ -77,6 +79,19 @@ def found_levels(texts: pl.Series, units: Floats, *, keep_case: bool, na: bool) 
     codes = np.full(len(texts), shown.height, dtype=np.int64)
     codes[spellings["row"].to_numpy()] = spellings["code"].to_numpy()
     return Levels(shown["key"], shown["label"], codes)
+
+
+def _in_order(keys: pl.Series) -> dict[str, pl.Series]:
+    """Columns that sort as the keys do. Numbers sort ten times as fast as text."""
+    if len(keys) < COMPILED_FROM:
+        return {"key": keys}
+    from poc_core.records.counting.kernels import leading_words
+
+    data, edges = bytes_of(keys)
+    needed = -(-int(np.diff(edges).max()) // 8)
+    words = leading_words(data, edges, min(needed, _MOST_WORDS))
+    varied = {f"word {at}": pl.Series(word) for at, word in enumerate(words) if np.ptp(word)}
+    return varied if varied and needed <= _MOST_WORDS else varied | {"key": keys}
 
 
 def merged_spellings(levels: Levels, texts: pl.Series, codes: Ints) -> dict[str, list[str]]:

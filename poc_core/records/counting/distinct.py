@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from poc_core.hashing import Hashes
 from poc_core.model import Codes, Flags, Ints
+from poc_core.records.text_hash import bytes_of
 
 INDEXED_FROM = 1 << 17
 """Fewer are hashed anew with each batch, which needs no compiled loop."""
@@ -90,9 +91,7 @@ def _words(values: pa.Array) -> Hashes:
     from poc_core.records.counting.kernels import text_words
 
     if values.type == pa.large_string():
-        _, offsets, data = values.buffers()
-        edges = np.frombuffer(offsets, np.int64, len(values) + 1, 8 * values.offset)
-        return text_words(np.frombuffer(data or b"", np.uint8), edges)
+        return text_words(*bytes_of(values))
     numbers, words = values.to_numpy().astype(np.float64), np.zeros((len(values), 2), np.uint64)
     words[:, 0] = np.where(np.isnan(numbers), np.nan, numbers).view(np.uint64)
     return words

@@ -57,8 +57,12 @@ def list_occupied(slots: NDArray[Any], sizes: Ints, levels: NDArray[Any], n: Int
     for column in range(len(sizes)):
         stride, level = stride // sizes[column], 0
         for slot in range(0, len(slots), stride):
-            for at in range(np.uint64(before[slot]), np.uint64(before[slot + stride])):
-                levels[column, at] = level
+            if stride > 8:
+                for at in range(np.uint64(before[slot]), np.uint64(before[slot + stride])):
+                    levels[column, at] = level
+            else:  # too much is written, and later written over, which spares a wrong guess
+                for at in range(before[slot], min(before[slot] + stride, len(n))):
+                    levels[column, np.uint64(at)] = level
             level = level + 1 if level + 1 < sizes[column] else 0
 
 
@@ -131,6 +135,16 @@ def text_words(data: NDArray[np.uint8], edges: Ints) -> Hashes:
             else:
                 low = word
         words[i, 0], words[i, 1] = low, high | np.uint64(length >= 16) << np.uint64(63)
+    return words
+
+
+@kernel
+def leading_words(data: NDArray[np.uint8], edges: Ints, count: int) -> Hashes:
+    """(count, texts) each text's first bytes, and then zeros, as numbers that sort as they do."""
+    words = np.zeros((count, len(edges) - 1), np.uint64)
+    for i in range(len(edges) - 1):
+        for at in range(min(8 * count, edges[i + 1] - edges[i])):
+            words[at >> 3, i] |= np.uint64(data[edges[i] + at]) << np.uint64(56 - 8 * (at & 7))
     return words
 
 
