@@ -101,7 +101,7 @@ class Counter:
             grid.add(levels, rows, weights, addends)
         if self.strata > 1 and grid.listed > self.unchecked:  # before the memory runs out
             self.unchecked = grid.listed * 3 // 2
-            check_strata(np.count_nonzero(opens_run(grid.cells()[0][: self.strata])))
+            check_strata(int(opens_run(grid.cells()[0][: self.strata]).sum()))
 
     def _learn(self, column: int, pieces: Sequence[Coded]) -> list[Ints]:
         """Give new values the next free levels. Returns each piece's levels, by its own codes."""
@@ -131,9 +131,8 @@ class Counter:
         ]
         if sizes == old.sizes and old.dense is not None:
             return old
-        self.cells = max(
-            self.cells, old.listed if old.dense is None else np.count_nonzero(old.dense)
-        )
+        cells = old.listed if old.dense is None else int(np.count_nonzero(old.dense))
+        self.cells = max(self.cells, cells)
         fits = fits_densely(sizes, self.rows, self.cells, has_sums=has_sums)
         if fits == (old.dense is not None) and old.extend(sizes):
             return old
