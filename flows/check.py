@@ -13,7 +13,7 @@ from poc_core.results.formats import stored_study
 from poc_core.results.run import FinishedRun
 
 
-def show_check(result: FinishedRun, forecast: Forecast) -> None:
+def show_check(result: FinishedRun, forecast: Forecast | None = None) -> None:
     manifest = result.manifest
     sources = [
         (
@@ -53,7 +53,8 @@ def show_check(result: FinishedRun, forecast: Forecast) -> None:
             "Only `poc run` screens the covariates and fits the models, so conflict, assumptions "
             "and overlap are not yet tested."
         )
-    _show_forecast(forecast)
+    if forecast:
+        _show_forecast(forecast)
     if not (manifest["conflict"] or _independences(result, "contradicted")):
         say("No problems found.")
 
