@@ -123,13 +123,19 @@ class BoundedQuery:
     def view(self, tables: Tables) -> Tables:
         return self.polytope.view(tables)
 
-    def bounds(self, view: Tables, *, with_forms: bool, ends: int = 2) -> list[Bound]:
-        """The lower bounds of the query and of minus the query; or only the first."""
+    def bounds(
+        self, view: Tables, *, with_forms: bool, ends: int = 2, shared: bool = True
+    ) -> list[Bound]:
+        """The lower bounds of the query and of minus the query; or only the first.
+
+        Without `shared`, a program gives only each stratum's own form, which is far quicker.
+        """
+        shared &= with_forms
         with_forms |= self.setting.tolerance > 0
         if self._has_doubtful_arms:
-            found = self._bounds(view.without_registry, with_forms, ends)
+            found = self._bounds(view.without_registry, with_forms, ends, shared=True)
             return self._tolerant(found, view)
-        return self._bounds(view, with_forms, ends)
+        return self._bounds(view, with_forms, ends, shared=shared)
 
     @property
     def _has_doubtful_arms(self) -> bool:
@@ -140,7 +146,7 @@ class BoundedQuery:
         both = zip(bounds, spans(self.range), strict=False)
         return [tolerant(bound, view, span, self.setting) for bound, span in both]
 
-    def _bounds(self, view: Tables, with_forms: bool, ends: int) -> list[Bound]:
+    def _bounds(self, view: Tables, with_forms: bool, ends: int, *, shared: bool) -> list[Bound]:
         quick, programs = self._closed[:ends], self._programs[:ends]
         bounds = [end.bound(view, with_forms=with_forms) for end in quick]
         bounds = self._wald.bounds(view)[:ends] if self._wald else bounds
@@ -160,7 +166,7 @@ class BoundedQuery:
         freedom = self.polytope.freedom(view) if with_forms else None
         if freedom is not None and (self._wald or (self.split and self.split.is_ordered)):
             freedom[~needs_program] = bool(self._wald)
-        bounds = bounds or [_unsolved(end, len(view), with_forms) for end in programs]
+        bounds = bounds or [_unsolved(end, view, shared) for end in programs]
         for at, end in enumerate(programs):
             bound = bounds[at].improved(strata, *end.solve(part, with_forms=with_forms))
             bounds[at] = replace(bound, freedom=freedom, curvature=end.curvature(view))
@@ -279,8 +285,9 @@ def _apart(span: Range, query: Query) -> Range:
     return span
 
 
-def _unsolved(program: Program, strata: int, with_forms: bool) -> Bound:
-    forms = program.shared_forms if with_forms else np.empty((0, 0, 0))
+def _unsolved(program: Program, view: Tables, shared: bool) -> Bound:
+    strata, knots = len(view), 2 if program.query.condition else 1
+    forms = program.shared_forms if shared else np.empty((0, knots, view.layout.cells))
     return Bound(
         np.full(strata, -np.inf), forms, len(forms), np.zeros(strata, np.int64), len(forms)
     )

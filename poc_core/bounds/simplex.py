@@ -1,12 +1,16 @@
-"""A dense simplex method for many small programs that share their matrix.
+"""The revised simplex method, for many programs that share a wide and sparse matrix.
 
 Each is: minimize `cost @ x` where `matrix @ x = rhs` and `x >= 0`. Every program starts from the
-same basis with a fresh tableau, so none drifts, and none depends on the others.
+same basis with a fresh inverse, so none drifts, and none depends on the others.
+
+A *tableau* has a row for each basic column. It holds the basis's inverse, then the solution, and
+then the generic solution.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
-from poc_core.jit import kernel
+from poc_core.jit import inlined, kernel
 from poc_core.model import Flags, Floats, Ints
 
 NUDGE = 1e-3
@@ -16,74 +20,146 @@ duals. This settles on one that stays optimal as the zeros fill, and keeps pivot
 SOLVED, INFEASIBLE, STUCK = 0, 1, 2
 _PIVOT = 1e-9
 _ZERO = 1e-11
+_CACHED = 40_000
+"""Up to this many entries, it is quicker to multiply by a matrix's zeros than to skip them."""
+
+Matrix = tuple[Floats, NDArray[np.uint32], Floats]
+"""A matrix, and then the rows and the values of its entries, each (depth, columns)."""
+
+Work = tuple[Floats, Floats]
+"""Room for a row of the matrix, and for a column."""
 
 
-@kernel
-def _pivot(tableau: Floats, basis: Ints, row: int, column: int) -> None:
-    lead = tableau[row]
-    scale = 1 / lead[column]
-    for j in range(len(lead)):
-        lead[j] *= scale
+def packed(matrix: Floats) -> Matrix:
+    column, row = np.nonzero(matrix.T)
+    depth = np.arange(len(row)) - np.searchsorted(column, column)
+    shape = depth.max() + 1, matrix.shape[1]
+    rows, entries = np.zeros(shape, np.uint32), np.zeros(shape)
+    rows[depth, column], entries[depth, column] = row, matrix[row, column]
+    return matrix, rows, entries
+
+
+@inlined
+def _times(total: Floats, prices: Floats, matrix: Matrix) -> None:
+    """`total = prices @ matrix`."""
+    dense, rows, entries = matrix
+    for j in range(len(total)):
+        total[j] = 0
+    if dense.size <= _CACHED:
+        for i in range(len(dense)):
+            price = prices[i]
+            if price != 0:
+                for j in range(len(total)):
+                    total[j] += price * dense[i, j]
+    else:
+        for depth in range(len(rows)):
+            for j in range(len(total)):
+                total[j] += prices[rows[depth, j]] * entries[depth, j]
+
+
+@inlined
+def _in_basis(entering: Floats, tableau: Floats, matrix: Matrix, column: int) -> None:
+    """`entering` becomes a column of the matrix, as a sum of the basic columns."""
+    _, rows, entries = matrix
     for i in range(len(tableau)):
-        factor = tableau[i, column]
+        total = 0.0
+        for depth in range(len(rows)):
+            total += tableau[i, rows[depth, column]] * entries[depth, column]
+        entering[i] = total
+
+
+@inlined
+def _pivot(tableau: Floats, entering: Floats, row: int) -> None:
+    scale = 1 / entering[row]
+    for j in range(tableau.shape[1]):
+        tableau[row, j] *= scale
+    for i in range(len(tableau)):
+        factor = entering[i]
         if i != row and factor != 0:
-            line = tableau[i]
-            for j in range(len(line)):
-                line[j] -= factor * lead[j]
-    basis[row] = column
+            for j in range(tableau.shape[1]):
+                tableau[i, j] -= factor * tableau[row, j]
+
+
+@inlined
+def _steepest(tableau: Floats, nudge: float) -> int:
+    """The row whose value is furthest below 0 for the length of its edge, or -1."""
+    row, most, size = -1, 0.0, len(tableau)
+    for i in range(size):
+        value = tableau[i, size] + nudge * tableau[i, size + 1]
+        if value < -_ZERO:
+            length = 0.0
+            for j in range(size):
+                length += tableau[i, j] * tableau[i, j]
+            if value * value > most * length:
+                row, most = i, value * value / length
+    return row
 
 
 @kernel
-def _dual_steps(tableau: Floats, basis: Ints, nudge: float, ratios: Floats) -> int:
-    """Keep the reduced costs, the last row, at least 0, until the solution is too."""
-    costs = tableau[-1]
+def _dual_steps(
+    matrix: Matrix, tableau: Floats, basis: Ints, reduced: Floats, nudge: float, work: Work
+) -> int:
+    """Keep the reduced costs at least 0, until the solution is too."""
+    line, entering = work
     for _ in range(50 * len(tableau)):
-        row, least = -1, -_ZERO
-        for i in range(len(basis)):
-            value = tableau[i, -2] + nudge * tableau[i, -1]
-            if value < least:
-                row, least = i, value
+        row = _steepest(tableau, nudge)
         if row < 0:
             return SOLVED
-        line = tableau[row]
-        for j in range(len(ratios)):
-            ratios[j] = costs[j] / -line[j] if line[j] < -_PIVOT else np.inf
-        column, least = -1, np.inf
-        for j in range(len(ratios)):
-            if ratios[j] < least:
-                column, least = j, ratios[j]
+        for i in range(len(entering)):
+            entering[i] = tableau[row, i]
+        _times(line, entering, matrix)
+        column, step = -1, 1e100
+        for j in range(len(line)):
+            if reduced[j] + step * line[j] < 0 and line[j] < -_PIVOT:
+                column, step = j, reduced[j] / -line[j]
         if column < 0:
             return INFEASIBLE
-        _pivot(tableau, basis, row, column)
+        for j in range(len(line)):
+            reduced[j] += step * line[j]
+        _in_basis(entering, tableau, matrix, column)
+        _pivot(tableau, entering, row)
+        basis[row] = column
     return STUCK
 
 
-@kernel
-def _primal_steps(tableau: Floats, basis: Ints, cost: Floats) -> int:
-    """Change to `cost`, and keep the solution at least 0 until the reduced costs are too."""
-    reduced = tableau[-1]
-    for j in range(len(cost)):
-        reduced[j] = cost[j]
+@inlined
+def _prices(duals: Floats, tableau: Floats, basis: Ints, cost: Floats) -> None:
+    for j in range(len(duals)):
+        duals[j] = 0
     for i in range(len(basis)):
-        factor, line = cost[basis[i]], tableau[i]
-        for j in range(len(cost)):
-            reduced[j] -= factor * line[j]
-    for _ in range(50 * len(tableau)):
+        factor = cost[basis[i]]
+        if factor != 0:
+            for j in range(len(duals)):
+                duals[j] += factor * tableau[i, j]
+
+
+@kernel
+def _primal_steps(
+    matrix: Matrix, tableau: Floats, basis: Ints, reduced: Floats, cost: Floats, work: Work
+) -> int:
+    """Change to `cost`, and keep the solution at least 0 until the reduced costs are too."""
+    (line, entering), size = work, len(tableau)
+    for _ in range(50 * size):
+        _prices(entering, tableau, basis, cost)
+        _times(line, entering, matrix)
         column, least = -1, -_ZERO
         for j in range(len(cost)):
+            reduced[j] = cost[j] - line[j]
             if reduced[j] < least:
                 column, least = j, reduced[j]
         if column < 0:
             return SOLVED
+        _in_basis(entering, tableau, matrix, column)
         row, least = -1, np.inf
-        for i in range(len(basis)):
-            if tableau[i, column] > _PIVOT:
-                ratio = (tableau[i, -2] + NUDGE * tableau[i, -1]) / tableau[i, column]
+        for i in range(size):
+            if entering[i] > _PIVOT:
+                ratio = (tableau[i, size] + NUDGE * tableau[i, size + 1]) / entering[i]
                 if ratio < least:
                     row, least = i, ratio
         if row < 0:
             break
-        _pivot(tableau, basis, row, column)
+        _pivot(tableau, entering, row)
+        basis[row] = column
     return STUCK
 
 
@@ -101,9 +177,8 @@ def _blend(total: Floats, weights: Floats, rows: Floats) -> None:
 
 @kernel
 def solve(
-    start: Floats,
-    first: Ints,
-    inverse: Floats,
+    matrix: Matrix,
+    start: tuple[Floats, Ints, Floats],
     costs: Floats,
     weights: Floats,
     rhs: Floats,
@@ -111,31 +186,32 @@ def solve(
 ) -> None:
     """Solve for each row of `rhs`, with the cost `weights[s] @ costs`.
 
-    `start` is the tableau at the basis `first`, whose inverse is `inverse`. Its last row holds any
-    reduced costs of at least 0, and its last two columns the solution, and the generic solution.
+    `start` is a tableau, its basis, and any reduced costs of at least 0 that are 0 in the basis.
     Fills `out` with the bases, their values, the duals and the outcomes.
     """
-    bases, values, duals, outcomes = out
-    tableau, cost, ratios = start.copy(), np.empty(costs.shape[1]), np.empty(costs.shape[1])
-    fresh, used, scratch = start.ravel(), tableau.ravel(), np.empty(len(first))
-    transposed = inverse.T.copy()
+    (fresh, first, usual), (bases, values, duals, outcomes) = start, out
+    size, columns = len(first), len(usual)
+    tableau, reduced, cost = np.empty((size, size + 2)), np.empty(columns), np.empty(columns)
+    work = np.empty(columns), np.empty(size)
     for s in range(len(rhs)):
         basis = bases[s]
-        for j in range(len(fresh)):
-            used[j] = fresh[j]
-        _blend(scratch, rhs[s], transposed)
-        for i in range(len(first)):
-            basis[i], tableau[i, -2] = first[i], scratch[i]
+        for i in range(size):
+            value = 0.0
+            for j in range(size):
+                tableau[i, j] = fresh[i, j]
+                value += fresh[i, j] * rhs[s, j]
+            basis[i], tableau[i, size], tableau[i, size + 1] = first[i], value, fresh[i, size + 1]
+        for j in range(columns):
+            reduced[j] = usual[j]
         _blend(cost, weights[s], costs)
         outcomes[s] = (
-            _dual_steps(tableau, basis, NUDGE, ratios)
-            or _primal_steps(tableau, basis, cost)
-            or _dual_steps(tableau, basis, 0.0, ratios)
+            _dual_steps(matrix, tableau, basis, reduced, NUDGE, work)
+            or _primal_steps(matrix, tableau, basis, reduced, cost, work)
+            or _dual_steps(matrix, tableau, basis, reduced, 0.0, work)
         )
-        for i in range(len(first)):
-            values[s, i] = tableau[i, -2]
-            scratch[i] = cost[first[i]] - tableau[-1, first[i]]
-        _blend(duals[s], scratch, inverse)
+        for i in range(size):
+            values[s, i] = tableau[i, size]
+        _prices(duals[s], tableau, basis, cost)
 
 
 @kernel

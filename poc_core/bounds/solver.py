@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from poc_core.bounds import simplex
-from poc_core.bounds.space import SMALL
 from poc_core.errors import PocError
 from poc_core.highs import program
 from poc_core.model import Flags, Floats, Ints
@@ -45,17 +44,14 @@ class Solver:
         self.matrix, self.costs, self.usual = matrix, np.ascontiguousarray(costs), usual
         self.generic = matrix @ generic
         self.rows, self._any_basis = _independent(matrix)
+        self._packed = simplex.packed(matrix[self.rows])
 
     def solve(self, rhs: Floats, weights: Floats, *, feasible: bool = False) -> Solution:
         """Rows of `rhs` that no solution fits are left unsolved, unless `feasible` denies that."""
         rhs, weights = np.ascontiguousarray(rhs), np.ascontiguousarray(weights)
-        if self.matrix.shape[1] > SMALL:
-            solution = self._highs(rhs, weights)
-        else:
-            solution, doubtful = self._simplex(self._start, rhs, weights)
-            again = np.flatnonzero(~solution.solved if feasible else doubtful)
-            if len(again):
-                solution.put(again, self._highs(rhs[again], weights[again]))
+        solution, doubtful = self._simplex(self._start, rhs, weights)
+        if len(again := np.flatnonzero(~solution.solved if feasible else doubtful)):
+            solution.put(again, self._highs(rhs[again], weights[again]))
         if feasible and not solution.solved.all():
             raise PocError("A linear program could not be solved accurately. Simplify the query.")
         return solution
@@ -70,13 +66,13 @@ class Solver:
     def _tableau(self, basis: Ints) -> tuple[Floats, Ints, Floats]:
         matrix = self.matrix[self.rows]
         inverse = np.linalg.inv(matrix[:, basis])
-        body = inverse @ np.column_stack([matrix, np.zeros(len(matrix)), self.generic[self.rows]])
-        body[np.abs(body) < 1e-13] = 0
-        cost = np.append(self.usual @ self.costs, [0, 0])
+        inverse[np.abs(inverse) < 1e-13] = 0
+        cost = self.usual @ self.costs
         ties = np.random.default_rng(0).uniform(1e-7, 2e-7, len(cost))
-        reduced = np.maximum(cost - cost[basis] @ body, 0) + ties
+        reduced = np.maximum(cost - cost[basis] @ inverse @ matrix, 0) + ties
         reduced[basis] = 0
-        return np.vstack([body, reduced]), basis.copy(), np.ascontiguousarray(inverse)
+        tableau = np.column_stack([inverse, 0 * basis, inverse @ self.generic[self.rows]])
+        return np.ascontiguousarray(tableau), basis.copy(), reduced
 
     def _simplex(
         self, start: tuple[Floats, Ints, Floats], rhs: Floats, weights: Floats
@@ -86,7 +82,7 @@ class Solver:
         columns, values, basic_duals = np.empty(shape, np.int64), np.empty(shape), np.empty(shape)
         outcomes, duals = np.empty(len(rhs), np.int64), np.zeros(rhs.shape)
         out = columns, values, basic_duals, outcomes
-        simplex.solve(*start, self.costs, weights, rhs.take(self.rows, axis=1), out)
+        simplex.solve(self._packed, start, self.costs, weights, rhs.take(self.rows, axis=1), out)
         duals[:, self.rows] = basic_duals
         fits, optimal = simplex.verify(
             self.matrix, self.costs, weights, rhs, (columns, values, duals), _TOLERANCE

@@ -29,6 +29,8 @@ class AskedQuery:
     with_forms: bool = True
     is_resampled: bool = False
     """Whether it is put to each fold's training records, as if they were the whole."""
+    has_limits: bool = True
+    """Whether intervals will be asked for. Only they need the forms that strata share."""
 
     @lazy
     def view(self) -> Tables:
@@ -37,7 +39,7 @@ class AskedQuery:
 
     @lazy
     def bounds(self) -> list[Bound]:
-        return self.query.bounds(self.view, with_forms=self.with_forms)
+        return self.query.bounds(self.view, with_forms=self.with_forms, shared=self.has_limits)
 
     @lazy
     def out_of_fold(self) -> list[Bound]:

@@ -210,7 +210,8 @@ class Asker:
         alpha = self.design.alpha
         # On exact tables, only a ratio's roll-up reads the forms.
         with_forms = bool(self.row_limits if alpha else query.query.condition)
-        asked = AskedQuery(query.under(_setting(evidence, tolerance)), evidence, with_forms)
+        query = query.under(_setting(evidence, tolerance))
+        asked = AskedQuery(query, evidence, with_forms, has_limits=bool(alpha))
         return answer(asked, alpha, row_limits=self.row_limits)
 
     def appraise(self, action: BoundedQuery, found: Answer) -> Appraisal:

@@ -196,12 +196,12 @@ def test_highs_takes_over_from_a_wrong_simplex(monkeypatch):
     assert_sharp(types, asked, ask(asked, trial, registry), trial, registry, 1e-7)
 
 
-def test_large_programs_go_to_highs_and_give_the_same_rows(monkeypatch):
+def test_highs_alone_gives_the_same_rows(monkeypatch):
     types, random = Types(3, 3), np.random.default_rng(9)
     _, trial, registry = strata(types, random)
     asked = [dense(types, random.normal(size=27).round(3)), types.weighted_sum(random)]
     ours = ask(asked, trial, registry, assume=["P(Y[x1] < Y[x2]) <= 0.4"], confidence=0.95)
-    monkeypatch.setattr(solver, "SMALL", 0)
+    monkeypatch.setattr(solver.Solver, "solve", lambda it, *given, **_: it._highs(*given))
     theirs = ask(asked, trial, registry, assume=["P(Y[x1] < Y[x2]) <= 0.4"], confidence=0.95)
     is_ok = ours.status == "ok"
     assert is_ok.any()

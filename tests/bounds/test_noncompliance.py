@@ -7,6 +7,7 @@ from reference import ORDER, Asked, Types, joined, names, study
 from scipy.optimize import linprog
 
 import poc_core as poc
+from poc_core.bounds.solver import Solver
 
 SHAPES = [(2, 2, 2), (2, 3, 2), (2, 2, 3), (3, 2, 2), (2, 3, 3), (3, 3, 3)]
 """Treatments, outcomes and arms."""
@@ -157,6 +158,13 @@ def test_bounds_are_sharp(shape, blanks):
     asked = [types.question(random) for _ in range(3 if shape == (3, 3, 3) else 8)]
     asked = types.effects() + [each for each in asked if each.given.any()]
     assert_sharp(types, asked, strata(types, random, blanks=blanks)[1])
+
+
+def test_four_arms_are_sharp_with_no_help_from_highs(monkeypatch):
+    monkeypatch.delattr(Solver, "_highs")
+    types, random = Compliance(4, 2, 4), np.random.default_rng(4)
+    units = random.integers(30, size=len(types.all)) * (random.random(len(types.all)) < 0.002)
+    assert_sharp(types, types.effects()[:2], types.counts(units)[None])
 
 
 @pytest.mark.parametrize("shape", SHAPES[:-1])
