@@ -17,10 +17,16 @@ def kernel(function: F) -> F:
     """
     if numba.config.DISABLE_JIT:  # hashes overflow on purpose, and machine code does not warn
         return np.errstate(all="ignore")(function)
-    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     with suppress(RuntimeError):  # no writable folder: every process compiles for itself
         compiled.enable_caching()
     return cast(F, compiled)
+
+
+def subroutine(function: F) -> F:
+    """A loop that only kernels call. It needs no wrapper for Python, which is slow to compile."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(F, numba.njit(function, error_model="numpy", **options))
 
 
 def inlined(function: F) -> F:

@@ -42,19 +42,30 @@ class TableSpec:
         return [*{"strata": key, "id": key[:1], "none": []}[self.key], *unit, *own]
 
     def model(
-        self, strata: Sequence[str], unit_id: UnitId = None, *, has_arms: bool = False
+        self,
+        strata: Sequence[str],
+        unit_id: UnitId = None,
+        *,
+        has_arms: bool = False,
+        coded: frozenset[str] = frozenset(),
     ) -> pa.DataFrameSchema:
+        """The text columns that are `coded` may be Enums."""
         columns = self.columns(strata, unit_id, has_arms=has_arms)
-        return _schema(self.name, tuple(columns), c.ANSWER[0] in self.own)
+        return _schema(self.name, tuple(columns), coded, c.ANSWER[0] in self.own)
 
 
 @lru_cache(maxsize=256)
-def _schema(name: str, columns: tuple[ColumnSpec, ...], has_answer: bool) -> pa.DataFrameSchema:
+def _schema(name: str, columns: tuple[ColumnSpec, ...], coded: frozenset[str], has_answer: bool) -> pa.DataFrameSchema:
     """All the rules make one check, since Pandera spends a millisecond on each."""
     rules = {rule: holds for column in columns for rule, holds in _rules(column)}
     rules |= {"ends in order": _ends_in_order()} if has_answer else {}
     models = {
-        it.name: pa.Column(it.dtype, nullable=True, description=it.description) for it in columns
+        it.name: pa.Column(
+            None if it.name in coded and it.dtype == pl.String else it.dtype,
+            nullable=True,
+            description=it.description,
+        )
+        for it in columns
     }
     passes = pl.all_horizontal(holds.all() for holds in rules.values())
     # One flag, and none for each row, so that a failure shows no unit.

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from poc_core.counts.folds import FOLDS
 from poc_core.inference.support import Support
-from poc_core.jit import inlined, kernel
+from poc_core.jit import inlined, kernel, subroutine
 from poc_core.model import Floats, Ints
 
 SIZE, MEAN, SPREAD, LEAST, GREATEST = range(5)
@@ -41,7 +41,7 @@ def _step(summary: Floats, at: int, t: int) -> float:
     return float(width * (size > 0) / (size + (size <= 0)))
 
 
-@kernel
+@subroutine
 def _margins(summary: Floats, z: Floats, effect: Floats, work: Floats) -> Floats:
     """How far the confidence limit is below the value. `effect` is the design effect."""
     work[:] = 0
@@ -78,7 +78,7 @@ def _margins(summary: Floats, z: Floats, effect: Floats, work: Floats) -> Floats
     return np.asarray(widest)
 
 
-@kernel
+@subroutine
 def _add_moments(summary: Floats, out: Floats) -> None:
     """To (7, lanes). One record shows no spread, so it counts as the widest."""
     for at in range(len(summary)):
@@ -113,7 +113,7 @@ def moments(summary: Floats, starts: Ints) -> Floats:
     return found.reshape(-1, 7).T.copy()
 
 
-@kernel
+@subroutine
 def _room(read: Support, strata: int) -> tuple[Gathered, Floats]:
     """Lanes to gather that many strata into, some at a time; and their summary."""
     cells, samples, width = len(read.cells), len(read.samples), min(max(strata, 1), _LANES)
@@ -129,7 +129,7 @@ def _take(out: NDArray[Any], row: int, values: NDArray[Any], of: int, places: In
         out[row, t] = values[of, np.uint64(places[t])]  # unsigned, so indexing needs no check
 
 
-@kernel
+@subroutine
 def _gather(read: Support, wanted: Ints, start: int, lanes: Gathered) -> None:
     """The next of the `wanted` strata. The last fills the lanes that are left."""
     strata, shares, sizes, squares, extremes = lanes
@@ -146,7 +146,7 @@ def _gather(read: Support, wanted: Ints, start: int, lanes: Gathered) -> None:
         _take(extremes, end, read.extremes, end, strata)
 
 
-@kernel
+@subroutine
 def _spreads(f: Floats, read: Support, lanes: Gathered, summary: Floats) -> None:
     """Fill in the means and the spreads of the coefficients `f`, (cells read, lanes)."""
     shares, edges, width = lanes[1], read.edges, f.shape[1]
@@ -165,7 +165,7 @@ def _spreads(f: Floats, read: Support, lanes: Gathered, summary: Floats) -> None
             _follow_values(f, lanes, first // 3, edges[sample, 2] // 3, summary[sample])
 
 
-@kernel
+@subroutine
 def _summarize(f: Floats, read: Support, lanes: Gathered, summary: Floats) -> None:
     """The whole summary. A sample in which the coefficients do not vary gets no size."""
     sizes, edges, width, tiny = lanes[2], read.edges, f.shape[1], read.tiny
@@ -180,7 +180,7 @@ def _summarize(f: Floats, read: Support, lanes: Gathered, summary: Floats) -> No
     _spreads(f, read, lanes, summary)
 
 
-@kernel
+@subroutine
 def _follow_values(f: Floats, lanes: Gathered, start: int, stop: int, summary: Floats) -> None:
     """Numbers vary less than the ends of their range. A row has a bottom, a top and a blank."""
     _, shares, _, squares, extremes = lanes
@@ -202,7 +202,7 @@ def _follow_values(f: Floats, lanes: Gathered, start: int, stop: int, summary: F
         summary[SPREAD, t], summary[LEAST, t], summary[GREATEST, t] = max(spread, 0.0), low, high
 
 
-@kernel
+@subroutine
 def _coefficients(f: Floats, forms: Floats, tried: Ints) -> None:
     """Each lane's form, from (cells read, forms)."""
     for at in range(len(f)):
@@ -229,7 +229,7 @@ def summaries(read: Support) -> Floats:
     return found
 
 
-@kernel
+@subroutine
 def _limits(
     f: Floats, read: Support, lanes: Gathered, summary: Floats, given: Floats, work: Floats
 ) -> Floats:
@@ -289,7 +289,7 @@ def raise_limits(
             limits[s] = max(limits[s], found[t])
 
 
-@kernel
+@subroutine
 def _narrowed(search: Floats, limits: Floats, step: int, tiny: float) -> bool:
     """One step towards each lane's root: both ends, then false position with the Illinois rule.
 
@@ -314,7 +314,7 @@ def _narrowed(search: Floats, limits: Floats, step: int, tiny: float) -> bool:
     return goes_on
 
 
-@kernel
+@subroutine
 def _reading_any(forms: Floats, chosen: Ints) -> Ints:
     """The strata in which some fold's form is not zero."""
     reads, found = np.zeros(forms.shape[1], np.bool_), np.zeros(chosen.shape[1], np.bool_)
@@ -377,7 +377,7 @@ def fold_moments(read: Support, chosen: Ints, judges: Floats) -> tuple[Floats, F
     return found, values
 
 
-@kernel
+@subroutine
 def _centre(f: Floats, mean: Floats) -> None:
     """Take the folds' mean from each. Where they agree, exactly nothing is left."""
     for at in range(len(mean)):

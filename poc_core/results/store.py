@@ -1,5 +1,6 @@
 """Where a run's tables go: Parquet files, or nowhere but memory."""
 
+import base64
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,10 +22,17 @@ class Store:
     unit_id: UnitId = None
     has_arms: bool = False
 
-    def check(self, table: str, frame: pl.DataFrame) -> None:
+    def _check(self, table: str, frame: pl.DataFrame) -> None:
         """No row is published unless it passes its table's model."""
         unit_id = self.unit_id if table == "assignments" else None
-        TABLES[table].model(self.strata, unit_id, has_arms=self.has_arms).validate(frame)
+        coded = frozenset(_coded(frame))
+        model = TABLES[table].model(self.strata, unit_id, has_arms=self.has_arms, coded=coded)
+        model.validate(frame)
+
+    def checked(self, table: str, frame: pl.DataFrame) -> pl.DataFrame:
+        """The rows as they would be read back."""
+        self._check(table, frame)
+        return frame.with_columns(frame[name].cast(pl.String) for name in _coded(frame))
 
     def path(self, table: str, *numbers: int) -> Path:
         assert self.folder
@@ -32,15 +40,26 @@ class Store:
         return self.folder / table / f"part-{'-'.join(f'{n:05}' for n in numbers)}.parquet"
 
     def put(self, table: str, number: int, frame: pl.DataFrame, *pieces: int) -> Part:
-        """Keep a table's part `number`, or one of the pieces of that part."""
-        self.check(table, frame)
+        """Keep a table's part `number`, or one of the pieces of that part. Enums are kept as text."""
         if self.folder is None:
-            return frame
+            return self.checked(table, frame)
+        self._check(table, frame)
         path = self.path(table, number, *pieces)
         # Through memory, so that a full disk is an OSError and not one of Polars' own.
-        frame.write_parquet(encoded := io.BytesIO(), compression="snappy")
+        frame.write_parquet(encoded := io.BytesIO(), compression="snappy", metadata=_types(frame))
         path.write_bytes(encoded.getbuffer())
         return path
+
+
+def _coded(frame: pl.DataFrame) -> list[str]:
+    return [name for name, kind in frame.schema.items() if isinstance(kind, pl.Enum)]
+
+
+def _types(frame: pl.DataFrame) -> dict[str, str]:
+    """To Parquet an Enum is text already. Only this note in the footer would say otherwise."""
+    schema = pl.Schema({**frame.schema, **dict.fromkeys(_coded(frame), pl.String())})
+    stored = schema.to_arrow(compat_level=pl.CompatLevel.oldest()).serialize()
+    return {"ARROW:schema": base64.b64encode(stored).decode()}
 
 
 def rows_in(parts: Sequence[Part]) -> int:

@@ -134,12 +134,11 @@ def _choices(score: Floats, cost: Floats, prices: Floats) -> Choices:
     best, choices = np.zeros(score.shape[1]), np.full(score.shape[1], NONE, np.int16)
     for action in range(len(score)):
         scores, costs, fee = score[action], cost[action], prices[UNITS] + prices[CAPS + action]
-        step = np.uint64(len(costs) > 1)
-        for row in range(np.uint64(len(best))):
-            surplus = scores[row] - prices[BUDGET] * costs[row * step] - fee
-            wins = surplus > best[row]
-            choices[row] = action if wins else choices[row]
-            best[row] = surplus if wins else best[row]
+        varies, price, first = len(costs) > 1, prices[BUDGET], costs[0] if len(costs) else 0.0
+        for row in range(len(best)):
+            surplus = scores[row] - price * (costs[row] if varies else first) - fee
+            choices[row] = max(choices[row], (action + 1) * (surplus > best[row]) - 1)
+            best[row] = np.fmax(best[row], surplus)
     return choices
 
 

@@ -23,7 +23,7 @@ from poc_core.schemas.columns import QUERY
 from poc_core.stages.banding import Banding
 from poc_core.stages.blocks import Block, parts_of
 from poc_core.stages.check import evidence_of
-from poc_core.stages.frames import answer_frame
+from poc_core.stages.frames import answer_frame, coded, coded_labels
 from poc_core.stages.selecting import appraisal
 from poc_core.stages.selecting.appraisal import Appraisal
 from poc_core.study.design import Design
@@ -85,7 +85,8 @@ def answer_block(design: Design, store: Store, job: Job) -> Answered:
         estimates = [add(query.name, asker.ask(query)) for query in design.queries]
         if estimates and job.with_rows:
             names = [query.name for query in design.queries]
-            frames["bounds"] = answer_frame(block.labels, QUERY.name, names, estimates)
+            labels = coded_labels(block.labels)
+            frames["bounds"] = answer_frame(labels, QUERY.name, names, estimates, coded)
         for action in design.actions:
             add(action.name, found := asker.ask(action))
             actions.append(asker.appraise(action, found))

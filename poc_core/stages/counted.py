@@ -10,10 +10,11 @@ from poc_core.model import Role, quotient, sums
 from poc_core.schemas import columns as c
 from poc_core.schemas.tables import TABLES, arm_name
 from poc_core.stages.blocks import EVIDENCE, Block
-from poc_core.stages.frames import named
+from poc_core.stages.frames import coded, coded_labels, named
 from poc_core.study.spec import Study
 
 _WEIGHTS = [column.name for column in c.WEIGHT_SUMS]
+_SOURCES = pl.Enum(c.CELL[0].values)
 
 
 def count_frames(study: Study, block: Block, samples: Samples) -> dict[str, pl.DataFrame]:
@@ -35,14 +36,14 @@ def count_frames(study: Study, block: Block, samples: Samples) -> dict[str, pl.D
             pl.sum(c.N.name), pl.when(probability.count() > 0).then(probability.sum().clip(0, 1))
         )
         counts = counts.filter(pl.col(c.N.name) > 0).with_columns(probability.round(12))
-    return {"counts": block.labels[counts["stratum"]].hstack(counts.drop("stratum")), **frames}
+    return {"counts": coded_labels(block.labels)[counts["stratum"]].hstack(counts.drop("stratum")), **frames}
 
 
 def _rows(study: Study, role: Role, samples: Samples, arm: str) -> pl.DataFrame:
     """A row for each cell. Those that are dropped have no probability."""
     (x, y), cells = study.pair, on_axes(samples.counts, role, study.axes)
     if cells.values is None:
-        outcome = named([*cells.variables[y].labels, None], cells.codes[y])
+        outcome = coded([*cells.variables[y].labels, None], cells.codes[y])
     else:
         outcome = pl.Series(cells.values, nan_to_null=True).cast(pl.String).str.strip_suffix(".0")
     # A source's entries start with its cells that stand in one place, in their order.
@@ -60,9 +61,9 @@ def _rows(study: Study, role: Role, samples: Samples, arm: str) -> pl.DataFrame:
     return pl.DataFrame(
         {
             "stratum": cells.stratum,
-            "source": pl.repeat(role, len(cells.n), dtype=pl.String, eager=True),
+            "source": pl.repeat(role, len(cells.n), dtype=_SOURCES, eager=True),
             **arms,
-            "treatment": named([*cells.variables[x].labels, None], cells.codes[x]),
+            "treatment": coded([*cells.variables[x].labels, None], cells.codes[x]),
             "outcome": outcome,
             "n": cells.n * ~cells.is_absent,
             "probability": pl.Series(probability, nan_to_null=True),
@@ -75,7 +76,7 @@ def _with_design(
 ) -> pl.DataFrame:
     cells = counts.sources[role]
     if rows is None:
-        rows = pl.DataFrame({"stratum": cells.stratum}).with_columns(source=pl.lit(role))
+        rows = pl.DataFrame({"stratum": cells.stratum}).with_columns(source=pl.lit(role, _SOURCES))
     else:
         cells = on_axes(counts, role, study.axes)
     given = {c.N.name: cells.n, c.TIME.name: cells.time, c.CLUSTER.name: cells.cluster}

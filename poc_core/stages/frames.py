@@ -1,6 +1,6 @@
 """From arrays over strata to the rows of a published table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import polars as pl
@@ -9,25 +9,47 @@ from numpy.typing import NDArray
 from poc_core.model import Estimate, Status
 from poc_core.schemas.columns import ANSWER, STATUS
 
+Naming = Callable[[Sequence[str | None], NDArray[np.integer]], pl.Series]
+
 
 def named(names: Sequence[str | None], codes: NDArray[np.integer]) -> pl.Series:
     """Each code's name."""
     return pl.Series(names, dtype=pl.String).gather(codes)
 
 
-def status_names(codes: NDArray[np.integer]) -> pl.Series:
-    return named([status.name for status in Status], codes)
+def coded(names: Sequence[str | None], codes: NDArray[np.integer]) -> pl.Series:
+    """The same as an Enum, for long tables: the store takes it as text, and far more quickly."""
+    return _as_enum(pl.Series(names, dtype=pl.String)).gather(codes)
+
+
+def coded_labels(labels: pl.DataFrame) -> pl.DataFrame:
+    """Likewise, for labels that are about to be repeated."""
+    return labels.with_columns(map(_as_enum, labels.select(pl.col(pl.String))))
+
+
+def _as_enum(texts: pl.Series) -> pl.Series:
+    return texts.cast(pl.Enum(texts.drop_nulls().unique(maintain_order=True)))
+
+
+def status_names(codes: NDArray[np.integer], text: Naming = named) -> pl.Series:
+    return text([status.name for status in Status], codes)
 
 
 def answer_frame(
-    labels: pl.DataFrame, key: str, names: Sequence[str], estimates: Sequence[Estimate]
+    labels: pl.DataFrame,
+    key: str,
+    names: Sequence[str],
+    estimates: Sequence[Estimate],
+    text: Naming = named,
 ) -> pl.DataFrame:
     """A row for each row of `labels` and each name: the labels, the name as `key`, the answer."""
     rows = np.repeat(np.arange(len(labels), dtype=np.uint32), len(names))
-    columns = {key: named(names, np.tile(np.arange(len(names), dtype=np.uint32), len(labels)))}
+    columns = {key: text(names, np.tile(np.arange(len(names), dtype=np.uint32), len(labels)))}
     for column in ANSWER:
-        values = np.stack([getattr(each, column.name) for each in estimates], axis=1).ravel()
-        columns[column.name] = (
-            status_names(values) if column is STATUS else pl.Series(values + 0.0, nan_to_null=True)
-        )
+        values = np.array([getattr(each, column.name) for each in estimates]).T
+        if column is STATUS:
+            columns[column.name] = status_names(values.ravel(), text)
+        else:  # adding makes -0.0 into 0.0
+            values = np.add(values, 0.0, order="C").ravel()
+            columns[column.name] = pl.Series(values, nan_to_null=True)
     return labels[rows].with_columns(**columns)

@@ -99,12 +99,13 @@ def _of_counts(
         counts, labels, units = counts.take(times > 0), labels.filter(times > 0), times[times > 0]
         weights = StratumWeights(units, units)
     job = Job(Block(0, slice(len(counts)), counts, labels, units), [])
-    has_limits = len(counts) == 1 and bool(design.assumed and design.assumed.setting.unconfounded)
+    reads_limits = is_whole and bool(design.assumed and design.assumed.setting.unconfounded)
+    alpha, has_limits = design.alpha if reads_limits else None, reads_limits and len(counts) == 1
     group, whole = np.zeros(len(counts), np.int64), Asker(design, job, row_limits=has_limits)
 
     def at(asker: Asker, query: Compiled, tolerance: float) -> Estimate:
         sums = summed(asker.ask(query, tolerance), weights, group, 1)
-        return rolled_up(sums, design.alpha, sampled=study.target != "population")
+        return rolled_up(sums, alpha, sampled=study.target != "population")
 
     for query in queries:
         banding = Banding.of(design, query, counts) if isinstance(query, BandedQuery) else None

@@ -129,7 +129,7 @@ def draft_of(entry: Path) -> Iterator[Path]:
 
 
 def save_counts(entry: Path, scan: Scan) -> None:
-    """One Arrow row whose cells are whole arrays. zlib compresses nothing, and adds a checksum."""
+    """One Arrow row whose cells are whole arrays. Its checksum comes after it."""
     (account,), n = scan.accounts, scan.cube.n
     arrays: list[pa.Array] = [scan.ids, n.astype(np.min_scalar_type(n.max(initial=0)))]
     sums = ExactSums.zeros(0) if scan.cube.sums is None else scan.cube.sums
@@ -141,16 +141,20 @@ def save_counts(entry: Path, scan: Scan) -> None:
     row = pa.record_batch(cells, [""] * len(cells), metadata=about)
     with draft_of(entry) as draft:
         with draft.open("ab") as stream:  # some file systems sync a file that was truncated
-            stream.write(zlib.compress(bytes(row.schema.serialize()) + row.serialize(), level=0))
+            schema, body = row.schema.serialize(), row.serialize()
+            stream.writelines([schema, body, zlib.crc32(body, zlib.crc32(schema)).to_bytes(4)])
         move(draft, entry)
 
 
 def load_counts(entry: Path, name: str) -> Scan | None:
     """None if the entry is absent or damaged."""
     try:
-        row = pa.ipc.open_stream(zlib.decompress(entry.read_bytes())).read_next_batch()
-    except (OSError, zlib.error):
+        stored = memoryview(entry.read_bytes())
+    except OSError:
         return None
+    if zlib.crc32(stored[:-4]).to_bytes(4) != stored[-4:] or not stored[:-4]:
+        return None
+    row = pa.ipc.open_stream(stored[:-4]).read_next_batch()
     ids, n, digits, places, *pairs = (cell.values for cell in row.columns)
     columns = list(map(Coded, (codes.to_numpy() for codes in pairs[::2]), pairs[1::2]))
     facts = json.loads(row.schema.metadata[b""]) | {"name": name, "reused": True}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from tempfile import SpooledTemporaryFile
+from threading import Lock
 
 import numpy as np
 import polars as pl
@@ -13,11 +14,12 @@ from poc_core.records.cleaning.reading import Account, read_part
 from poc_core.records.recipe import Recipe
 from poc_core.records.sources.parts import Part
 from poc_core.records.text_hash import hash_ids
+from poc_core.runner import Threads
 
-IN_MEMORY = 1 << 23
+IN_MEMORY = 1 << 21
 """Hashes. More go to a nameless temporary file, and are compared a range of values at a time."""
 
-_RANGES = 1024
+_RANGES, _AT_ONCE = 1024, 1 << 19
 _RANGE_STARTS = np.arange(_RANGES, dtype=np.uint64) * np.uint64(2**64 // _RANGES)
 _MOST_SUSPECTS = 1000
 
@@ -27,6 +29,7 @@ class Repeats:
         self.spool = SpooledTemporaryFile(8 * IN_MEMORY)  # noqa: SIM115 (see `close`)
         self.runs: list[Ints] = []
         self.size = 0
+        self.lock = Lock()
 
     def close(self) -> None:
         self.spool.close()
@@ -40,8 +43,9 @@ class Repeats:
 
     def problems(self, recipe: Recipe, parts: Sequence[Part]) -> Iterator[str]:
         count, suspects = 0, np.empty(0, dtype=np.uint64)
-        for hashes in self._by_range():
-            repeated = hashes[1:][hashes[1:] == hashes[:-1]]
+        step = max(1, _RANGES * _AT_ONCE // max(self.size, 1))
+        ranges = [range(at, min(at + step, _RANGES)) for at in range(0, _RANGES, step)]
+        for repeated in Threads().map("", self._repeated, ranges if self.runs else []):
             count += len(repeated)
             suspects = np.append(suspects, repeated)[:_MOST_SUSPECTS]
         if count and (places := _first_repeat(recipe, parts, suspects)):
@@ -53,13 +57,12 @@ class Repeats:
                 "repeats, or keep one row for each unit with `where`."
             )
 
-    def _by_range(self) -> Iterator[Hashes]:
-        step = max(1, _RANGES * IN_MEMORY // max(self.size, 1))
-        for start in range(0, _RANGES if self.runs else 0, step):
-            stop = min(start + step, _RANGES)
-            hashes = np.concatenate([self._read(run[start], run[stop]) for run in self.runs])
-            hashes.sort()
-            yield hashes
+    def _repeated(self, ranges: range) -> Hashes:
+        with self.lock:
+            pieces = [self._read(run[ranges.start], run[ranges.stop]) for run in self.runs]
+        hashes = np.concatenate(pieces)
+        hashes.sort()
+        return np.asarray(hashes[1:][hashes[1:] == hashes[:-1]])
 
     def _read(self, start: int, stop: int) -> Hashes:
         self.spool.seek(8 * start)

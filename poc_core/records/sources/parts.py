@@ -123,5 +123,6 @@ def shares_of(file: File, source: Source) -> list[Share]:
     least = SPLIT_FROM_BYTES * (4 if reader == "parquet" else 1)  # whose bytes are quicker to read
     if not divisible or file.compression or file.size < least:
         return [Share()]
-    count = 2 ** max(1, ceil(log2(file.size / SHARE_BYTES)))  # which most machines share evenly
+    most = SHARE_BYTES // (4 if source.id else 1)  # a share's ids are held until it is counted
+    count = 2 ** max(1, ceil(log2(file.size / most)))  # which most machines share evenly
     return [Share(index, count) for index in range(count)]

@@ -17,7 +17,7 @@ from poc_core.schemas.columns import REASONS
 from poc_core.schemas.tables import TABLES
 from poc_core.selection.fill import Allotment
 from poc_core.selection.menus import NONE, Menus
-from poc_core.stages.frames import named
+from poc_core.stages.frames import coded
 from poc_core.stages.selecting.spool import Piece, Spool, held_out
 from poc_core.study.selection import Campaign
 
@@ -44,8 +44,8 @@ class Assigner:
         reason[is_held] = REASONS.index("holdout")
         own = (
             *map(pl.Series, ids.columns),
-            named([None, *self.campaign.names], got + 1),
-            named(REASONS, reason),
+            coded([None, *self.campaign.names], got + 1),
+            coded(REASONS, reason),
             pl.Series(score + 0.0, nan_to_null=True),
             pl.Series(chance.round(12)),
         )

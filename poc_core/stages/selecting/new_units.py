@@ -52,8 +52,7 @@ def assigned(
             menus = rule.scoring.menus(
                 design, replace(each, stratum=known.to_numpy()[each.stratum])
             )
-            store.check("assignments", rows := assigner.rows(menus, ids, each.stratum))
-            yield rows
+            yield store.checked("assignments", assigner.rows(menus, ids, each.stratum))
 
 
 def _rule_of(run: FinishedRun) -> Rule:

@@ -10,6 +10,7 @@ from poc_core.errors import listed
 from poc_core.model import Estimate, Floats, Status
 from poc_core.results.manifest import SelectionSummary
 from poc_core.selection.prices import ROUGH
+from poc_core.stages.frames import coded_labels
 from poc_core.stages.selecting import (
     judging,
     net,
@@ -28,6 +29,9 @@ from poc_core.stages.selecting.rule import Rule
 from poc_core.stages.selecting.scoring import FINAL, Gains, Scoring
 from poc_core.study.selection import SELECTION
 
+_MOST_CODED = 20_000
+"""Strata. Every file of assignments would list all the labels of more."""
+
 
 def select(case: Case) -> tuple[SelectionSummary, Rule]:
     scoring, gains, expected = case.runner.call("learn", partial(learned, case))
@@ -39,7 +43,8 @@ def select(case: Case) -> tuple[SelectionSummary, Rule]:
     allot = partial(allotted, case, units, markets[FINAL], limits)
     allotment, given, wanted = case.runner.call("select", allot)
     if case.store.unit_id:
-        assigner = Assigner(case.campaign, allotment, scoring.bars, case.labels, case.store)
+        labels = coded_labels(case.labels) if len(case.labels) <= _MOST_CODED else case.labels
+        assigner = Assigner(case.campaign, allotment, scoring.bars, labels, case.store)
         case.parts["assignments"] = assign(case.runner, assigner, units, case.units)
 
     # If nobody is selected, there is no luck to allow for.

@@ -98,8 +98,8 @@ class Piece:
         if isinstance(kept, Menus):
             return kept
         assert strata is not None
-        stratum, lots, is_held = kept
-        score, cost, scale = strata.score.take(stratum, 1), strata.cost[:, :1], strata.scale[:, :1]
+        stratum, (lots, is_held) = kept[0].astype(np.int64), kept[1:]
+        score, cost, scale = strata.score.take(stratum, 1, mode="clip"), strata.cost[:, :1], strata.scale[:, :1]
         return Menus(score, cost, scale, cost, 1.0 - is_held, stratum[None], lots)
 
 
@@ -199,7 +199,7 @@ def _spooled(
                 totals[2 + policy] += tally(menus, choices.astype(np.int16), groups)
             kept = replace(menus, units=menus.units * ~is_held)
         else:
-            kept = units.stratum, lots, is_held
+            kept = units.stratum.astype(np.min_scalar_type(groups)), lots, is_held
         if is_held.any():
             some = units.take(is_held)
             menus = (
