@@ -55,7 +55,9 @@ class TableSpec:
 
 
 @lru_cache(maxsize=256)
-def _schema(name: str, columns: tuple[ColumnSpec, ...], coded: frozenset[str], has_answer: bool) -> pa.DataFrameSchema:
+def _schema(
+    name: str, columns: tuple[ColumnSpec, ...], coded: frozenset[str], has_answer: bool
+) -> pa.DataFrameSchema:
     """All the rules make one check, since Pandera spends a millisecond on each."""
     rules = {rule: holds for column in columns for rule, holds in _rules(column)}
     rules |= {"ends in order": _ends_in_order()} if has_answer else {}

@@ -143,16 +143,23 @@ def judged(
 ) -> CrossFit:
     """The same, on any `view` of the tables that has these `groups`."""
     chosen, (judges, is_live) = chosen.reshape(FOLDS, -1), evidence.judges(groups)
-    if forms.shape[1] > 1:
-        forms = np.stack([forms[:, 0], forms.mean(axis=1), forms[:, 1]], axis=1)
-    knots = np.split(forms, forms.shape[1], axis=1)
-    found = [margins.fold_moments(support(f, view, tiny, is_live), chosen, judges) for f in knots]
+    read = support(forms, view, tiny, is_live)
+    found = [
+        margins.fold_moments(read._replace(forms=at[None]), chosen, judges)
+        for at in _at_knots(read.forms)
+    ]
     moments = Moments.at_knots([Moments(rows[:, None]) for rows, _ in found])
     if not evidence.entries.is_simple:
-        means = (form[chosen, 0].mean(axis=0) for form in knots)
+        means = _at_knots(forms[chosen].mean(axis=0).swapaxes(0, 1))
         designed = Moments.at_knots(
             [evidence.influence(groups, form, in_sums=True).moments for form in means]
         )
         designed.rows[[VALUE, BETWEEN]] = moments.rows[[VALUE, BETWEEN]]
         moments = designed
     return CrossFit(moments, found[0][1], is_chosen=len(forms) > 1)
+
+
+def _at_knots(forms: Floats) -> list[Floats]:
+    """From (knots, ...): a plain form as it is, and a ratio's with its middle as a third knot."""
+    start, *end = forms
+    return [start, (start + end[0]) / 2, end[0]] if end else [start]

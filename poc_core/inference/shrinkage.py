@@ -15,7 +15,7 @@ import numpy as np
 
 from poc_core.counts.layout import BLANK
 from poc_core.counts.tables import Tables
-from poc_core.jit import kernel
+from poc_core.jit import kernel, subroutine
 from poc_core.model import Floats, Ints, quotient
 from poc_core.tuning import FURTHEST_PREDICTION
 
@@ -30,14 +30,21 @@ def predicted(training: Tables, whole: Tables, levels: Ints) -> Floats:
     factors = np.vstack([levels, np.arange(strata)])
 
     def shrunk(counts: Floats) -> Floats:
-        shares = _shrunk(np.ascontiguousarray(counts), factors, FURTHEST_PREDICTION)
+        by_fold = np.ascontiguousarray(counts).reshape(*counts.shape[:2], -1, strata)
+        shares, totals = np.zeros(counts.shape), by_fold.sum(axis=-1)
+        means = quotient(totals, totals.sum(axis=1, keepdims=True))
+        given = by_fold, by_fold.sum(axis=1), means, factors, factors.max(axis=1) + 1
+        _shrink(*given, FURTHEST_PREDICTION, shares.reshape(by_fold.shape))
         shares[:, BLANK] *= counts[:, BLANK] > 0
-        shares[:, BLANK] += ~shares.any(axis=1)
-        return quotient(shares, shares.sum(axis=1, keepdims=True))
+        total = shares.sum(axis=1)
+        shares[:, BLANK] += total == 0
+        shares /= (total + (total == 0))[:, None]
+        return shares
 
     shares = shrunk(training.counts)
     layout.joint(shares)[:] *= shrunk(layout.joint(training.counts).sum(axis=2))[:, :, None]
-    return layout.shares(shares * (whole.sizes > 0)[layout.sample, None])
+    shares *= (whole.sizes > 0)[layout.sample, None]
+    return layout.shares(shares)
 
 
 @kernel
@@ -54,58 +61,70 @@ def effects(residual: Floats, size: Floats, noise: Floats, out: Floats) -> None:
         out[level] = signal * residual[level] / max(signal * size[level] + noise[level], 1e-300)
 
 
-@kernel
-def _add_factor(fit: Floats, hits: Floats, sizes: Floats, noise: Floats, codes: Ints) -> None:
-    """Add one column's effects to `fit`. The first three arrays are (rows, strata)."""
-    levels, live = codes.max() + 1, np.flatnonzero(noise)
-    residual, size = np.zeros((len(live) + 1, levels)), np.zeros((len(live) + 1, levels))
-    variance, shared, own = np.zeros(levels), np.empty(levels), np.empty(levels)
+@subroutine
+def _add_factor(table: Floats, noise: Floats, codes: Ints, sums: Floats, work: Floats) -> None:
+    """Add one column's effects to the fit. `table` is (3, rows, strata): hits, sizes and that fit.
+
+    `sums`, (2, rows + 1, levels), and `work`, (3, levels), come zeroed.
+    """
+    hits, sizes, fit, residual, size = table[0], table[1], table[2], sums[0], sums[1]
+    variance, shared, own = work[0], work[1], work[2]
     for s in range(len(codes)):  # the rows take turns, so that no sum waits for its last term
         code = np.uint64(codes[s])
-        for at in range(len(live)):
-            r = np.uint64(live[at])
-            residual[at, code] += hits[r, s] - sizes[r, s] * fit[r, s]
-            size[at, code] += sizes[r, s]
-    for at, row in enumerate(live):
-        for level in range(levels):
-            residual[-1, level] += residual[at, level]
-            size[-1, level] += size[at, level]
-            variance[level] += size[at, level] * noise[row]
+        for row in range(len(noise)):
+            residual[row, code] += hits[row, s] - sizes[row, s] * fit[row, s]
+            size[row, code] += sizes[row, s]
+    for row in range(len(noise)):
+        for level in range(len(own)):
+            residual[-1, level] += residual[row, level]
+            size[-1, level] += size[row, level]
+            variance[level] += size[row, level] * noise[row]
     effects(residual[-1], size[-1], variance, shared)
-    for at, row in enumerate(live):
-        for level in range(levels):
-            residual[at, level] -= size[at, level] * shared[level]
-            variance[level] = size[at, level] * noise[row]
-        effects(residual[at], size[at], variance, own)
-        own += shared
+    for row in range(len(noise)):
+        for level in range(len(own)):
+            residual[row, level] -= size[row, level] * shared[level]
+            variance[level] = size[row, level] * noise[row]
+        effects(residual[row], size[row], variance, own)
+        for level in range(len(own)):
+            own[level] += shared[level]
         for s in range(len(codes)):
             fit[row, s] += own[np.uint64(codes[s])]
 
 
 @kernel
-def _shrunk(counts: Floats, factors: Ints, furthest: float) -> Floats:
-    """(rows, columns, folds * strata) each column's share of its row."""
-    (rows, columns, width), strata = counts.shape, factors.shape[1]
-    shares, fit, noise = np.zeros(counts.shape), np.empty((rows, strata)), np.empty(rows)
-    for start in range(0, width, strata):
-        sizes = np.zeros((rows, strata))
+def _shrink(
+    counts: Floats,
+    sizes: Floats,
+    means: Floats,
+    factors: Ints,
+    levels: Ints,
+    furthest: float,
+    shares: Floats,
+) -> None:
+    """Fill in each column's share of its row, (rows, columns, folds, strata) like the `counts`.
+
+    `means` lacks the last axis, `sizes` the second, and `levels` counts each factor's codes.
+    """
+    rows, columns, folds, strata = counts.shape
+    table, noise, live = np.zeros((3, rows, strata)), np.zeros(rows), np.zeros(rows, np.int64)
+    for fold in range(folds):
         for column in range(columns):
-            sizes += counts[:, column, start : start + strata]
-        for column in range(columns):
-            hits = counts[:, column, start : start + strata].copy()
-            if not hits.any():
-                continue
+            varied = 0
             for row in range(rows):
-                mean = hits[row].sum() / max(sizes[row].sum(), 1e-300)
-                fit[row], noise[row] = mean, mean * (1 - mean)
-            for codes in factors:
-                _add_factor(fit, hits, sizes, noise, codes)
-            for row in range(rows):
+                mean = means[row, column, fold]
+                for s in range(strata if mean > 0 else 0):
+                    shares[row, column, fold, s] = table[2, varied, s] = mean
+                    table[0, varied, s] = counts[row, column, fold, s]
+                    table[1, varied, s] = sizes[row, fold, s]
+                live[varied], noise[varied] = row, mean * (1 - mean)
+                varied += 0 < mean < 1
+            for at in range(len(factors) if varied else 0):
+                sums, work = np.zeros((2, varied + 1, levels[at])), np.zeros((3, levels[at]))
+                _add_factor(table, noise[:varied], factors[at], sums, work)
+            for at in range(varied):
+                out = shares[live[at], column, fold]
                 for s in range(strata):
-                    share, size = fit[row, s], sizes[row, s]
-                    if size > 0:
-                        reach = furthest * math.sqrt(max(noise[row], 0.0) * size) + 1
-                        share = min(max(share * size, hits[row, s] - reach), hits[row, s] + reach)
-                        share /= size
-                    shares[row, column, start + s] = max(share, 0.0)
-    return shares
+                    hits, size, share = table[0, at, s], table[1, at, s], table[2, at, s]
+                    reach = furthest * math.sqrt(noise[at] * size) + 1
+                    limited = min(max(share * size, hits - reach), hits + reach)
+                    out[s] = max(limited / size if size > 0 else share, 0.0)

@@ -36,7 +36,10 @@ def count_frames(study: Study, block: Block, samples: Samples) -> dict[str, pl.D
             pl.sum(c.N.name), pl.when(probability.count() > 0).then(probability.sum().clip(0, 1))
         )
         counts = counts.filter(pl.col(c.N.name) > 0).with_columns(probability.round(12))
-    return {"counts": coded_labels(block.labels)[counts["stratum"]].hstack(counts.drop("stratum")), **frames}
+    return {
+        "counts": coded_labels(block.labels)[counts["stratum"]].hstack(counts.drop("stratum")),
+        **frames,
+    }
 
 
 def _rows(study: Study, role: Role, samples: Samples, arm: str) -> pl.DataFrame:

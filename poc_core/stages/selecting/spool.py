@@ -99,7 +99,11 @@ class Piece:
             return kept
         assert strata is not None
         stratum, (lots, is_held) = kept[0].astype(np.int64), kept[1:]
-        score, cost, scale = strata.score.take(stratum, 1, mode="clip"), strata.cost[:, :1], strata.scale[:, :1]
+        score, cost, scale = (
+            strata.score.take(stratum, 1, mode="clip"),
+            strata.cost[:, :1],
+            strata.scale[:, :1],
+        )
         return Menus(score, cost, scale, cost, 1.0 - is_held, stratum[None], lots)
 
 
