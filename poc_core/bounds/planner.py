@@ -213,7 +213,17 @@ class BoundedQuery:
             needed |= view.open[REGISTRY] & (has_registry > 0)
         elif not (self.is_factual or self.query.condition):
             needed &= has_registry > 0  # only a registry can say more of an arm than its records
-        return needed
+        return needed & ~self._is_unbounded(view)
+
+    def _is_unbounded(self, view: Tables) -> Flags:
+        """Where nothing says how many took the treatments of a condition, they may be very few,
+        and of any type that the arms allow. If those allow all, the bounds are the whole range."""
+        taken = self.query.condition and self.query.condition.taken
+        if not taken or len(taken) == self.setting.m or view.sizes[REGISTRY].all():
+            return np.zeros(len(view), dtype=np.bool_)
+        arms = view.shares[view.layout.arms]
+        allows_all = (arms[:, :BLANK] + arms[:, BLANK:] > TOLERANCE).all(axis=(0, 1))
+        return np.asarray(allows_all & (view.sizes[REGISTRY] == 0))
 
     def unknown_share(self, tables: Tables, *, has_registry: bool) -> Floats:
         """The mean blank share of the samples that the answer reads. An empty one counts as 1."""

@@ -52,6 +52,17 @@ def test_conjunctions_are_sharp_and_hold_the_truth(m, n):
         assert (found.upper[at, given > 0] >= truth - 1e-9).all()
 
 
+@pytest.mark.parametrize(("m", "n"), [(2, 2), (2, 3), (3, 2)])
+def test_a_trial_alone_bounds_takers_only_where_it_rules_out_an_outcome(m, n):
+    types, random = Types(m, n), np.random.default_rng([m, n, 4])
+    _, trial, registry = strata(types, random, 4, gaps=False)
+    trial[0, 0, 0] = trial[1, 1, 1] = 0
+    asked = [query for _ in range(30) if "|" in (query := types.conjunction(random)).text]
+    found = ask(asked, trial, None)
+    assert_sharp(types, asked, found, trial, 0 * registry, 1e-9)
+    assert {0, 1} <= set((found.upper - found.lower).round(9).ravel())
+
+
 def test_many_terms_find_their_best_set():
     """With outcomes that are common, the upper bound's term over a set of targets is the least."""
     types, random = Types(6, 2), np.random.default_rng(0)
