@@ -1,9 +1,8 @@
 """Which subgroups differ from the whole by more than the luckiest of so many would by chance."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import polars as pl
 
@@ -31,18 +30,20 @@ class Bonferroni:
         sign, near, _ = _ENDS[side]
         return (sign * pl.col(near) - self._margin(side)).fill_nan(None)
 
-    def beyond(self, rows: pl.DataFrame, side: Side, whole: Mapping[str, Any]) -> pl.DataFrame:
-        """The rows of one question that stand out from its `whole` population, the best first."""
+    def beyond(self, rows: pl.DataFrame, side: Side, wholes: pl.DataFrame) -> pl.DataFrame:
+        """The rows that stand out from their question's row in `wholes`, the best first."""
         sign, near, far = _ENDS[side]
-        if whole[near] is None:
-            return rows.clear()
+        whole_near, whole_far = pl.col(f"{near} of all"), pl.col(f"{far} of all")
         # A range that is only narrower than the whole's is neither high nor low. Where missing
         # records have stretched the whole's, its near end says nothing, and the far one must do.
-        rows = rows.filter(sign * pl.col(far) >= sign * whole[far] - _ROUNDING)
-        bar = whole[far] if whole["unknown_share"] > _LITTLE_UNKNOWN else whole[near]
-        own = self.stretch * (whole[near] - whole[f"ci_{near}"])
+        reaches = sign * pl.col(far) >= sign * whole_far - _ROUNDING
+        is_stretched = pl.col("unknown_share of all") > _LITTLE_UNKNOWN
+        bar = pl.when(is_stretched).then(whole_far).otherwise(whole_near)
+        own = self.stretch * (whole_near - pl.col(f"ci_{near} of all"))
         lead = sign * (pl.col(near) - bar) - (self._margin(side) ** 2 + own * own).sqrt()
-        found = rows.filter(lead.fill_nan(None) > _ROUNDING * max(1, abs(whole[near])))
+        found = rows.join(wholes, on="query", suffix=" of all", maintain_order="left").filter(
+            reaches, lead.fill_nan(None) > _ROUNDING * whole_near.abs().clip(1)
+        )
         return found.sort(self.merit(side), descending=True, maintain_order=True)
 
     def _margin(self, side: Side) -> pl.Expr:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, get_args
 
 import polars as pl
 
@@ -33,6 +34,8 @@ class Subgroups:
     """The strata that have all their answers in `strata`, from the largest."""
     all_groups: int
     bonferroni: Bonferroni
+    wholes: pl.DataFrame
+    """Each question's answer for the whole population."""
 
     @classmethod
     def of(cls, run: Run, topics: Sequence[Topic]) -> "Subgroups":
@@ -56,18 +59,33 @@ class Subgroups:
             listed,
             all_groups,
             bonferroni,
+            pl.DataFrame(
+                [{**topic.answer, "query": topic.name} for topic in topics],
+                schema={name: strata.schema[name] for name in _COLUMNS[1:]},
+            ),
         )
 
     @staticmethod
     def is_sample(run: Run) -> bool:
         return len(run.strata) > FEW
 
+    @cached_property
+    def _standouts(self) -> dict[tuple[Any, ...], pl.DataFrame]:
+        """By question and side. Only the rows of strata have `units`."""
+        rows = pl.concat(
+            [self.strata, *(it.select("subgroup", *_COLUMNS) for it in (self.groups, self.leaves))],
+            how="diagonal",
+        )
+        found = pl.concat(
+            self.bonferroni.beyond(rows, side, self.wholes).with_columns(side=pl.lit(side))
+            for side in get_args(Side)
+        )
+        return found.partition_by("query", "side", as_dict=True)
+
     def standout(self, topic: Topic, side: Side) -> dict[str, Any] | None:
         """The stratum, group or leaf that most clearly differs from the whole population."""
-        kinds = (self.strata, self.groups, self.leaves)
-        rows = pl.concat(kind.select("subgroup", *_COLUMNS) for kind in kinds)
-        found = self.bonferroni.beyond(rows.filter(query=topic.name), side, topic.answer)
-        return found.row(0, named=True) if len(found) else None
+        found = self._standouts.get((topic.name, side))
+        return None if found is None else found.row(0, named=True)
 
     def plotted(self, run: Run, topic: Topic) -> dict[str, pl.DataFrame]:
         """One question's rows below the population's, under their headings."""
@@ -79,15 +97,11 @@ class Subgroups:
         }
         if self.is_sample(run):
             large = rows.filter(pl.col("stratum_id").is_in(self.listed.head(LARGEST).implode()))
-            parts |= {
-                f"The largest of {total:,} subgroups": large.sort(-pl.col("units")),
-                "High beyond chance": self.bonferroni.beyond(rows, "high", topic.answer).head(
-                    EXTREME
-                ),
-                "Low beyond chance": self.bonferroni.beyond(rows, "low", topic.answer).head(
-                    EXTREME
-                ),
-            }
+            parts[f"The largest of {total:,} subgroups"] = large.sort(-pl.col("units"))
+            for side in get_args(Side):
+                if (found := self._standouts.get((topic.name, side))) is not None:
+                    extreme = found.drop_nulls("units").select(rows.columns).head(EXTREME)
+                    parts[f"{side.capitalize()} beyond chance"] = extreme
         elif run.study.strata or topic.name not in run.population:
             parts["Subgroups"] = rows
         return {heading: part for heading, part in parts.items() if len(part)}

@@ -41,7 +41,7 @@ def evidence_of(design: Design, samples: Samples, assumed: Assumed) -> Evidence:
     if design.is_listed:
         return Evidence(samples, assumed.setting, _examine_listed(design, samples, assumed)[0])
     tables = samples.entries().tables if samples.has_both and not assumed.setting.k else None
-    inconsistent = np.zeros(len(samples.counts), dtype=np.bool_)
+    inconsistent = np.zeros(len(samples.entries().tables), dtype=np.bool_)
     if tables is not None:
         inconsistent = ~np.asarray(consistent(effect_limits(tables)).all(axis=(0, 1)))
         if tolerance := assumed.setting.tolerance:
