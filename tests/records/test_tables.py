@@ -382,3 +382,8 @@ def test_plain_columns_are_read_as_any_others(values, value, monkeypatch):
     monkeypatch.setattr(profiling, "_all_match", lambda *_: False)
     slowly = rows(query, t=table)
     assert [str(v) for (v,) in quickly] == [str(v) for (v,) in slowly]
+
+
+@pytest.mark.parametrize("space", [" ", "\u00a0", "\u202f"])
+def test_any_space_may_set_off_thousands(space):
+    assert rows("SELECT sum(v) FROM t", t=f"k,v\n1,1{space}007.25\n2,3\n") == [(1010.25,)]

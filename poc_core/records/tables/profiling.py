@@ -13,7 +13,7 @@ from poc_core.study.labels import BLANK_KEYS, keys_of, tidy
 
 _MOST_LABELS = 1000
 _LONGEST_BLANK = max(map(len, BLANK_KEYS))
-_NUMBER = r"^[-+\u2212]?[\d.,][\d.,'\u2019 ]*([eE][-+]?\d+)?$|^(?i:true|false)$"
+_NUMBER = r"^[-+\u2212]?[\d.,][\d.,'\u2019\s]*([eE][-+]?\d+)?$|^(?i:true|false)$"
 _CODE = r"^[-+]?0\d+(\.\d+)?$|^\d+[eE]\d+$"
 _DATE = r"^\d{1,4}[-/. ]\w+[-/. ]\d|^\d\d\pL{3}\d{4}|^\pL+ \d\d?, \d{4}"
 _PLAIN_WORD = r"^[A-Za-z][A-Za-z0-9_-]{5,}$|^[0-9a-fA-F]{8}-[0-9a-fA-F-]{27}$"
@@ -225,6 +225,6 @@ def _noted(
         )
         found.note("clock", text.filter(typed != typed.dt.truncate("1d")))
     else:
-        found.note("comma", text.filter(is_read & text.str.contains(r"[,'\u2019 \u2212]")))
+        found.note("comma", text.filter(is_read & text.str.contains(r"[,'\u2019\s\u2212]")))
         _measured(typed, found)
     return typed, is_read | has_two
