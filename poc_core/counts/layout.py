@@ -18,11 +18,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from poc_core.jit import kernel
 from poc_core.lazy import lazy
 from poc_core.model import Floats, Ints
 
 BLANK = REGISTRY = -1
 """The last column, the last row and the last sample."""
+
+_TILE = 512
 
 
 @dataclass(frozen=True)
@@ -94,15 +97,47 @@ class Layout:
         """(rows, ...) summed to (samples, ...)."""
         return np.concatenate([rows[self.arms], self.joint(rows).sum(axis=1)])
 
-    def shares(self, counts: Floats) -> Floats:
+    def shares(self, counts: Floats, *, in_place: bool = False) -> Floats:
         """(rows, columns, strata) each cell's share of its sample."""
-        sizes = self.per_sample(counts.sum(axis=1))
-        shares: Floats = counts / (sizes + (sizes == 0))[self.sample, None]
-        shares[self.edges[1:] - 1, BLANK] += sizes == 0
-        return shares
+        return normalized(counts, self.edges, in_place=in_place)
 
     def blank(self, shares: Floats) -> Floats:
         """(samples, strata) the share that has a blank of any kind."""
         rows = shares[:, BLANK].copy()
         rows[self.untold] = shares[self.untold].sum(axis=1)
         return self.per_sample(rows)
+
+
+def normalized(counts: Floats, edges: Ints, *, in_place: bool) -> Floats:
+    """(rows, columns, strata) as shares of the rows from each of the `edges` to the next.
+
+    Where those are empty, their last cell has the whole share.
+    """
+    rows, columns, strata = counts.shape
+    cells = np.ascontiguousarray(counts, np.float64).reshape(rows * columns, strata)
+    shares = cells if in_place else np.empty(cells.shape)
+    _divide(cells, edges * columns, shares)
+    return shares.reshape(counts.shape)
+
+
+@kernel
+def _divide(cells: Floats, starts: Ints, shares: Floats) -> None:
+    """A few strata at a time, so that the cells are fetched from memory only once."""
+    sizes, found = np.zeros(_TILE), np.zeros(_TILE)
+    for first in range(0, cells.shape[1], _TILE):
+        for sample in range(len(starts) - 1):
+            sizes[:] = 0
+            for cell in range(starts[sample], starts[sample + 1]):
+                counts = cells[cell, first : first + _TILE]
+                for s in range(len(counts)):
+                    sizes[s] += counts[s]
+            for cell in range(starts[sample], starts[sample + 1]):
+                counts, if_empty = (
+                    cells[cell, first : first + _TILE],
+                    cell == starts[sample + 1] - 1,
+                )
+                for s in range(len(counts)):
+                    found[s] = counts[s] / sizes[s] if sizes[s] else if_empty
+                out = shares[cell, first : first + _TILE]  # which may be the counts
+                for s in range(len(out)):
+                    out[s] = found[s]

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from poc_core.counts.layout import BLANK, REGISTRY, Layout
+from poc_core.jit import kernel
 from poc_core.lazy import lazy
 from poc_core.model import Flags, Floats, Ints
 
@@ -51,7 +52,7 @@ class Tables:
     @lazy
     def is_live(self) -> Flags:
         """(cells,) which have a share in any stratum."""
-        return np.asarray(flat(self.shares).any(axis=1))
+        return _any_in_rows(np.ascontiguousarray(flat(self.shares)))
 
     @lazy
     def unknown(self) -> Floats:
@@ -66,7 +67,7 @@ class Tables:
     @lazy
     def has_records(self) -> Flags:
         """(cells,) the same by the shares as recorded."""
-        return np.asarray(flat(self.observed).any(axis=1))
+        return _any_in_rows(np.ascontiguousarray(flat(self.observed)))
 
     @lazy
     def numbers(self) -> tuple[Floats, Floats]:
@@ -78,7 +79,17 @@ class Tables:
 
     def with_shares(self, fitted: Floats) -> Self:
         tables = replace(self, fitted=fitted)
-        vars(tables).update(sizes=self.sizes, observed=self.observed)
+        known = vars(self).keys() & {"sizes", "observed", "unknown"}
+        vars(tables).update({name: getattr(self, name) for name in known})
+        return tables
+
+    def repeated(self, copies: int) -> "Tables":
+        """All the strata, and then all again."""
+        parts = self.counts, self.fitted, self.squares, self.extremes
+        tables = Tables(self.layout, *(it if it is None else np.tile(it, copies) for it in parts))
+        vars(tables).update(
+            sizes=np.tile(self.sizes, copies), unknown=np.tile(self.unknown, copies)
+        )
         return tables
 
     def take(self, strata: Ints) -> "Tables":
@@ -134,3 +145,18 @@ class Tables:
 def flat(cells: Floats) -> Floats:
     """(rows, columns, strata) as (cells, strata)."""
     return cells.reshape(cells.shape[0] * cells.shape[1], -1)
+
+
+@kernel
+def _any_in_rows(cells: Floats) -> Flags:
+    """Unlike NumPy, it stops at a row's first share."""
+    found = np.zeros(len(cells), np.bool_)
+    for cell in range(len(cells)):
+        for first in range(0, cells.shape[1], 256):
+            part, shares = cells[cell, first : first + 256], 0
+            for s in range(len(part)):
+                shares += part[s] != 0
+            if shares:
+                found[cell] = True
+                break
+    return found

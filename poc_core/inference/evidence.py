@@ -1,13 +1,14 @@
 """What queries are put to: a block's tables under some assumptions, whole and in folds."""
 
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 
 from poc_core.bounds.query import Setting
 from poc_core.counts.cells import UNITS, Counts
 from poc_core.counts.folds import FOLDS
-from poc_core.counts.layout import BLANK
+from poc_core.counts.layout import BLANK, REGISTRY
 from poc_core.counts.placement import Axes
 from poc_core.counts.tables import TOLERANCE, Groups, Tables, flat
 from poc_core.inference import repair, shrinkage
@@ -155,17 +156,15 @@ class Evidence:
     @lazy
     def repeated(self) -> Tables:
         """The tables once for each fold."""
-        return self.entries.tables.take(np.tile(np.arange(len(self.entries.ids)), FOLDS))
+        return self.entries.tables.repeated(FOLDS)
 
     @lazy
     def predicted(self) -> Tables:
         """The same, with the shares that each fold's training records predict."""
-        whole = self.repeated
+        has_records = self.repeated.sizes > 0
         if self.is_augmented:  # every arm is predicted, in a stratum that has any
-            trial, counts = slice(whole.layout.registry.start), whole.counts.copy()
-            counts[trial] += counts[trial].sum(axis=0)
-            whole = Tables(whole.layout, counts)
-        shares = shrinkage.predicted(self.training, whole, self.samples.levels)
+            has_records[:REGISTRY] = has_records[:REGISTRY].any(axis=0)
+        shares = shrinkage.predicted(self.training, has_records, self.samples.levels)
         return self.repeated.with_shares(shares)
 
     @lazy
@@ -183,34 +182,49 @@ class Evidence:
         Folds differ a little in size, so all are shifted until their mean is the whole. A form
         that every fold chooses then has its value on all the records, exactly.
         """
-        entries = self.entries
-        held = entries.tabulated(entries.mass[:, None] * self._folds[1]).observed
-        held, whole = held.reshape(*held.shape[:2], FOLDS, -1), entries.tables.observed.copy()
+        entries, layout = self.entries, self.entries.layout
+        held = entries.tabulated(self._judging_masses()).counts
+        by_fold, whole = held.reshape(*layout.shape, FOLDS, -1), entries.tables.observed
         if self.is_augmented:
-            trial = slice(entries.layout.registry.start)
-            held[trial], whole[trial] = (each[trial] for each in self._augmented())
-        return np.asarray(held + (whole - held.mean(axis=2))[:, :, None])
+            self._augment(held)
+            trial, units = slice(layout.registry.start), self._fold_units
+            sizes = units + ~units.any(axis=0)
+            mean = np.einsum("rcks,ks->rcs", by_fold[trial], sizes / sizes.sum(axis=0))
+            whole = np.concatenate([mean, whole[layout.registry]])
+        layout.shares(held, in_place=True)
+        for folds, shares in zip(by_fold, whole, strict=True):  # a row at a time stays in the cache
+            folds += (shares - folds.mean(axis=1))[:, None]
+        return by_fold
 
-    def _augmented(self) -> tuple[Floats, Floats]:
-        """Each fold's arms, and their mean. With `a` for a record's weight over its fold's units,
+    def _units_by_fold(self, parts: Floats) -> Floats:
+        """(folds, strata) the trial's units in these (entries, folds) parts."""
+        entries = self.entries
+        units = entries.cells.sums(UNITS) * entries.is_trial
+        return np.array([sums(entries.stratum, units * f, len(entries.ids)) for f in parts.T])
+
+    @lazy
+    def _fold_units(self) -> Floats:
+        return self._units_by_fold(self._folds[0])
+
+    def _judging_masses(self) -> Floats:
+        """(entries, folds). In augmented arms, a record's weight over its fold's units."""
+        entries, judges = self.entries, self._folds[1]
+        if not self.is_augmented:
+            return entries.mass[:, None] * judges
+        scale = quotient(self._fold_units.sum(axis=0), self._units_by_fold(judges))
+        parts = np.where(self._is_fixed[:, None], 1, judges * scale.T[entries.stratum])
+        own = quotient(entries.weight, entries.trial_units[entries.stratum])[:, None] * parts
+        return np.where(entries.is_trial[:, None], own, entries.mass[:, None] * judges)
+
+    def _augment(self, held: Floats) -> None:
+        """Turn the trial's masses `a`, (rows, columns, folds * strata), into its shares:
 
         shares = predicted + sum over records of a * (the record's own cell - predicted)
         """
-        entries, (own, judges), strata = self.entries, self._folds, len(self.entries.ids)
-        units = entries.cells.sums(UNITS) * entries.is_trial
-        sizes, held = (
-            np.array([sums(entries.stratum, units * f, strata) for f in each.T])
-            for each in (own, judges)
-        )
-        parts = judges * quotient(sizes.sum(axis=0), held).T[entries.stratum]
-        a = quotient(entries.weight, entries.trial_units[entries.stratum])[:, None]
-        added = entries.tabulated(a * np.where(self._is_fixed[:, None], 1, parts))
-        shares = (
-            added.counts + (1 - added.sizes)[entries.layout.sample, None] * self.predicted.shares
-        )
-        shares = shares.reshape(*shares.shape[:2], FOLDS, -1)
-        sizes += ~sizes.any(axis=0)
-        return shares, (shares * sizes).sum(axis=2) / sizes.sum(axis=0)
+        layout = self.entries.layout
+        for start, stop in pairwise(layout.edges[:REGISTRY]):
+            rows = held[start:stop]
+            rows += (1 - rows.sum(axis=(0, 1))) * self.predicted.shares[start:stop]
 
     def judges(self, groups: Groups) -> tuple[Floats, Flags]:
         """The same in narrowed tables, as (cells, folds, strata); and the cells that have any."""

@@ -13,18 +13,18 @@ import math
 
 import numpy as np
 
-from poc_core.counts.layout import BLANK
+from poc_core.counts.layout import BLANK, normalized
 from poc_core.counts.tables import Tables
 from poc_core.jit import kernel, subroutine
-from poc_core.model import Floats, Ints, quotient
+from poc_core.model import Flags, Floats, Ints, quotient
 from poc_core.tuning import FURTHEST_PREDICTION
 
 
-def predicted(training: Tables, whole: Tables, levels: Ints) -> Floats:
+def predicted(training: Tables, has_records: Flags, levels: Ints) -> Floats:
     """The shares for each fold's `training` tables. `levels` is (strata columns, strata).
 
-    `whole` says only which samples are empty. Blanks are expected only where some were seen, since
-    they cost the quick closed form.
+    A sample stays empty unless it `has_records`. Blanks are expected only where some were seen,
+    since they cost the quick closed form.
     """
     layout, strata = training.layout, levels.shape[1]
     factors = np.vstack([levels, np.arange(strata)])
@@ -35,16 +35,16 @@ def predicted(training: Tables, whole: Tables, levels: Ints) -> Floats:
         means = quotient(totals, totals.sum(axis=1, keepdims=True))
         given = by_fold, by_fold.sum(axis=1), means, factors, factors.max(axis=1) + 1
         _shrink(*given, FURTHEST_PREDICTION, shares.reshape(by_fold.shape))
-        shares[:, BLANK] *= counts[:, BLANK] > 0
-        total = shares.sum(axis=1)
-        shares[:, BLANK] += total == 0
-        shares /= (total + (total == 0))[:, None]
-        return shares
+        if totals[:, BLANK].any():
+            shares[:, BLANK] *= counts[:, BLANK] > 0
+        return normalized(shares, np.arange(len(counts) + 1), in_place=True)
 
     shares = shrunk(training.counts)
-    layout.joint(shares)[:] *= shrunk(layout.joint(training.counts).sum(axis=2))[:, :, None]
-    shares *= (whole.sizes > 0)[layout.sample, None]
-    return layout.shares(shares)
+    if has_records[layout.m :].any():
+        layout.joint(shares)[:] *= shrunk(layout.joint(training.counts).sum(axis=2))[:, :, None]
+    for sample in np.flatnonzero(~has_records.all(axis=1)):
+        shares[slice(*layout.edges[sample : sample + 2])] *= has_records[sample]
+    return layout.shares(shares, in_place=True)
 
 
 @kernel

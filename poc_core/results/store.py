@@ -40,7 +40,7 @@ class Store:
         return self.folder / table / f"part-{'-'.join(f'{n:05}' for n in numbers)}.parquet"
 
     def put(self, table: str, number: int, frame: pl.DataFrame, *pieces: int) -> Part:
-        """Keep a table's part `number`, or one of the pieces of that part. Enums are kept as text."""
+        """Keep a table's part `number`, or one of that part's pieces. Enums are kept as text."""
         if self.folder is None:
             return self.checked(table, frame)
         self._check(table, frame)

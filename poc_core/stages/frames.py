@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from poc_core.model import Estimate, Status
 from poc_core.schemas.columns import ANSWER, STATUS
 
+_MOST_CODED = 5000
+
 Naming = Callable[[Sequence[str | None], NDArray[np.integer]], pl.Series]
 
 
@@ -23,8 +25,9 @@ def coded(names: Sequence[str | None], codes: NDArray[np.integer]) -> pl.Series:
 
 
 def coded_labels(labels: pl.DataFrame) -> pl.DataFrame:
-    """Likewise, for labels that are about to be repeated."""
-    return labels.with_columns(map(_as_enum, labels.select(pl.col(pl.String))))
+    """Likewise, for labels that are about to be repeated. Many distinct ones stay text."""
+    texts = labels.select(pl.col(pl.String))
+    return labels.with_columns(_as_enum(it) for it in texts if it.approx_n_unique() <= _MOST_CODED)
 
 
 def _as_enum(texts: pl.Series) -> pl.Series:

@@ -29,9 +29,6 @@ from poc_core.stages.selecting.rule import Rule
 from poc_core.stages.selecting.scoring import FINAL, Gains, Scoring
 from poc_core.study.selection import SELECTION
 
-_MOST_CODED = 20_000
-"""Strata. Every file of assignments would list all the labels of more."""
-
 
 def select(case: Case) -> tuple[SelectionSummary, Rule]:
     scoring, gains, expected = case.runner.call("learn", partial(learned, case))
@@ -43,7 +40,7 @@ def select(case: Case) -> tuple[SelectionSummary, Rule]:
     allot = partial(allotted, case, units, markets[FINAL], limits)
     allotment, given, wanted = case.runner.call("select", allot)
     if case.store.unit_id:
-        labels = coded_labels(case.labels) if len(case.labels) <= _MOST_CODED else case.labels
+        labels = coded_labels(case.labels)
         assigner = Assigner(case.campaign, allotment, scoring.bars, labels, case.store)
         case.parts["assignments"] = assign(case.runner, assigner, units, case.units)
 
