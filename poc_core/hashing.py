@@ -13,3 +13,28 @@ def mix(values: Hashes) -> Hashes:
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     z ^= z >> np.uint64(31)
     return z
+
+
+class IdIndex:
+    """Finds ids by their leading bits. They are hashes, so few share them."""
+
+    def __init__(self, ids: NDArray[np.int64]) -> None:
+        order = np.argsort(ids.view(np.uint64))
+        self.order, self.ids = np.append(order, -1), ids.view(np.uint64)[order]
+        bits = len(ids).bit_length() + 2
+        self.shift = np.uint64(64 - bits)
+        sizes = np.bincount((self.ids >> self.shift).view(np.int64), minlength=1 << bits)
+        self.starts = (np.cumsum(sizes) - sizes).astype(np.int32)
+
+    def places(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Where each is among those given at first, of which there was at least one; or -1."""
+        wanted, absent = ids.view(np.uint64), len(self.ids)
+        at = self.starts.take((wanted >> self.shift).view(np.int64))
+        missed = np.flatnonzero(self.ids.take(at, mode="clip") != wanted)
+        while len(missed):
+            at[missed] += 1
+            found = self.ids.take(at[missed], mode="clip")
+            is_past = (found > wanted[missed]) | (at[missed] >= absent)
+            at[missed[is_past]] = absent
+            missed = missed[~is_past & (found != wanted[missed])]
+        return self.order.take(at)

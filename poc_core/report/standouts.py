@@ -30,8 +30,8 @@ class Bonferroni:
         sign, near, _ = _ENDS[side]
         return (sign * pl.col(near) - self._margin(side)).fill_nan(None)
 
-    def beyond(self, rows: pl.DataFrame, side: Side, wholes: pl.DataFrame) -> pl.DataFrame:
-        """The rows that stand out from their question's row in `wholes`, the best first."""
+    def is_beyond(self, side: Side) -> pl.Expr:
+        """Whether a row stands out from the whole population's, which is `beside` it."""
         sign, near, far = _ENDS[side]
         whole_near, whole_far = pl.col(f"{near} of all"), pl.col(f"{far} of all")
         # A range that is only narrower than the whole's is neither high nor low. Where missing
@@ -41,10 +41,13 @@ class Bonferroni:
         bar = pl.when(is_stretched).then(whole_far).otherwise(whole_near)
         own = self.stretch * (whole_near - pl.col(f"ci_{near} of all"))
         lead = sign * (pl.col(near) - bar) - (self._margin(side) ** 2 + own * own).sqrt()
-        found = rows.join(wholes, on="query", suffix=" of all", maintain_order="left").filter(
-            reaches, lead.fill_nan(None) > _ROUNDING * whole_near.abs().clip(1)
-        )
-        return found.sort(self.merit(side), descending=True, maintain_order=True)
+        return reaches & (lead.fill_nan(None) > _ROUNDING * whole_near.abs().clip(1))
+
+    def beyond(self, rows: pl.DataFrame, side: Side, wholes: pl.DataFrame) -> pl.DataFrame:
+        """The rows that stand out from their question's row in `wholes`, the best first."""
+        found = beside(rows.lazy(), wholes).filter(self.is_beyond(side))
+        best_first = found.sort(self.merit(side), descending=True, maintain_order=True)
+        return best_first.select(rows.columns).collect()
 
     def _margin(self, side: Side) -> pl.Expr:
         """The lopsided part of a score interval grows with the square of its critical value."""
@@ -52,3 +55,8 @@ class Bonferroni:
         inner, outer = ((pl.col(end) - pl.col(f"ci_{end}")).abs() for end in (near, far))
         lopsided = (inner - outer).fill_nan(0).clip(0)
         return self.stretch * (inner + (self.stretch - 1) * lopsided)
+
+
+def beside(rows: pl.LazyFrame, wholes: pl.DataFrame) -> pl.LazyFrame:
+    """The rows of the questions in `wholes`, each with the whole population's answer."""
+    return rows.join(wholes.lazy(), on="query", suffix=" of all", maintain_order="left")

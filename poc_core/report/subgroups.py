@@ -8,7 +8,7 @@ from typing import Any, get_args
 import polars as pl
 
 from poc_core.report.run import Run
-from poc_core.report.standouts import Bonferroni, Side
+from poc_core.report.standouts import Bonferroni, Side, beside
 from poc_core.report.topic import Topic
 from poc_core.schemas.columns import ANSWER
 
@@ -18,7 +18,7 @@ LARGEST, EXTREME = 4, 3
 MOST_STRATA, MOST_GROUPS = 2000, 200
 MOST_ANSWERS, MOST_GROUP_ANSWERS = 6000, 600
 
-_ROWS_AT_ONCE = 2**20
+_ROWS_AT_ONCE = 2**22
 _COLUMNS = ["stratum_id", "query", *(column.name for column in ANSWER)]
 
 
@@ -49,7 +49,11 @@ class Subgroups:
         compared = len(run.strata) + all_groups + leaves["subgroup"].n_unique()
         bonferroni = Bonferroni.of(run.study.alpha, compared * len(run.population))
         tables = dict.fromkeys(topic.table for topic in topics)
-        strata = pl.concat(_scanned(run, table, names, listed, bonferroni) for table in tables)
+        wholes = pl.DataFrame(
+            [{**topic.answer, "query": topic.name} for topic in topics],
+            schema={"query": pl.String} | {column.name: column.dtype for column in ANSWER},
+        ).drop("status")
+        strata = pl.concat(_scanned(run, table, wholes, listed, bonferroni) for table in tables)
         return cls(
             run.with_names(strata),
             groups.head(
@@ -59,10 +63,7 @@ class Subgroups:
             listed,
             all_groups,
             bonferroni,
-            pl.DataFrame(
-                [{**topic.answer, "query": topic.name} for topic in topics],
-                schema={name: strata.schema[name] for name in _COLUMNS[1:]},
-            ),
+            wholes,
         )
 
     @staticmethod
@@ -100,7 +101,7 @@ class Subgroups:
             parts[f"The largest of {total:,} subgroups"] = large.sort(-pl.col("units"))
             for side in get_args(Side):
                 if (found := self._standouts.get((topic.name, side))) is not None:
-                    extreme = found.drop_nulls("units").select(rows.columns).head(EXTREME)
+                    extreme = found.drop_nulls("units").drop("side").head(EXTREME)
                     parts[f"{side.capitalize()} beyond chance"] = extreme
         elif run.study.strata or topic.name not in run.population:
             parts["Subgroups"] = rows
@@ -108,26 +109,20 @@ class Subgroups:
 
 
 def _scanned(
-    run: Run, table: str, names: list[str], listed: pl.Series, bonferroni: Bonferroni
+    run: Run, table: str, wholes: pl.DataFrame, listed: pl.Series, bonferroni: Bonferroni
 ) -> pl.DataFrame:
     """One pass over a table, a slice at a time, so that memory is flat in its size."""
-    scan = run.scan(table).select(_COLUMNS)
-    kept = pl.DataFrame(schema=scan.collect_schema())
-    for start in range(0, run.height(table), _ROWS_AT_ONCE):
-        rows = scan.slice(start, _ROWS_AT_ONCE).filter(pl.col("query").is_in(names)).collect()
-        kept = _kept(pl.concat([kept, rows]), listed, bonferroni)
-    return kept
-
-
-def _kept(rows: pl.DataFrame, listed: pl.Series, bonferroni: Bonferroni) -> pl.DataFrame:
-    merits = rows.lazy().select("query", high=bonferroni.merit("high"), low=bonferroni.merit("low"))
-    row = pl.col("row")
-    ends = (
-        merits.with_row_index("row")
-        .group_by("query")
-        .agg(high=row.top_k_by("high", EXTREME), low=row.top_k_by("low", EXTREME))
-        .collect()
+    scan, is_listed = run.scan(table).select(_COLUMNS), pl.col("stratum_id").is_in(listed.implode())
+    is_wanted = pl.any_horizontal(is_listed, *map(bonferroni.is_beyond, get_args(Side)))
+    ranks = (
+        pl.when(bonferroni.is_beyond(side))
+        .then(bonferroni.merit(side))
+        .rank("ordinal", descending=True)
+        for side in get_args(Side)
     )
-    large = rows["stratum_id"].is_in(listed.implode()).arg_true()
-    wanted = pl.concat([large, ends["high"].explode(), ends["low"].explode()])
-    return rows[wanted.drop_nulls().unique().sort()]
+    is_extreme = pl.any_horizontal(rank.over("query") <= EXTREME for rank in ranks)
+    kept = beside(scan.clear(), wholes).collect()
+    for start in range(0, run.height(table), _ROWS_AT_ONCE):
+        rows = beside(scan.slice(start, _ROWS_AT_ONCE), wholes).filter(is_wanted).collect()
+        kept = pl.concat([kept, rows]).filter(is_listed | is_extreme)
+    return kept.select(_COLUMNS)

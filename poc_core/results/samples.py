@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
+from poc_core.hashing import IdIndex
 from poc_core.results.run import FinishedRun
 from poc_core.schemas.tables import arm_name
 from poc_core.study.labels import key_of
@@ -25,6 +27,16 @@ class Small:
     def __bool__(self) -> bool:
         return bool(len(self.strata))
 
+    @cached_property
+    def has_stratum(self) -> pl.Expr:
+        """Whether a row is of one of the strata. `is_in` would hash them anew for each file."""
+        index = IdIndex(self.strata.to_numpy())
+        return _ID.map_batches(
+            lambda ids: pl.Series(index.places(ids.to_numpy()) >= 0),
+            pl.Boolean,
+            is_elementwise=True,
+        )
+
 
 def small_samples(run: FinishedRun, least: int) -> Iterator[Small]:
     """First what every question rests on, and then what only some do."""
@@ -34,23 +46,29 @@ def small_samples(run: FinishedRun, least: int) -> Iterator[Small]:
         by_takers.setdefault(tuple(treatments), []).append(name)
     for taken, names in by_takers.items():
         rows = _counted(run).filter(pl.col("treatment").is_in(taken), source="registry")
-        yield _small(run, names, rows.select(_ID, sample=pl.lit("takers"), n=_N), least)
+        yield _small(run, names, _sizes(rows, pl.lit("takers")), least)
     followers = run.scan("followers")
     for name in followers.filter(least > _N).select(pl.col("query").unique()).collect()["query"]:
-        yield _small(run, [name], followers.filter(query=name), least)
+        yield _small(run, [name], _sizes(followers.filter(query=name), _SAMPLE), least)
 
 
 def _common(run: FinishedRun) -> Iterator[pl.LazyFrame]:
     """Each source as a whole, the trial's arms, and the registry's if it stands for a trial."""
     for role in ("trial", "registry"):
-        yield run.scan("strata").select(_ID, sample=pl.lit(role), n=f"n_{role}")
+        totals = run.scan("strata").select(_ID, sample=pl.lit(role).hash(), n=f"n_{role}")
+        yield totals.filter(_N > 0)
     study, source = run.manifest["study"], pl.col("source")
     arm = pl.col("treatment")
     if (study["trial"] or {}).get("assigned"):
         arm = pl.when(source == "trial").then(arm_name(run.manifest["strata"])).otherwise(arm)
     is_split = (source == "trial") | any(map(is_unconfounded, study["assume"]))
     rows = _counted(run).filter(is_split, arm.is_not_null())
-    yield rows.select(_ID, sample=source + " " + arm, n=_N)
+    yield _sizes(rows, pl.struct(source, arm))
+
+
+def _sizes(cells: pl.LazyFrame, sample: pl.Expr) -> pl.LazyFrame:
+    """The records in each stratum and sample. A sample is known by a hash, which is quicker."""
+    return cells.select(_ID, sample=sample.hash(), n=_N).group_by(_ID, _SAMPLE).agg(_N.sum())
 
 
 def _counted(run: FinishedRun) -> pl.LazyFrame:
@@ -62,7 +80,7 @@ def _counted(run: FinishedRun) -> pl.LazyFrame:
 def _small(
     run: FinishedRun, questions: Sequence[str] | None, samples: pl.LazyFrame, least: int
 ) -> Small:
-    sizes = samples.group_by(_ID, _SAMPLE).agg(_N.sum()).collect(engine="streaming")
+    sizes = samples.collect(engine="streaming")
     is_small = _N.is_between(1, least - 1)
     strata = sizes.filter(is_small)["stratum_id"].unique()
     if strata.is_empty():  # a group's samples are sums of its strata's

@@ -52,7 +52,7 @@ class _Withheld(FinishedRun):
             elif "by" in own:
                 is_small = _in_groups(small)
             else:
-                is_small = pl.col("stratum_id").is_in(small.strata.implode())
+                is_small = small.has_stratum
             if small.questions is None:
                 cases.append(is_small)
             elif named := own & {"query", "action"}:

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from poc_core.errors import ServiceError
+from poc_core.hashing import IdIndex
 from poc_core.model import Ints
 from poc_core.records.coded import Coded
 from poc_core.records.counting.grid import add_up
@@ -25,25 +26,9 @@ def stratum_ids(recipe: Recipe, columns: Sequence[Coded], rows: int) -> Ints:
     return ids
 
 
-class Directory:
-    """Finds ids by their leading bits. They are hashes, so few share them."""
-
-    def __init__(self, ids: Ints) -> None:
-        self.order = np.argsort(ids.view(np.uint64))
-        self.ids = ids.view(np.uint64)[self.order]
-        bits = len(ids).bit_length() + 2
-        self.shift = np.uint64(64 - bits)
-        sizes = np.bincount((self.ids >> self.shift).view(np.int64), minlength=1 << bits)
-        self.starts = (np.cumsum(sizes) - sizes).astype(np.int32)
-
+class Directory(IdIndex):
     def find(self, ids: Ints) -> Ints:
-        wanted = ids.view(np.uint64)
-        at = self.starts.take((wanted >> self.shift).view(np.int64))
-        missed = np.flatnonzero(self.ids.take(at, mode="clip") != wanted)
-        while len(missed):
-            at[missed] += 1
-            found = self.ids.take(at[missed], mode="clip")
-            if (found > wanted[missed]).any() or at[missed].max() >= len(self.ids):
-                raise ServiceError("The population changed after it was counted. Run again.")
-            missed = missed[found != wanted[missed]]
-        return self.order.take(at)
+        places = self.places(ids)
+        if places.min(initial=0) < 0:
+            raise ServiceError("The population changed after it was counted. Run again.")
+        return places
