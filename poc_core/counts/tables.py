@@ -85,8 +85,9 @@ class Tables:
 
     def repeated(self, copies: int) -> "Tables":
         """All the strata, and then all again."""
-        parts = self.counts, self.fitted, self.squares, self.extremes
-        tables = Tables(self.layout, *(it if it is None else np.tile(it, copies) for it in parts))
+        parts = self.fitted, self.squares, self.extremes
+        tiled = (part if part is None else np.tile(part, copies) for part in parts)
+        tables = Tables(self.layout, np.tile(self.counts, copies), *tiled)
         vars(tables).update(
             sizes=np.tile(self.sizes, copies), unknown=np.tile(self.unknown, copies)
         )

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from poc_core.counts.folds import FOLDS
 from poc_core.inference.support import Support
 from poc_core.jit import inlined, kernel, subroutine
-from poc_core.model import Floats, Ints
+from poc_core.model import Flags, Floats, Ints
 
 SIZE, MEAN, SPREAD, LEAST, GREATEST = range(5)
 """The columns of a summary."""
@@ -42,12 +42,11 @@ def _step(summary: Floats, at: int, t: int) -> float:
 
 
 @subroutine
-def _margins(summary: Floats, z: Floats, effect: Floats, work: Floats) -> Floats:
-    """How far the confidence limit is below the value. `effect` is the design effect."""
+def _margins(summary: Floats, z: Floats, effect: Floats, work: Floats) -> None:
+    """Put in `work[0]` how far the confidence limit is below the value, at a design `effect`."""
     work[:] = 0
-    steps, active, shift, variance, widest, extras = (
-        work[0], work[1], work[2], work[3], work[4], work[5],
-    )  # fmt: skip
+    widest, variance, shift = work[0], work[1], work[2]
+    steps, active, extras = work[3], work[4], work[5]
     for at in range(len(summary)):
         for t in range(len(z)):
             step = _step(summary, at, t)
@@ -75,7 +74,6 @@ def _margins(summary: Floats, z: Floats, effect: Floats, work: Floats) -> Floats
             widest[t] = max(widest[t], extras[t])
     for t in range(len(z)):
         widest[t] = z[t] * math.sqrt(max(variance[t], 0.0)) + widest[t] / 2 - shift[t]
-    return np.asarray(widest)
 
 
 @subroutine
@@ -99,8 +97,8 @@ def margins(summary: Floats, starts: Ints, z: Floats, effect: Floats) -> Floats:
     """Of forms whose samples are the rows from each of `starts` to the next."""
     found, lane, work = np.empty(len(z)), summary.copy().reshape(-1, 5, 1), np.empty((6, 1))
     for s in range(len(z)):
-        own = lane[starts[s] : starts[s + 1]]
-        found[s] = _margins(own, z[s : s + 1], effect[s : s + 1], work)[0]
+        _margins(lane[starts[s] : starts[s + 1]], z[s : s + 1], effect[s : s + 1], work)
+        found[s] = work[0, 0]
     return found
 
 
@@ -113,7 +111,7 @@ def moments(summary: Floats, starts: Ints) -> Floats:
     return found.reshape(-1, 7).T.copy()
 
 
-@subroutine
+@inlined
 def _room(read: Support, strata: int) -> tuple[Gathered, Floats]:
     """Lanes to gather that many strata into, some at a time; and their summary."""
     cells, samples, width = len(read.cells), len(read.samples), min(max(strata, 1), _LANES)
@@ -229,21 +227,6 @@ def summaries(read: Support) -> Floats:
     return found
 
 
-@subroutine
-def _limits(
-    f: Floats, read: Support, lanes: Gathered, summary: Floats, given: Floats, work: Floats
-) -> Floats:
-    """Each lane's confidence limit, `given` its critical value and design effect."""
-    _summarize(f, read, lanes, summary)
-    found = _margins(summary, given[0], given[1], work)
-    for t in range(len(found)):
-        found[t] = -found[t]
-    for sample in range(len(summary)):
-        for t in range(len(found)):
-            found[t] += summary[sample, MEAN, t]
-    return found
-
-
 @kernel
 def raise_limits(
     limits: Floats,
@@ -260,7 +243,7 @@ def raise_limits(
     Fieller's: where `numerator - t * denominator` stops being surely positive.
     """
     lanes, summary = _room(read, len(wanted))
-    width, form = len(lanes[0]), np.zeros(len(lanes[0]), np.int64)
+    is_ratio, width, form = len(read.forms) > 1, len(lanes[0]), np.zeros(len(lanes[0]), np.int64)
     knots, given = np.zeros((3, len(read.cells), width)), np.zeros((2, width))
     work, search = np.zeros((6, width)), np.zeros((6, width))
     for start in range(0, len(wanted), _LANES):
@@ -269,36 +252,36 @@ def raise_limits(
             form[t], given[0, t], given[1, t] = tried[s], z[s], effect[s]
         for knot in range(len(read.forms)):
             _coefficients(knots[knot], read.forms[knot], form)
-        if len(read.forms) == 1:
-            found = _limits(knots[0], read, lanes, summary, given, work)
-        else:
-            search[:] = 0
-            found, high, along = search[0], search[1], search[2]
-            for t, s in enumerate(lanes[0]):
-                found[t] = limits[s]
-                high[t] = along[t] = min(values[s], 1.0)
-            for step in range(60):
-                for at in range(len(read.cells)):
-                    for t in range(width):
-                        origin = knots[0, at, t]
-                        knots[2, at, t] = origin + along[t] * (knots[1, at, t] - origin)
-                at_along = _limits(knots[2], read, lanes, summary, given, work)
-                if not _narrowed(search, at_along, step, read.tiny):
-                    break
+        search[:] = 0
         for t, s in enumerate(lanes[0]):
-            limits[s] = max(limits[s], found[t])
+            search[0, t] = limits[s]
+            search[1, t] = search[2, t] = min(values[s], 1.0)
+        for step in range(60):
+            for at in range(len(read.cells) * is_ratio):
+                for t in range(width):
+                    origin = knots[0, at, t]
+                    knots[2, at, t] = origin + search[2, t] * (knots[1, at, t] - origin)
+            _summarize(knots[2 * is_ratio], read, lanes, summary)
+            _margins(summary, given[0], given[1], work)
+            for sample in range(len(summary)):
+                for t in range(width):
+                    work[0, t] -= summary[sample, MEAN, t]
+            if not (is_ratio and _narrowed(search, work[0], step, read.tiny)):
+                break
+        for t, s in enumerate(lanes[0]):
+            limits[s] = max(limits[s], search[0, t] if is_ratio else -work[0, t])
 
 
 @subroutine
-def _narrowed(search: Floats, limits: Floats, step: int, tiny: float) -> bool:
+def _narrowed(search: Floats, short: Floats, step: int, tiny: float) -> bool:
     """One step towards each lane's root: both ends, then false position with the Illinois rule.
 
-    `limits` are at the points last tried. Says whether any lane has further to go.
+    The limits at the last points fell `short` of 0. Says whether any lane has further to go.
     """
     goes_on = False
-    for t in range(len(limits)):
+    for t in range(len(short)):
         low, high, along = search[0, t], search[1, t], search[2, t]
-        at_low, at_high, side, at = search[3, t], search[4, t], search[5, t], limits[t] + tiny
+        at_low, at_high, side, at = search[3, t], search[4, t], search[5, t], tiny - short[t]
         if high - low <= 1e-9:
             continue
         if at >= 0:
@@ -314,8 +297,8 @@ def _narrowed(search: Floats, limits: Floats, step: int, tiny: float) -> bool:
     return goes_on
 
 
-@subroutine
-def _reading_any(forms: Floats, chosen: Ints) -> Ints:
+@kernel
+def reading_any(forms: Floats, chosen: Ints) -> Flags:
     """The strata in which some fold's form is not zero."""
     reads, found = np.zeros(forms.shape[1], np.bool_), np.zeros(chosen.shape[1], np.bool_)
     for at in range(len(forms)):
@@ -324,19 +307,20 @@ def _reading_any(forms: Floats, chosen: Ints) -> Ints:
     for fold in range(FOLDS):
         for s in range(len(found)):
             found[s] |= reads[np.uint64(chosen[fold, s])]
-    return np.flatnonzero(found)
+    return found
 
 
 @kernel
-def fold_moments(read: Support, chosen: Ints, judges: Floats) -> tuple[Floats, Floats]:
-    """For the plain forms that the folds have `chosen`, (folds, strata):
+def fold_moments(
+    read: Support, wanted: Ints, chosen: Ints, judges: Floats
+) -> tuple[Floats, Floats]:
+    """For the plain forms that the folds have `chosen`, (folds, strata), where `wanted`:
 
     the moments of their mean, with their mean value and their mean variance about it; and each
     one's value on its own `judges`, which are (cells, folds, strata).
     """
     forms, edges = read.forms[0], read.edges
     found, values = np.zeros((7, chosen.shape[1])), np.zeros(chosen.shape)
-    wanted = _reading_any(forms, chosen)
     lanes, summary = _room(read, len(wanted))
     strata, width, weights = lanes[0], len(lanes[0]), np.zeros(lanes[2].shape)
     f, mean = np.zeros((FOLDS, len(forms), width)), np.zeros((len(forms), width))

@@ -144,10 +144,10 @@ def judged(
     """The same, on any `view` of the tables that has these `groups`."""
     chosen, (judges, is_live) = chosen.reshape(FOLDS, -1), evidence.judges(groups)
     read = support(forms, view, tiny, is_live)
-    found = [
-        margins.fold_moments(read._replace(forms=at[None]), chosen, judges)
-        for at in _at_knots(read.forms)
-    ]
+    found = []
+    for at in _at_knots(read.forms):
+        wanted = np.flatnonzero(margins.reading_any(at, chosen))
+        found.append(margins.fold_moments(read._replace(forms=at[None]), wanted, chosen, judges))
     moments = Moments.at_knots([Moments(rows[:, None]) for rows, _ in found])
     if not evidence.entries.is_simple:
         means = _at_knots(forms[chosen].mean(axis=0).swapaxes(0, 1))

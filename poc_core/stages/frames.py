@@ -27,7 +27,7 @@ def coded(names: Sequence[str | None], codes: NDArray[np.integer]) -> pl.Series:
 def coded_labels(labels: pl.DataFrame) -> pl.DataFrame:
     """Likewise, for labels that are about to be repeated. Many distinct ones stay text."""
     texts = labels.select(pl.col(pl.String))
-    return labels.with_columns(_as_enum(it) for it in texts if it.approx_n_unique() <= _MOST_CODED)
+    return labels.with_columns(_as_enum(it) for it in texts if it.n_unique() <= _MOST_CODED)
 
 
 def _as_enum(texts: pl.Series) -> pl.Series:
