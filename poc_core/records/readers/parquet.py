@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 
 from poc_core.errors import InputError
 from poc_core.records.coded import COMPILED_FROM
-from poc_core.records.readers.table import Columns, Request, SourceTable, numbered
+from poc_core.records.readers.table import BATCH_ROWS, Columns, Request, SourceTable, numbered
 from poc_core.records.sources import s3
 
 OPTIONS = {
@@ -17,7 +17,6 @@ OPTIONS = {
     "page_checksum_verification": True,
 }
 
-_BATCH_VALUES = 1 << 21  # which stay in the processor's cache until they are counted
 _FETCH_BYTES = 1 << 25
 
 
@@ -34,7 +33,9 @@ def open_table(request: Request) -> SourceTable:
         # Arrow cannot turn text in the DELTA encodings into codes.
         delta = {chunk.path_in_schema for chunk in chunks if "DELTA" in "".join(chunk.encodings)}
         coded = {chunk.path_in_schema for chunk in chunks if not _is_plain(chunk)} - delta
-        rows = _BATCH_VALUES // max(4, len(columns))
+        rows = BATCH_ROWS // max(1, len(columns) // 4)  # so that wide batches are no larger
+        if groups and 0 < (size := metadata.row_group(groups.start).num_rows) <= rows:
+            rows -= rows % size  # codes end with their row group, which would leave short batches
         is_remote = s3.is_address(request.file.address) and not request.file.compression
         for run, spans in _fetches(metadata, groups, columns) if is_remote else [(groups, ())]:
             with request.file.open(spans) as stream:
