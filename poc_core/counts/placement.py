@@ -70,7 +70,8 @@ def _in_arms(
     cells: Cells, is_stray: Flags, rows: Ints, columns: Ints, last_rows: Ints, blank: int
 ) -> Iterator[Placed]:
     """A record of no arm could be in any, so each counts it as a blank, in its last row."""
-    yield cells.take(~is_stray), rows[~is_stray], columns[~is_stray]
     stray = np.flatnonzero(is_stray)
+    known = ~is_stray if len(stray) else slice(None)
+    yield cells.take(known), rows[known], columns[known]
     everywhere = np.tile(last_rows, len(stray))
     yield cells.take(stray.repeat(len(last_rows))), everywhere, np.full_like(everywhere, blank)

@@ -113,6 +113,8 @@ class Tables:
     def widened(self, forms: Floats, groups: Groups) -> Floats:
         """(forms, rows, columns) from (forms, cells) on the `narrowed` tables."""
         rows = forms.reshape(len(forms), -1, self.layout.n + 1)
+        if len(groups) == self.layout.m:
+            return rows
         return np.pad(rows, ((0, 0), (0, 1), (0, 0)))[:, self.rows_in(groups)]
 
     def narrowed(self, groups: Groups) -> "Tables":
@@ -137,9 +139,11 @@ class Tables:
 
     @lazy
     def without_registry(self) -> "Tables":
-        counts, fitted = self.counts.copy(), self.shares.copy()
-        counts[self.layout.registry] = fitted[self.layout.registry] = 0
-        fitted[REGISTRY, BLANK] = 1
+        counts, fitted = self.counts.copy(), None if self.fitted is None else self.fitted.copy()
+        counts[self.layout.registry] = 0
+        if fitted is not None:
+            fitted[self.layout.registry] = 0
+            fitted[REGISTRY, BLANK] = 1
         return replace(self, counts=counts, fitted=fitted)
 
 

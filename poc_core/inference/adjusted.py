@@ -14,9 +14,10 @@ from poc_core.counts.tables import Groups, Tables
 from poc_core.inference.answer import Scale
 from poc_core.inference.assumptions import Assumed, violations
 from poc_core.inference.intervals import of_sums
+from poc_core.inference.ledger import Ledger
 from poc_core.inference.margins import BETWEEN, SIMPLE
 from poc_core.inference.moments import CrossFit, Moments
-from poc_core.inference.scores import Ledger, Scorer, cross_fit
+from poc_core.inference.scores import Scorer, cross_fit
 from poc_core.inference.weighting import Weighed, Weighting
 from poc_core.model import SIGNS, Flags, Floats, Ints, Range, Role, Statuses, quotient, spans, sums
 from poc_core.models.nuisance import Predicted

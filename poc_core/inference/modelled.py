@@ -9,8 +9,9 @@ from poc_core.counts.cells import UNITS
 from poc_core.counts.folds import FOLDS
 from poc_core.inference.adjusted import AdjustedEnd, AdjustedQuery
 from poc_core.inference.answer import Scale
+from poc_core.inference.ledger import Ledger
 from poc_core.inference.margins import BETWEEN, SIMPLE, VALUE, VARIANCE
-from poc_core.inference.scores import Ledger, add_scores, cross_fit
+from poc_core.inference.scores import add_scores, cross_fit
 from poc_core.model import SIGNS, Floats, Range, quotient, spans
 from poc_core.models.sequential import UNKNOWN, FittedFormula, Scored
 from poc_core.models.units import Units

@@ -7,69 +7,23 @@ which holds whatever the predictions if the weights are right, and the other way
 *score* is its part in that sum. Scores are added up as the records stream by.
 """
 
-import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from poc_core.bounds.forms import own_values
-from poc_core.counts.cells import BUCKETS, Cells
+from poc_core.counts.cells import Cells
 from poc_core.counts.folds import FOLDS
-from poc_core.counts.tables import Groups, Tables
-from poc_core.inference import margins
-from poc_core.inference.clusters import ByCluster, sparse
+from poc_core.counts.tables import Groups, Tables, flat
+from poc_core.inference import margins, unit_tables
+from poc_core.inference.clusters import ByCluster
+from poc_core.inference.ledger import Ledger
 from poc_core.inference.margins import SIMPLE, VALUE, VARIANCE
 from poc_core.inference.moments import CrossFit, Moments
 from poc_core.inference.weighting import Weighed
-from poc_core.jit import kernel
 from poc_core.lazy import lazy
-from poc_core.model import Floats, Ints, quotient, sums
-
-
-@dataclass
-class Ledger:
-    """Named sums over records.
-
-    With `grids`, each term is first rounded to a power of two at which its sum is exact, so that
-    the order of the records has no say.
-    """
-
-    grids: Mapping[Hashable, float] = field(default_factory=dict)
-    totals: dict[Hashable, Any] = field(default_factory=dict)
-    sizes: dict[Hashable, float] = field(default_factory=dict)
-    """The sums of the terms' absolute values."""
-
-    def _rounded(self, key: Hashable, values: Floats) -> Floats:
-        if grid := self.grids.get(key):
-            return np.asarray(np.rint(values / grid) * grid)
-        self.sizes[key] = self.sizes.get(key, 0.0) + float(np.abs(values).sum())
-        return values
-
-    def add(self, key: Hashable, index: Ints, values: Floats, size: int) -> None:
-        self.totals[key] = self.totals.get(key, 0) + sums(index, self._rounded(key, values), size)
-
-    def add_by_cluster(
-        self, key: Hashable, stratum: Ints, bucket: Any, values: Floats, strata: int
-    ) -> None:
-        part = sparse(self._rounded(key, values), stratum, bucket, (strata, BUCKETS))
-        self.totals[key] = self.totals.get(key, 0) + part
-
-    def __add__(self, other: "Ledger") -> "Ledger":
-        totals, sizes = (
-            {key: ours.get(key, 0) + theirs.get(key, 0) for key in {**ours, **theirs}}
-            for ours, theirs in ((self.totals, other.totals), (self.sizes, other.sizes))
-        )
-        return Ledger(self.grids, totals, sizes)
-
-    def grids_for(self, times: float) -> dict[Hashable, float]:
-        """For up to this many times as many records, with room for rare ones that weigh more."""
-        return {
-            key: 2.0 ** (math.ceil(math.log2(size * times)) + 8 - 53)
-            for key, size in self.sizes.items()
-            if size > 1e-250
-        }
+from poc_core.model import Floats, Ints, quotient
 
 
 @dataclass(frozen=True)
@@ -113,21 +67,23 @@ class Scorer:
     def _size(self) -> int:
         return len(self.calibration) * self._strata
 
-    @lazy
-    def _places(self) -> tuple[Ints, Ints]:
+    def _places(self, group: Ints, groups: int) -> Ints:
         entries = self.weighed.entries
-        return self.weighed.sampling.layout.sample[entries.row], entries.unit
+        firsts = self.weighed.sampling.layout.sample * groups
+        return np.asarray(
+            firsts.take(entries.row) + (group.take(entries.unit) if groups > 1 else 0)
+        )
 
     @lazy
     def sample(self) -> Ints:
         """(entries,) as in a flattened (samples, strata)."""
-        sample, unit = self._places
-        return np.asarray(sample * self._strata + self._stratum[unit])
+        return self._places(self._stratum, self._strata)
 
     @lazy
     def factor(self) -> Floats:
-        sample, unit = self._places
-        return np.asarray(self.calibration[sample, self.weighed.stratum[unit]] * self.scale)
+        strata = self.calibration.shape[1]
+        places = self._places(self.weighed.stratum, strata) if self.grouping else self.sample
+        return np.asarray((self.calibration * self.scale).take(places))
 
     @lazy
     def units(self) -> Floats:
@@ -142,10 +98,6 @@ class Scorer:
     def _presence(self) -> Floats:
         return np.asarray(self.weighed.presence * self.factor)
 
-    @lazy
-    def _by_unit(self) -> tuple[Floats, Floats]:
-        return self.weighed.columns.transpose(2, 0, 1).copy(), self.weighed.predicted.rows.T.copy()
-
     def add_weights(self) -> None:
         """What every question shares."""
         self.add_scores("units", self.units)
@@ -159,20 +111,23 @@ class Scorer:
 
     def scores(self, forms: Floats, best: Ints, view: Tables, groups: Groups) -> Iterator[Scores]:
         """At each knot. Each unit has the form `best`, on a `view` that has these `groups`."""
-        weighed, predicted = self.weighed, own_values(forms[best], view.observed)
+        weighed, layout = self.weighed, self.weighed.sampling.layout
         for along in (0.0, 0.5, 1.0) if forms.shape[1] > 1 else (0.0,):
-            at_knot = predicted[0] + along * (predicted[-1] - predicted[0])
+            at_knot = forms[:, 0] + along * (forms[:, -1] - forms[:, 0])
+            predicted = unit_tables.values(at_knot, best, flat(view.observed))
             if not self._has_outcomes:
-                yield Scores(at_knot, 0 * at_knot, at_knot[:0], at_knot[:0])
+                yield Scores(predicted, 0 * predicted, predicted[:0], predicted[:0])
                 continue
-            entries, layout = weighed.entries, weighed.sampling.layout
-            places = entries.unit, entries.row, entries.column, entries.u
-            table = *self._by_unit, weighed.tables.rows_in(groups), layout.sample, layout.edges
-            residual, below, width = _residuals(
-                forms, best, along, table, places, weighed.weights, self.extremes
+            entries = weighed.entries
+            found = unit_tables.residuals(
+                np.ascontiguousarray(weighed.tables.widened(at_knot, groups)),
+                best,
+                (weighed.columns, weighed.predicted.rows, layout.sample, layout.edges),
+                (entries.unit, entries.row, entries.column, entries.u),
+                (*weighed.weights, self.factor),
+                self.extremes,
             )
-            residual = sums(entries.unit, residual * self.factor, len(best))
-            yield Scores(at_knot, residual, below, width)
+            yield Scores(predicted, *found)
 
     def combined(self, terms: Iterable[tuple[Floats, Scores]], constant: Floats) -> Scores:
         """The scores of a sum of forms, which each unit has in amounts of its own, from 0 up."""
@@ -267,47 +222,3 @@ def _at_knot(
         clusters = ByCluster([influence.tocsr()], size, 0 * size)
     each = quotient(np.ones(1), units.sum(axis=0)) if is_mean else np.ones(strata)
     return Moments(rows, clusters) * each, mean + FOLDS * (folds - mean * units) * each
-
-
-@kernel
-def _residuals(
-    forms: Floats,
-    best: Ints,
-    along: float,
-    table: tuple[Floats, Floats, Ints, Ints, Ints],
-    places: tuple[Ints, Ints, Ints, Floats],
-    weights: tuple[Floats, Floats],
-    extremes: Floats,
-) -> tuple[Floats, Floats, Floats]:
-    """For each entry: its weighted residual, its coefficient above the least that its sample could
-    have shown, and the range of those."""
-    (columns, rows, narrowed, sample, edges), (units, own_row, column, u) = table, places
-    residual, below, width = np.zeros(len(units)), np.zeros(len(units)), np.zeros(len(units))
-    count = columns.shape[2]
-    f = np.empty(count)
-    for at, unit in enumerate(units):
-        value = of_row = of_sample = 0.0
-        low, high = np.inf, -np.inf
-        if narrowed[own_row[at]] < 0:
-            continue
-        for row in range(edges[sample[own_row[at]]], edges[sample[own_row[at]] + 1]):
-            mean = 0.0
-            for i in range(count):
-                first, last = (
-                    forms[best[unit], 0, narrowed[row] * count + i],
-                    forms[best[unit], -1, narrowed[row] * count + i],
-                )
-                f[i] = first + along * (last - first)
-                mean += f[i] * columns[unit, row, i]
-            of_sample += rows[unit, row] * mean
-            if row == own_row[at]:
-                value, of_row = f[column[at]] + u[at] * (f[1] - f[0]), mean
-            for i in range(count if rows[unit, row] > 0 else 0):
-                is_number = len(extremes) > 0 and i < 2
-                if is_number or i < count - 1 or columns[unit, row, i] > 0:
-                    shown = f[0] + extremes[i] * (f[1] - f[0]) if is_number else f[i]
-                    low, high = min(low, shown), max(high, shown)
-        residual[at] = weights[0][at] * (of_row - of_sample) + weights[1][at] * (value - of_row)
-        if high > low:
-            below[at], width[at] = min(max(value - low, 0.0), high - low), high - low
-    return residual, below, width

@@ -13,8 +13,9 @@ import numpy as np
 
 from poc_core.counts.cells import MASS, UNITS, Counts
 from poc_core.counts.entries import Entries
-from poc_core.counts.layout import BLANK, REGISTRY
+from poc_core.counts.layout import BLANK
 from poc_core.counts.tables import Tables
+from poc_core.inference import unit_tables
 from poc_core.lazy import lazy
 from poc_core.model import Flags, Floats, Ints, Role, quotient, sums
 from poc_core.models.nuisance import Nuisance, Predicted
@@ -72,6 +73,41 @@ class Weighting:
     census: Mapping[Role, Census]
     chances_known: bool
 
+    @lazy
+    def roles(self) -> list[Role]:
+        """The sources with outcomes."""
+        return list(self.nuisance.odds)
+
+    @lazy
+    def sizes(self) -> Floats:
+        """(roles, samples) the effective records."""
+        return np.array([self.census[r].records * self.census[r].shares for r in self.roles])
+
+    def densities(self, *, pooled: bool) -> Floats:
+        """(roles, samples, strata) the records that each source has of a stratum's like, before the
+        models have a say. Pooled, the whole registry stands ready for each arm."""
+        found = []
+        for role, sizes in zip(self.roles, self.sizes.copy(), strict=True):
+            census = self.census[role]
+            occurs = census.occurs
+            if role == "registry":
+                sizes[self.nuisance.sampling.layout.arms] = census.records * pooled
+            elif self.chances_known and not pooled:
+                occurs = occurs.any(axis=0) & (census.shares > 0)[:, None]
+            found.append(sizes[:, None] * occurs)
+        return np.array(found)
+
+    def least(self, *, pooled: bool) -> Floats:
+        """(2, rows) the density that a row's sample needs, and that of its outcomes in view."""
+        layout = self.nuisance.sampling.layout
+        sizes = np.zeros((3, layout.shape[0]))
+        for role, size in zip(self.roles, self.sizes[:, layout.sample], strict=True):
+            census = self.census[role]
+            size[layout.arms] *= pooled or role == "trial"
+            sizes += size, size * census.seen, size * (census.seen * census.fitted)
+        share = np.minimum(MOST_TRIMMED, OVERLAP / np.sqrt(np.maximum(sizes[2], 1)))
+        return np.asarray(share * sizes[:2])
+
 
 @dataclass(frozen=True)
 class Weighed:
@@ -91,100 +127,53 @@ class Weighed:
     def stratum(self) -> Ints:
         return self.batch.rows.cells.stratum
 
-    @lazy
-    def _seen(self) -> Floats:
-        """(rows, units) the chance that an outcome would be seen, however late it came."""
-        baseline, predicted = self.weighting.nuisance.baseline, self.predicted
-        followed = np.exp(-predicted.hazard * baseline.hazard[:, -1:]) if baseline else 1
-        seen = predicted.kept * followed
-        return np.where(seen > LEAST_SEEN, seen, 0)
-
-    def _density(self, role: Role) -> Floats:
-        """(samples, units) the source's records that are like each unit, per unit of the target."""
-        layout, census = self.sampling.layout, self.weighting.census[role]
-        shares = np.repeat(census.shares[:, None], len(self.stratum), axis=1)
-        occurs = census.occurs
-        if role == "registry":
-            shares[layout.arms] = self._takers * self.pooled
-        elif self.is_augmented:
-            occurs = occurs.any(axis=0) & (census.shares > 0)[:, None]
-        return np.asarray(
-            census.records * shares * self.predicted.usable[role] * occurs[:, self.stratum]
-        )
-
     @property
     def is_augmented(self) -> bool:
         return self.weighting.chances_known and not self.pooled
 
+    @lazy
+    def _reach(self) -> tuple[Flags, Flags, Floats]:
+        weighting, predicted, layout = self.weighting, self.predicted, self.sampling.layout
+        seen = predicted.kept
+        if baseline := weighting.nuisance.baseline:  # however late the outcome came
+            seen = seen * np.exp(-predicted.hazard * baseline.hazard[:, -1:])
+        is_registry = np.array([role == "registry" for role in weighting.roles])
+        usable = np.array([predicted.usable[role] for role in weighting.roles])
+        sources = weighting.densities(pooled=self.pooled), usable, is_registry
+        least = weighting.least(pooled=self.pooled)
+        samples, rows, parts = unit_tables.reach(
+            sources, self.stratum, predicted.rows, (seen, LEAST_SEEN), least, layout.edges, layout.m
+        )
+        rows[layout.registry] &= not self.pooled
+        return samples, rows, parts
+
     @property
-    def _takers(self) -> Floats:
-        """(m, units) the registry's share in each arm. A blank treatment could be in any."""
-        rows = self.predicted.rows
-        return np.asarray(rows[self.sampling.layout.takers] + rows[BLANK])
-
-    @lazy
-    def _sides(self) -> dict[Role, Floats]:
-        """(rows, units) for each source: the density of records whose outcome is seen."""
-        layout, sides = self.sampling.layout, {}
-        for role in self.predicted.usable:
-            seen = self._seen.copy()
-            if role == "registry":
-                seen[layout.arms] = seen[layout.takers]
-            sides[role] = self._density(role)[layout.sample] * seen
-        return sides
-
-    @lazy
     def overlap(self) -> tuple[Flags, Flags]:
         """Whether each sample, (samples, units), has enough of a unit's like; and whether each
         row, (rows, units), has enough whose outcome is seen."""
-        layout, roles = self.sampling.layout, list(self.predicted.usable)
-        sizes = np.zeros((3, layout.shape[0], 1))
-        for role in roles:
-            census = self.weighting.census[role]
-            size = census.records * census.shares[layout.sample]
-            size[layout.arms] *= self.pooled or role == "trial"
-            sizes[..., 0] += size * np.array(
-                [np.ones(len(size)), census.seen, census.seen * census.fitted]
-            )
-        least = np.minimum(MOST_TRIMMED, OVERLAP / np.sqrt(np.maximum(sizes[2], 1)))
-        density = sum(map(self._density, roles), np.zeros(1))
-        rows = sum(self._sides.values(), np.zeros(1)) > least * sizes[1]
-        samples = density > (least * sizes[0])[layout.edges[1:] - 1]
-        samples[layout.arms] = rows[layout.arms]
-        rows[layout.registry] &= not self.pooled
-        return samples, rows & samples[layout.sample]
+        return self._reach[:2]
 
     def part(self, role: Role) -> Floats:
         """(m, units) the source's part in each arm."""
-        arms = self.sampling.layout.arms
-        return quotient(self._sides[role][arms], sum(self._sides.values(), np.zeros(1))[arms])
+        return np.asarray(self._reach[2][self.weighting.roles.index(role)])
 
     @lazy
+    def _table(self) -> tuple[Floats, Floats]:
+        predicted, layout = self.predicted, self.sampling.layout
+        pooled = self.part("registry") if self.pooled else np.empty((0, len(self.stratum)))
+        sizes = np.maximum(self.weighting.sizes.sum(axis=0), 1)
+        return unit_tables.table(
+            predicted.rows, predicted.columns, pooled, self.overlap, sizes, layout.sample
+        )
+
+    @property
     def columns(self) -> Floats:
         """(rows, columns, units) each column's share of its row."""
-        layout, columns = self.sampling.layout, self.predicted.columns.copy()
-        if self.pooled:
-            theirs = (
-                columns[layout.takers]
-                * quotient(self.predicted.rows[layout.takers], self._takers)[:, None]
-            )
-            theirs[:, BLANK] = np.maximum(1 - theirs[:, :BLANK].sum(axis=1), 0).round(12)
-            columns[layout.arms] += self.part("registry")[:, None] * (theirs - columns[layout.arms])
-        columns *= self.overlap[1][:, None]
-        columns[:, BLANK] += ~self.overlap[1]
-        return columns
+        return self._table[0]
 
     @lazy
     def tables(self) -> Tables:
-        layout, censuses = (
-            self.sampling.layout,
-            map(self.weighting.census.get, self.predicted.usable),
-        )
-        sizes = sum((each.records * each.shares for each in censuses if each), np.zeros(1))
-        rows = (
-            self.predicted.rows * (self.overlap[0] * np.maximum(sizes, 1)[:, None])[layout.sample]
-        )
-        return Tables(layout, self.columns * rows[:, None])
+        return Tables(self.sampling.layout, self._table[1])
 
     @lazy
     def recorded(self) -> Tables:
@@ -210,34 +199,36 @@ class Weighed:
         return place(self.sampling, self.role, self.batch.rows, pooled=self.pooled)
 
     @lazy
+    def _weights(self) -> Floats:
+        layout, entries, predicted = self.sampling.layout, self.entries, self.predicted
+        unit, row = entries.unit, entries.row
+        part = self.part(self.role) if self.pooled else np.empty((0, len(self.stratum)))
+        is_taker = self.pooled and self.role == "registry"
+        mass = entries.cells.sums(MASS) / self.weighting.census[self.role].units
+        weights = unit_tables.weights(
+            (unit, row, mass, entries.is_lost),
+            (predicted.usable[self.role], predicted.rows, part),
+            self.overlap,
+            layout.sample,
+            layout.m,
+            is_taker,
+        )
+        baseline = self.weighting.nuisance.baseline
+        if baseline or "kept" in self.weighting.nuisance.models:
+            own = row + is_taker * (row < layout.m) * layout.takers.start
+            seen = predicted.kept[own, unit]
+            if baseline:
+                seen *= baseline.followed(own, entries.cells.time, predicted.hazard[own, unit])
+            weights[1] = quotient(weights[1], np.where(entries.cells.is_absent, 1, seen))
+            weights[2] = np.where(row < layout.m, weights[1], weights[0])
+        return weights
+
+    @property
     def weights(self) -> tuple[Floats, Floats]:
         """(entries,) for the residual of the row, and for that of the outcome within the row."""
-        layout, entries, predicted = self.sampling.layout, self.entries, self.predicted
-        unit, row, is_arm = entries.unit, entries.row, entries.row < layout.m
-        arm = np.where(is_arm, row, 0)
-        base = entries.cells.sums(MASS) / self.weighting.census[self.role].units
-        base = (
-            quotient(base, predicted.usable[self.role][unit])
-            * self.overlap[0][layout.sample[row], unit]
-        )
-        own = row
-        if self.pooled:
-            part = self.part(self.role)
-            part = quotient(part, self._takers) if self.role == "registry" else part
-            base = base * np.where(is_arm, part[arm, unit], 1)
-            own = np.where(
-                is_arm & (self.role == "registry"), layout.edges[REGISTRY - 1] + arm, row
-            )
-        seen = predicted.kept[own, unit]
-        if baseline := self.weighting.nuisance.baseline:
-            time = entries.cells.time
-            seen = seen * baseline.followed(own, time, predicted.hazard[own, unit])
-        seen = np.where(entries.cells.is_absent, 1, seen)
-        return base * ~is_arm, quotient(base, seen) * (
-            ~entries.is_lost & self.overlap[1][row, unit]
-        )
+        return self._weights[0], self._weights[1]
 
     @property
     def presence(self) -> Floats:
         """(entries,) the weights that should add up, in a sample, to the units that it covers."""
-        return np.where(self.entries.row < self.sampling.layout.m, *self.weights[::-1])
+        return np.asarray(self._weights[2])

@@ -19,6 +19,7 @@ import numpy as np
 
 from poc_core.counts.cells import Cells
 from poc_core.counts.layout import BLANK
+from poc_core.jit import kernel
 from poc_core.model import Flags, Floats, Ints, Role, quotient, sums
 from poc_core.models.censoring import Baseline
 from poc_core.models.features import Features
@@ -54,8 +55,8 @@ class Predicted:
         presence, usable = (
             {r: each[units] for r, each in by.items()} for by in (self.presence, self.usable)
         )
-        arrays = (each[..., units] for each in (self.rows, self.columns, self.kept, self.hazard))
-        return Predicted(presence, usable, *arrays)
+        arrays = self.rows, self.columns, self.kept, self.hazard
+        return Predicted(presence, usable, *(each.compress(units, axis=-1) for each in arrays))
 
     @classmethod
     def mean(cls, several: Sequence["Predicted"]) -> "Predicted":
@@ -89,16 +90,37 @@ class Chain:
 
     def predict(self, chance: Callable[[str], Floats], units: int) -> Floats:
         """(arms, classes, units). An arm without records is all blank."""
-        shares, left = np.zeros((*self.occurs.shape, units)), np.ones((len(self.occurs), units))
-        for each in self.classes:
-            is_last = each == self.classes[-1]
-            shares[:, each] = (
-                left if is_last else left * chance(f"{self.name}[{each}]").clip(1e-9, 1 - 1e-9)
-            )
-            left = left - shares[:, each]
-        shares *= self.occurs[..., None]
-        shares[:, BLANK] += self.occurs.sum(axis=1, keepdims=True) == 0
-        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+        classes = self.classes
+        chances = np.empty((max(len(classes) - 1, 0), len(self.occurs), units))
+        for at, each in enumerate(classes[:-1]):
+            chances[at] = chance(f"{self.name}[{each}]")
+        return _chained(chances, np.array(classes, np.int64), self.occurs)
+
+
+@kernel
+def _chained(chances: Floats, classes: Ints, occurs: Flags) -> Floats:
+    units = chances.shape[2]
+    shares, left, total = np.zeros((*occurs.shape, units)), np.empty(units), np.empty(units)
+    for arm in range(len(occurs)):
+        if not occurs[arm].any():
+            shares[arm, BLANK] = 1
+            continue
+        left[:], total[:] = 1, 0
+        for at, each in enumerate(classes):
+            share, counts = shares[arm, each], 1.0 * occurs[arm, each]
+            if at < len(chances):
+                chance = chances[at, arm]
+                for u in range(units):
+                    taken = left[u] * min(max(chance[u], 1e-9), 1 - 1e-9)
+                    left[u] -= taken
+                    share[u] = taken * counts
+            else:
+                for u in range(units):
+                    share[u] = left[u] * counts
+            total += share
+        for each in classes:
+            shares[arm, each] /= total
+    return shares
 
 
 @dataclass
@@ -208,26 +230,27 @@ class Nuisance:
 
         presence, usable = {}, {}
         for role, odds in self.odds.items():
-            chance = model(f"source[{role}]")[0].clip(0, 1 - 1e-6)
-            presence[role] = (
-                chance / (1 - chance) / odds if role != self.sampling.target else np.ones(units)
-            )
-            if role in self.supports:
-                presence[role] *= self.supports[role].covers(features)
+            presence[role] = np.ones(units)
+            if role != self.sampling.target:
+                chance = model(f"source[{role}]")[0].clip(0, 1 - 1e-6)
+                presence[role] = chance / (1 - chance) / odds * self.supports[role].covers(features)
             usable[role] = presence[role] * model(f"placed[{role}]")[0]
         rows, kept, hazard = np.ones((3, layout.shape[0], units))
         rows[layout.m :] = self.rows.predict(model, units).reshape(-1, units)
         for row, support in self.supports.items():
-            if isinstance(row, int):
+            if isinstance(row, int) and support.has_gaps:
                 rows[row] *= np.maximum(support.covers(features), 1e-9)
         rows[layout.registry] /= rows[layout.registry].sum(axis=0)
-        kept[self.present], hazard[self.present] = model("kept"), model("hazard")
+        for name, values in (("kept", kept), ("hazard", hazard)):
+            if name in self.models:
+                values[self.present] = model(name)
         shares = self.columns.predict(model, units)
         if "mean" in self.models:
             shares[:, 1] = shares[:, 0] * model("mean").clip(0, 1)
             shares[:, 0] -= shares[:, 1]
-        columns = np.zeros((*layout.shape, units))
-        columns[:, BLANK] = 1
+        columns = np.empty((*layout.shape, units))
+        for row in set(range(len(columns))).difference(self.present.tolist()):
+            columns[row, :BLANK], columns[row, BLANK] = 0, 1
         columns[self.present] = shares
         return Predicted(presence, usable, rows, columns, kept, hazard)
 

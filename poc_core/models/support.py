@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from poc_core.model import Flags, Floats, sums
+from poc_core.lazy import lazy
+from poc_core.model import Flags, Floats, Ints, sums
 from poc_core.models.features import Features
 from poc_core.tuning import MISSED
 
@@ -45,12 +46,21 @@ class Support:
             lacks_label.append((missed > MISSED) | ((seen == 0) & is_elsewhere))
         return cls(np.array(ends), lacks_blank, lacks_label)
 
+    @lazy
+    def _cut(self) -> Ints:
+        """The numbers that have a gap."""
+        return np.flatnonzero((self.ends[0] > -np.inf) | (self.ends[1] < np.inf) | self.lacks_blank)
+
+    @lazy
+    def has_gaps(self) -> bool:
+        return bool(len(self._cut)) or any(lacks.any() for lacks in self.lacks_label)
+
     def covers(self, features: Features) -> Flags:
         is_out = np.zeros(len(features), dtype=np.bool_)
-        is_cut = (self.ends[0] > -np.inf) | (self.ends[1] < np.inf) | self.lacks_blank
-        for at in np.flatnonzero(is_cut):
+        for at in self._cut:
             values, (low, high) = features.numbers[:, at], self.ends[:, at]
             is_out |= (values < low) | (values > high) | (np.isnan(values) & self.lacks_blank[at])
         for codes, lacks in zip(features.labels.T, self.lacks_label, strict=True):
-            is_out |= lacks[codes]
+            if lacks.any():
+                is_out |= lacks.take(codes)
         return ~is_out

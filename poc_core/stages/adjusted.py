@@ -19,8 +19,8 @@ from poc_core.inference.answer import Answer, Scale, answer, estimate, seen_shar
 from poc_core.inference.evidence import Findings
 from poc_core.inference.examination import Pooled
 from poc_core.inference.instrument import Violation
+from poc_core.inference.ledger import Ledger
 from poc_core.inference.quotients import combined
-from poc_core.inference.scores import Ledger
 from poc_core.inference.weighting import Census, Weighting
 from poc_core.lazy import lazy
 from poc_core.model import Estimate, Role, Status, Statuses

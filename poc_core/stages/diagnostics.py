@@ -10,8 +10,9 @@ import polars as pl
 
 from poc_core.counts.cells import UNITS
 from poc_core.inference.balance import Spread, standardized
+from poc_core.inference.ledger import Ledger
 from poc_core.inference.profile import LEAST_RECORDS, Condition, Trait, profile
-from poc_core.inference.scores import Ledger, Scorer
+from poc_core.inference.scores import Scorer
 from poc_core.inference.weighting import Weighed
 from poc_core.model import Flags, Floats, Ints, sums
 from poc_core.models.features import Features

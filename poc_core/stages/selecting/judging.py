@@ -23,10 +23,11 @@ from poc_core.inference.adjusted import Adjustment, Batch
 from poc_core.inference.answer import Scale, finished
 from poc_core.inference.evidence import Evidence
 from poc_core.inference.intervals import of_sums
+from poc_core.inference.ledger import Ledger
 from poc_core.inference.margins import BETWEEN, SIMPLE, VALUE, VARIANCE
 from poc_core.inference.moments import Moments
 from poc_core.inference.queries import AskedQuery, judged
-from poc_core.inference.scores import Ledger, Scorer, Scores, cross_fit
+from poc_core.inference.scores import Scorer, Scores, cross_fit
 from poc_core.model import SIGNS, Estimate, Flags, Floats, Ints, Status, quotient, spans, sums
 from poc_core.models.rows import Rows
 from poc_core.runner import Runner

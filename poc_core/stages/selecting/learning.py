@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from poc_core.counts.folds import FOLDS
-from poc_core.inference.scores import Ledger
+from poc_core.inference.ledger import Ledger
 from poc_core.model import Flags, Floats, Ints, Role, quotient, sums
 from poc_core.models.learner import CrossFitted, Task
 from poc_core.models.rows import Rows

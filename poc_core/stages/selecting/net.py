@@ -9,7 +9,7 @@ from poc_core.bounds.planner import BoundedQuery
 from poc_core.counts.folds import FOLDS
 from poc_core.inference.adjusted import AdjustedQuery, Adjustment, Batch
 from poc_core.inference.answer import estimate
-from poc_core.inference.scores import Ledger
+from poc_core.inference.ledger import Ledger
 from poc_core.model import Estimate, Flags, Floats, Ints, Status, Statuses, quotient, sums
 from poc_core.models.rows import Rows
 from poc_core.selection.tree import Tree

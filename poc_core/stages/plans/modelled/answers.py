@@ -11,9 +11,9 @@ import polars as pl
 from poc_core.counts.cells import Counts
 from poc_core.errors import Problems
 from poc_core.inference.answer import Answer, answer
+from poc_core.inference.ledger import Ledger
 from poc_core.inference.modelled import ModelledPlan
 from poc_core.inference.plans import NoEffect
-from poc_core.inference.scores import Ledger
 from poc_core.model import Estimate, Range, sums
 from poc_core.models.rows import Folded
 from poc_core.models.sequential import FittedFormula, Fitting

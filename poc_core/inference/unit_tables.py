@@ -1,0 +1,236 @@
+"""The loops of `weighting` and `scores`. Units come last, so most loops take several at a time.
+
+Of `m` treatments, the registry's takers of `x` are in row `x - m - 1`, and its blanks in the last.
+"""
+
+import numpy as np
+
+from poc_core.jit import inlined, kernel
+from poc_core.model import Flags, Floats, Ints
+
+
+@inlined
+def _over(above: float, below: float) -> float:
+    return above / below if below > 0 else 0.0
+
+
+@kernel
+def reach(
+    sources: tuple[Floats, Floats, Flags],
+    stratum: Ints,
+    rows: Floats,
+    view: tuple[Floats, float],
+    least: Floats,
+    edges: Ints,
+    m: int,
+) -> tuple[Flags, Flags, Floats]:
+    """Which samples and rows have enough of each unit's like, and each source's part in the arms.
+
+    A source's density is its records that are like a unit, per unit of the target. `view` has the
+    chance that an outcome is seen, and the least that counts.
+    """
+    (densities, usable, is_registry), (seen, least_seen), units = sources, view, len(stratum)
+    has_sample = np.empty((len(edges) - 1, units), np.bool_)
+    has_row, parts = np.empty(rows.shape, np.bool_), np.empty((len(usable), m, units))
+    own, total = np.empty((len(usable), units)), np.empty(units)
+    for sample in range(len(has_sample)):
+        total[:] = 0
+        for role in range(len(usable)):
+            _density(densities[role, sample], stratum, usable[role], own[role])
+            if is_registry[role] and sample < m:  # a blank treatment could be in any arm
+                density, takers, untold = own[role], rows[sample - m - 1], rows[-1]
+                for u in range(units):
+                    density[u] *= takers[u] + untold[u]
+            total += own[role]
+        _exceeds(total, least[0, edges[sample + 1] - 1], has_sample[sample])
+        for row in range(edges[sample], edges[sample + 1]):
+            total[:] = 0
+            for role in range(len(usable)):
+                chance = seen[row - m - 1 if is_registry[role] and row < m else row]
+                density = own[role]
+                for u in range(units):
+                    total[u] += density[u] * (chance[u] if chance[u] > least_seen else 0.0)
+                if row < m:
+                    part = parts[role, row]
+                    for u in range(units):
+                        part[u] = density[u] * (chance[u] if chance[u] > least_seen else 0.0)
+            _exceeds(total, least[1, row], has_row[row])
+            if row < m:
+                has_sample[row] = has_row[row]
+                for role in range(len(usable)):
+                    part = parts[role, row]
+                    for u in range(units):
+                        part[u] = _over(part[u], total[u])
+            has_row[row] &= has_sample[sample]
+    return has_sample, has_row, parts
+
+
+@kernel
+def _density(by_stratum: Floats, stratum: Ints, usable: Floats, out: Floats) -> None:
+    for u in range(len(out)):
+        out[u] = by_stratum[np.uintp(stratum[u])] * usable[u]
+
+
+@kernel
+def _exceeds(values: Floats, least: float, out: Flags) -> None:
+    for u in range(len(out)):
+        out[u] = values[u] > least
+
+
+@kernel
+def table(
+    rows: Floats,
+    predicted: Floats,
+    pooled: Floats,
+    overlap: tuple[Flags, Flags],
+    sizes: Floats,
+    sample: Ints,
+) -> tuple[Floats, Floats]:
+    """(rows, columns, units) each column's share of its row, and the counts.
+
+    `pooled` has the registry's part in each arm, if it has any. A row without overlap is all blank.
+    """
+    columns, counts, blank = (
+        np.empty_like(predicted),
+        np.empty_like(predicted),
+        len(predicted[0]) - 1,
+    )
+    for row in range(len(rows)):
+        given = _with_takers(rows, predicted, pooled, row) if row < len(pooled) else predicted[row]
+        has_sample, has_row = overlap[0][sample[row]], overlap[1][row]
+        share, size = rows[row], sizes[sample[row]]
+        for i in range(blank + 1):
+            own, column, count, empty = (
+                given[i],
+                columns[row, i],
+                counts[row, i],
+                1.0 * (i == blank),
+            )
+            for u in range(len(own)):
+                found = own[u]
+                column[u] = found if has_row[u] else empty
+            for u in range(len(own)):
+                count[u] = column[u] * (share[u] * (size if has_sample[u] else 0.0))
+    return columns, counts
+
+
+@kernel
+def _with_takers(rows: Floats, predicted: Floats, pooled: Floats, arm: int) -> Floats:
+    """(columns, units) an arm with the registry's part. Its blank treatments count as blanks."""
+    row, part, untold = arm - len(pooled) - 1, pooled[arm], rows[-1]
+    takers, found = rows[row], np.empty_like(predicted[arm])
+    known, total = np.empty(len(part)), np.zeros(len(part))
+    for u in range(len(part)):
+        known[u] = _over(takers[u], takers[u] + untold[u])
+    for i in range(len(found) - 1):
+        ours, theirs, mixed = predicted[arm, i], predicted[row, i], found[i]
+        for u in range(len(part)):
+            share = theirs[u] * known[u]
+            total[u] += share
+            mixed[u] = ours[u] + part[u] * (share - ours[u])
+    ours, mixed = predicted[arm, -1], found[-1]
+    for u in range(len(part)):
+        mixed[u] = ours[u] + part[u] * (np.rint(max(1 - total[u], 0.0) * 1e12) / 1e12 - ours[u])
+    return found
+
+
+@kernel
+def weights(
+    entries: tuple[Ints, Ints, Floats, Flags],
+    predicted: tuple[Floats, Floats, Floats],
+    overlap: tuple[Flags, Flags],
+    sample: Ints,
+    m: int,
+    is_taker: bool,
+) -> Floats:
+    """(3, entries) of the row, of the outcome if all were in view, and of the record's presence."""
+    (units, own_row, mass, is_lost), (usable, rows, part) = entries, predicted
+    (has_sample, has_row), found = overlap, np.empty((3, len(units)))
+    for at in range(len(units)):
+        u, row = np.uintp(units[at]), np.uintp(own_row[at])
+        is_arm = own_row[at] < m
+        weight = _over(mass[at], usable[u]) * has_sample[np.uintp(sample[row]), u]
+        if is_arm and len(part):
+            takers = rows[own_row[at] - m - 1, u] + rows[-1, u] if is_taker else 1.0
+            weight *= _over(part[row, u], takers)
+        of_outcome = weight * (has_row[row, u] & ~is_lost[at])
+        found[0, at], found[1, at] = 0.0 if is_arm else weight, of_outcome
+        found[2, at] = of_outcome if is_arm else weight
+    return found
+
+
+@kernel
+def values(forms: Floats, best: Ints, shares: Floats) -> Floats:
+    """(units,) the value on (cells, units) of each unit's own among (forms, cells)."""
+    found = np.zeros(len(best))
+    for cell in range(len(shares)):
+        coefficients, share = forms[:, cell].copy(), shares[cell]
+        if coefficients.any():
+            for u in range(len(best)):
+                found[u] += coefficients[np.uintp(best[u])] * share[u]
+    return found
+
+
+@kernel
+def _varies(forms: Floats, sample: Ints) -> Flags:
+    """(forms, samples) whether a form's coefficients differ within a sample."""
+    found = np.zeros((len(forms), sample[-1] + 1), np.bool_)
+    for form in range(len(forms)):
+        first = 0.0
+        for row in range(len(sample)):
+            if not row or sample[row] != sample[row - 1]:
+                first = forms[form, row, 0]
+            for i in range(forms.shape[2]):
+                found[form, sample[row]] |= forms[form, row, i] != first
+    return found
+
+
+@kernel
+def residuals(
+    forms: Floats,
+    best: Ints,
+    tables: tuple[Floats, Floats, Ints, Ints],
+    entries: tuple[Ints, Ints, Ints, Floats],
+    weights: tuple[Floats, Floats, Floats],
+    extremes: Floats,
+) -> tuple[Floats, Floats, Floats]:
+    """Each unit's weighted residual. For each entry: its coefficient above the least that its
+    sample could have shown, and the range of those. `forms` is (forms, rows, columns)."""
+    (columns, rows, sample, edges), (units, own_row, own_column, place) = tables, entries
+    residual, below, width = np.zeros(len(best)), np.zeros(len(units)), np.zeros(len(units))
+    varies, blank, (by_row, by_outcome, factor) = (
+        _varies(forms, sample),
+        forms.shape[2] - 1,
+        weights,
+    )
+    for at in range(len(units)):
+        u, own = np.uintp(units[at]), np.uintp(own_row[at])
+        form, own_sample = np.uintp(best[u]), sample[own]
+        if not varies[form, np.uintp(own_sample)]:
+            continue
+        of_row = of_sample = 0.0
+        low, high = np.inf, -np.inf
+        for row in range(np.uintp(edges[own_sample]), np.uintp(edges[own_sample + 1])):
+            mean = 0.0
+            for i in range(np.uintp(blank + 1)):
+                mean += forms[form, row, i] * columns[row, i, u]
+            of_sample += rows[row, u] * mean
+            of_row = mean if row == own else of_row
+            if rows[row, u] > 0:
+                for i in range(np.uintp(blank + (columns[row, np.uintp(blank), u] > 0))):
+                    shown = forms[form, row, i]
+                    if i < len(extremes):
+                        shown = _between(forms[form, row, 0], forms[form, row, 1], extremes[i])
+                    low, high = min(low, shown), max(high, shown)
+        value = forms[form, own, np.uintp(own_column[at])]
+        value += place[at] * (forms[form, own, 1] - forms[form, own, 0])
+        found = by_row[at] * (of_row - of_sample) + by_outcome[at] * (value - of_row)
+        residual[u] += found * factor[at]
+        if high > low:
+            below[at], width[at] = min(max(value - low, 0.0), high - low), high - low
+    return residual, below, width
+
+
+@inlined
+def _between(start: float, end: float, along: float) -> float:
+    return start + along * (end - start)
