@@ -103,9 +103,7 @@ class Layout:
 
     def blank(self, shares: Floats) -> Floats:
         """(samples, strata) the share that has a blank of any kind."""
-        rows = shares[:, BLANK].copy()
-        rows[self.untold] = shares[self.untold].sum(axis=1)
-        return self.per_sample(rows)
+        return _blank(np.ascontiguousarray(shares), self.edges)
 
 
 def normalized(counts: Floats, edges: Ints, *, in_place: bool) -> Floats:
@@ -141,3 +139,17 @@ def _divide(cells: Floats, starts: Ints, shares: Floats) -> None:
                 out = shares[cell, first : first + _TILE]  # which may be the counts
                 for s in range(len(out)):
                     out[s] = found[s]
+
+
+@kernel
+def _blank(shares: Floats, edges: Ints) -> Floats:
+    _, columns, strata = shares.shape
+    found = np.zeros((len(edges) - 1, strata))
+    for sample in range(len(found)):
+        total, first, last = found[sample], edges[sample], edges[sample + 1] - 1
+        for row in range(first, last + 1):
+            for i in range(0 if first < row == last else columns - 1, columns):
+                share = shares[row, i]
+                for s in range(strata):
+                    total[s] += share[s]
+    return found

@@ -34,17 +34,17 @@ def reach(
     has_row, parts = np.empty(rows.shape, np.bool_), np.empty((len(usable), m, units))
     own, total = np.empty((len(usable), units)), np.empty(units)
     for sample in range(len(has_sample)):
-        total[:] = 0
+        total.fill(0)
         for role in range(len(usable)):
             _density(densities[role, sample], stratum, usable[role], own[role])
             if is_registry[role] and sample < m:  # a blank treatment could be in any arm
                 density, takers, untold = own[role], rows[sample - m - 1], rows[-1]
                 for u in range(units):
                     density[u] *= takers[u] + untold[u]
-            total += own[role]
+            np.add(total, own[role], total)
         _exceeds(total, least[0, edges[sample + 1] - 1], has_sample[sample])
         for row in range(edges[sample], edges[sample + 1]):
-            total[:] = 0
+            total.fill(0)
             for role in range(len(usable)):
                 chance = seen[row - m - 1 if is_registry[role] and row < m else row]
                 density = own[role]
@@ -90,48 +90,53 @@ def table(
 
     `pooled` has the registry's part in each arm, if it has any. A row without overlap is all blank.
     """
-    columns, counts, blank = (
-        np.empty_like(predicted),
-        np.empty_like(predicted),
-        len(predicted[0]) - 1,
-    )
+    columns, counts = np.empty_like(predicted), np.empty_like(predicted)
+    (_, count, units), m = predicted.shape, len(pooled)
+    mass = np.empty(units)
     for row in range(len(rows)):
-        given = _with_takers(rows, predicted, pooled, row) if row < len(pooled) else predicted[row]
-        has_sample, has_row = overlap[0][sample[row]], overlap[1][row]
-        share, size = rows[row], sizes[sample[row]]
-        for i in range(blank + 1):
-            own, column, count, empty = (
-                given[i],
-                columns[row, i],
-                counts[row, i],
-                1.0 * (i == blank),
-            )
-            for u in range(len(own)):
-                found = own[u]
-                column[u] = found if has_row[u] else empty
-            for u in range(len(own)):
-                count[u] = column[u] * (share[u] * (size if has_sample[u] else 0.0))
+        has_sample, has_row, size = overlap[0][sample[row]], overlap[1][row], sizes[sample[row]]
+        if row < m:
+            _pool(predicted[row], predicted[row - m - 1], rows, row - m - 1, pooled[row], columns[row])
+        share = rows[row]
+        for u in range(units):
+            mass[u] = share[u] * (size * has_sample[u])
+        for i in range(count):
+            column, empty = columns[row, i], 1.0 * (i == count - 1)
+            if row >= m:
+                _copy(predicted[row, i], column)
+            _blank_out(column, has_row, empty)
+            np.multiply(column, mass, counts[row, i])
     return columns, counts
 
 
 @kernel
-def _with_takers(rows: Floats, predicted: Floats, pooled: Floats, arm: int) -> Floats:
-    """(columns, units) an arm with the registry's part. Its blank treatments count as blanks."""
-    row, part, untold = arm - len(pooled) - 1, pooled[arm], rows[-1]
-    takers, found = rows[row], np.empty_like(predicted[arm])
+def _copy(values: Floats, out: Floats) -> None:
+    for u in range(len(out)):
+        out[u] = values[u]
+
+
+@kernel
+def _blank_out(column: Floats, is_kept: Flags, empty: float) -> None:
+    for u in range(len(column)):
+        column[u] = column[u] * is_kept[u] + empty * (1 - is_kept[u])
+
+
+@kernel
+def _pool(arm: Floats, takers: Floats, rows: Floats, row: int, part: Floats, out: Floats) -> None:
+    """Mix an arm's (columns, units) with its takers'. Blank treatments count as blank outcomes."""
+    told, untold = rows[row], rows[-1]
     known, total = np.empty(len(part)), np.zeros(len(part))
     for u in range(len(part)):
-        known[u] = _over(takers[u], takers[u] + untold[u])
-    for i in range(len(found) - 1):
-        ours, theirs, mixed = predicted[arm, i], predicted[row, i], found[i]
+        known[u] = _over(told[u], told[u] + untold[u])
+    for i in range(len(out) - 1):
+        ours, theirs, mixed = arm[i], takers[i], out[i]
         for u in range(len(part)):
             share = theirs[u] * known[u]
             total[u] += share
-            mixed[u] = ours[u] + part[u] * (share - ours[u])
-    ours, mixed = predicted[arm, -1], found[-1]
+            mixed[u] = _between(ours[u], share, part[u])
+    ours, mixed = arm[-1], out[-1]
     for u in range(len(part)):
-        mixed[u] = ours[u] + part[u] * (np.rint(max(1 - total[u], 0.0) * 1e12) / 1e12 - ours[u])
-    return found
+        mixed[u] = _between(ours[u], np.rint(max(1 - total[u], 0.0) * 1e12) / 1e12, part[u])
 
 
 @kernel

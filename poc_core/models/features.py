@@ -25,7 +25,10 @@ class Features:
         return len(self.numbers)
 
     def take(self, rows: Any) -> Self:
-        return replace(self, numbers=self.numbers[rows], labels=self.labels[rows])
+        if isinstance(rows, slice):
+            return replace(self, numbers=self.numbers[rows], labels=self.labels[rows])
+        at = np.flatnonzero(rows) if np.asarray(rows).dtype == np.bool_ else rows
+        return replace(self, numbers=self.numbers.take(at, 0), labels=self.labels.take(at, 0))
 
     def only(self, names: Collection[str]) -> "Features":
         """Those of these columns that it has, in its own order."""

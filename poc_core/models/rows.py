@@ -9,7 +9,7 @@ import numpy as np
 from poc_core.counts import folds
 from poc_core.counts.cells import Cells
 from poc_core.hashing import Hashes
-from poc_core.model import Floats, Ints
+from poc_core.model import Flags, Floats, Ints
 from poc_core.models.features import Features
 
 
@@ -75,3 +75,8 @@ class Folded:
 
     def take(self, rows: Any) -> "Folded":
         return Folded(self.rows.take(rows), self.fold[rows])
+
+    def by_fold(self, is_kept: Flags) -> "Folded":
+        """Some of the rows, with each fold's together, where its models read them fastest."""
+        order = np.argsort(np.where(is_kept, self.fold, folds.FOLDS).astype(np.uint8), kind="stable")
+        return self.take(order[: np.count_nonzero(is_kept)])

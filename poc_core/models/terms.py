@@ -6,12 +6,12 @@ hinge, and as a step.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from poc_core.jit import kernel
+from poc_core.jit import inlined, kernel
 from poc_core.model import Floats
 from poc_core.models.features import Features
 
@@ -82,36 +82,66 @@ def _evaluate(
     values: Singles,
 ) -> None:
     first_label = numbers.shape[1]
-    columns = np.empty((first_label + labels.shape[1], _BLOCK), np.float32)
+    columns, is_read = np.empty((first_label + labels.shape[1], _BLOCK)), terms[..., 0] >= 0
+    has_blank = np.zeros(len(columns), np.bool_)
     for start in range(0, len(rows), _BLOCK):
-        size = min(_BLOCK, len(rows) - start)
-        for i in range(size):
-            row = rows[start + i]
-            for j in range(first_label):
-                columns[j, i] = numbers[row, j]
-            for j in range(labels.shape[1]):
-                columns[first_label + j, i] = labels[row, j]
+        some = rows[start : start + _BLOCK]
+        for j in range(first_label):
+            has_blank[j] = _gather(numbers, some, j, columns[j])
+        for j in range(labels.shape[1]):
+            _gather(labels, some, j, columns[first_label + j])
         for t in range(len(terms)):
-            value = values[t, start : start + size]
-            value[:] = 1
+            value, is_first = values[t, start : start + len(some)], True
             for side in range(MOST_FACTORS):
-                column, low, high, offset, scale, blank, level = terms[t, side]
-                if column < 0:
-                    continue
-                x = columns[int(column)]
-                if level >= 0:
-                    for i in range(size):
-                        value[i] *= offset + scale * (x[i] == level)
-                else:
-                    for i in range(size):
-                        inside = offset + scale * min(max(x[i], low), high)
-                        value[i] *= blank if np.isnan(x[i]) else inside
+                if is_read[t, side]:
+                    column = int(terms[t, side, 0])
+                    _times(terms[t, side], columns[column], has_blank[column], is_first, value)
+                    is_first = False
+            if is_first:
+                value.fill(1)
+
+
+@inlined
+def _gather(table: NDArray[Any], rows: NDArray[np.intp], column: int, out: Floats) -> bool:
+    """Whether any is blank."""
+    has_blank = False
+    for i in range(len(rows)):
+        x = out[i] = table[np.uintp(rows[i]), np.uintp(column)]
+        has_blank |= x != x
+    return has_blank
+
+
+@inlined
+def _times(factor: Floats, x: Floats, has_blank: bool, is_first: bool, value: Singles) -> None:
+    """The plainest case has a loop to itself, since most factors are of it."""
+    low, high, offset, scale = factor[1], factor[2], factor[3], factor[4]
+    blank, level = factor[5], factor[6]
+    if is_first and level < 0 and not has_blank:
+        for i in range(len(value)):
+            value[i] = offset + scale * min(max(x[i], low), high)
+        return
+    if is_first:
+        value.fill(1)
+    if level >= 0:
+        for i in range(len(value)):
+            value[i] *= offset + scale * (x[i] == level)
+    else:
+        for i in range(len(value)):
+            inside = offset + scale * min(max(x[i], low), high)
+            value[i] *= blank if np.isnan(x[i]) else inside
 
 
 @kernel
 def add_terms(slopes: Floats, values: Singles, first: int, score: Floats) -> None:
     """score += slopes @ values[:, first:], in an order that no other row has a say in."""
-    for t in range(len(slopes)):
+    fours = len(slopes) // 4 * 4
+    for t in range(0, fours, 4):  # so that the score is loaded and stored less often
+        a, b, c, d = slopes[t], slopes[t + 1], slopes[t + 2], slopes[t + 3]
+        w, x = values[t, first:], values[t + 1, first:]
+        y, z = values[t + 2, first:], values[t + 3, first:]
+        for i in range(len(score)):
+            score[i] = score[i] + a * w[i] + b * x[i] + c * y[i] + d * z[i]
+    for t in range(fours, len(slopes)):
         slope, value = slopes[t], values[t, first:]
         for i in range(len(score)):
             score[i] += slope * value[i]

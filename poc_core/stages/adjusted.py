@@ -268,7 +268,7 @@ def _score(
     """The scores of a part's records that were not in the sample."""
     (role, threshold, part), ledger = job, Ledger(grids)
     for rows in part.batches():
-        records = Folded.unseen(rows.take(rows.key > np.uint64(threshold)))
+        records = Folded.unseen(rows).by_fold(rows.key > np.uint64(threshold))
         for piece in adjusted.pieces(weighting.nuisance.sampling, role, records):
             work(Batch.of(weighting, *piece), ledger, 1.0)
     return ledger

@@ -14,7 +14,7 @@ from poc_core.model import Flags, Floats
 from poc_core.records.cleaning.binding import Field
 from poc_core.records.cleaning.fields import Fields, is_ambiguous
 from poc_core.records.cleaning.values import is_blank, is_text
-from poc_core.records.coded import Coded
+from poc_core.records.coded import COMPILED_FROM, Coded
 from poc_core.records.counting.grid import Weights
 from poc_core.records.recipe import KINDS, Kind
 
@@ -56,6 +56,9 @@ class Covariate:
 def read_covariate(fields: Fields, field: Field, weights: Weights, kind: Kind | None) -> Covariate:
     """If `kind` is known, a value that does not fit it is a fault."""
     column = fields[field]
+    is_plain = field.stored not in fields.table.captions and kind in (None, "number")
+    if is_plain and (found := _small_floats(column, weights)):
+        return found
     if column.codes is None and _has_words(column.series):
         column = column.distinct()
     units = column.units(weights)
@@ -89,6 +92,33 @@ def read_covariate(fields: Fields, field: Field, weights: Weights, kind: Kind | 
     single = numbers.clip(-SMALL, SMALL).astype(np.float32) + np.float32(0)  # which has no -0
     kept = single if is_small else np.where(abs(numbers) < SMALL, single, numbers)
     return Covariate(Coded(column.codes, pa.array(kept)), reading)
+
+
+def _small_floats(column: Coded, weights: Weights) -> Covariate | None:
+    """The commonest case, in one pass: each row has a floating-point number of its own, or a blank.
+
+    None for all else, and if any number is infinite or not small.
+    """
+    if column.codes is not None or not pa.types.is_floating(column.values.type):
+        return None
+    if len(column) < COMPILED_FROM:
+        return None
+    numbers = column.values.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    if weights is not None:
+        numbers = np.where(weights > 0, numbers, np.nan)
+    ends = [float(end.reduce(numbers)) for end in (np.fmin, np.fmax)]
+    if not all(abs(end) < SMALL for end in ends):
+        return None
+    single = numbers.astype(np.float32)
+    single += np.float32(0)  # which has no -0
+    is_seen = ~np.isnan(single)
+    if (units := np.count_nonzero(is_seen)) < len(single):
+        single[~is_seen] = np.nan  # which has many spellings, and a row's key reads the bits
+    if weights is not None:
+        units = weights.sum(where=is_seen)
+    seen = Seen(units=float(units), examples=_some(pl.Series(numbers)))
+    reading = Reading(kind="number", seen={"number": seen}, is_coded=False, ends=ends)
+    return Covariate(Coded(None, pa.array(single)), reading)
 
 
 def _has_words(values: pl.Series) -> bool:

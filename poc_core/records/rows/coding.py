@@ -17,6 +17,8 @@ from poc_core.records.recipe import Kind
 from poc_core.study.labels import match_keys
 
 _LARGEST = float(np.finfo(np.float32).max)
+_BLOCK = 8192
+"""Rows that stay in the processor's cache while each of their columns is filled in."""
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,10 @@ class Coding:
     def features(self, columns: Mapping[str, pa.Array], rows: int) -> Features:
         """From cleaned columns: numbers, or text in a dictionary. One of blanks may be either."""
         numbers = np.empty((rows, len(self.numbers)), dtype=np.float32)
-        for at, number in enumerate(self.numbers):
-            numbers[:, at] = number.apply(np.asarray(columns[number.name]))
+        values = [number.apply(np.asarray(columns[number.name])) for number in self.numbers]
+        for start in range(0, rows, _BLOCK):
+            for at, column in enumerate(values):
+                numbers[start : start + _BLOCK, at] = column[start : start + _BLOCK]
         labels = np.empty((rows, len(self.labels)), dtype=np.int32)
         for at, label in enumerate(self.labels):
             if isinstance(column := columns[label.name], pa.DictionaryArray):

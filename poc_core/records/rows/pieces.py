@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from poc_core.hashing import Hashes, mix
+from poc_core.jit import inlined, kernel
 from poc_core.records.cleaning.batch import Records
 from poc_core.records.cleaning.clusters import hash_labels
 from poc_core.records.cleaning.covariates import Reading
@@ -16,7 +17,6 @@ from poc_core.records.counting.directory import stratum_ids
 from poc_core.records.recipe import Kind, Recipe
 from poc_core.records.rows.shelf import Shelf, Ticket
 
-_BLOCK = 1 << 14  # rows at a time, so that NumPy's temporaries stay in the processor's cache
 _BLANK = np.float64(np.nan).view(np.uint64)
 
 
@@ -93,10 +93,17 @@ def _keys(recipe: Recipe, records: Records, covariates: Mapping[str, Coded]) -> 
         if _is_text(column):
             words, blank = hash_labels(column.values, keep_case=recipe.keeps_case(name), na=True)
             words[blank] = _BLANK
+            _mix_in(keys, column.per_row(words))
         else:
-            words = column.values.to_numpy().astype(np.float64).view(np.uint64)
-        words = column.per_row(words)
-        for start in range(0, len(keys), _BLOCK):
-            block = slice(start, start + _BLOCK)
-            keys[block] = mix(keys[block] ^ words[block])
+            numbers = column.per_row(column.values.to_numpy())
+            _mix_in(keys, numbers.astype(np.float64).view(np.uint64))
     return keys
+
+
+_mixed = inlined(mix)
+
+
+@kernel
+def _mix_in(keys: Hashes, words: Hashes) -> None:
+    for i in range(len(keys)):
+        keys[i] = _mixed(keys[i] ^ words[i])

@@ -1,10 +1,10 @@
 """Tables of rows: in the lake, where each is named by its content, or else in memory."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
+import xxhash
 
 from poc_core.disk import move
 from poc_core.errors import ServiceError
@@ -19,10 +19,10 @@ class Shelf:
     lake: Path | None
 
     def put(self, table: pa.RecordBatch) -> Ticket:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, table.schema) as writer:
-            writer.write_batch(table)
-        content = sink.getvalue()
+        measure = pa.MockOutputStream()  # a buffer that grew would be copied again and again
+        _write(table, measure)
+        content = pa.allocate_buffer(measure.size())
+        _write(table, pa.FixedSizeBufferWriter(content))
         if self.lake is None:
             return bytes(content)
         ticket = _name(content)
@@ -33,14 +33,20 @@ class Shelf:
         return ticket
 
     def get(self, ticket: Ticket) -> pa.RecordBatch:
+        return pa.ipc.open_stream(self._content(ticket)).read_next_batch()
+
+    def _content(self, ticket: Ticket) -> bytes | pa.Buffer:
         if isinstance(ticket, bytes):
-            return pa.ipc.open_stream(ticket).read_next_batch()
+            return ticket
         assert self.lake
-        content = (self.lake / ticket).read_bytes() if self.holds(ticket) else b""
+        content = b""
+        if self.holds(ticket):
+            with pa.OSFile(str(self.lake / ticket)) as stream:
+                content = stream.read_buffer()
         if _name(content) != ticket:
             (self.lake / ticket).unlink(missing_ok=True)
             raise ServiceError("Some rows in the lake are damaged or gone. Run the study again.")
-        return self.get(content)
+        return content
 
     def holds(self, ticket: Ticket) -> bool:
         """By the size alone. `get` finds any other damage."""
@@ -50,5 +56,11 @@ class Shelf:
         return path.is_file() and ticket.endswith(f"-{path.stat().st_size}.arrows")
 
 
+def _write(table: pa.RecordBatch, sink: pa.NativeFile) -> None:
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_batch(table)
+
+
 def _name(content: bytes | pa.Buffer) -> str:
-    return f"rows/{hashlib.sha256(content).hexdigest()[:32]}-{len(content)}.arrows"
+    """The hash guards against accidents only: the lake is its owner's alone."""
+    return f"rows/{xxhash.xxh3_128(content).hexdigest()}-{len(content)}.arrows"
