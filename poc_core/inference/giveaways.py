@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from poc_core.lazy import lazy
 from poc_core.model import Codes, Floats, Ints, combined, quotient, sums
 
 Values = Floats | Ints | Codes
@@ -60,7 +61,11 @@ class Target:
         about 1 if the column tells nothing, however many values it has, and 0 if it tells all.
         """
         within = min(map(self._variance, self._groupings(column, is_ordered)))
-        return within / self._variance(0 * column)
+        return within / self._whole
+
+    @lazy
+    def _whole(self) -> float:
+        return self._variance(np.zeros(len(self.records), np.int64))
 
     def _groupings(self, column: Ints, is_ordered: bool) -> Iterator[Ints]:
         codes = combined(column)

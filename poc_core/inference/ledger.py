@@ -9,7 +9,7 @@ import numpy as np
 
 from poc_core.counts.cells import BUCKETS
 from poc_core.inference.clusters import sparse
-from poc_core.jit import kernel
+from poc_core.jit import inlined, kernel
 from poc_core.model import Floats, Ints
 
 _LANES = 4
@@ -29,20 +29,21 @@ class Ledger:
     sizes: dict[Hashable, float] = field(default_factory=dict)
     """The sums of the terms' absolute values."""
 
-    def _rounded(self, key: Hashable, values: Floats) -> Floats:
-        if grid := self.grids.get(key):
-            return _on_grid(values, grid)
-        self.sizes[key] = self.sizes.get(key, 0.0) + float(np.abs(values).sum())
-        return values
+    def _grid(self, key: Hashable, values: Floats) -> float:
+        """0 if there is none. The terms' size is then noted, from which one can be had."""
+        if not (grid := self.grids.get(key, 0.0)):
+            self.sizes[key] = self.sizes.get(key, 0.0) + float(np.abs(values).sum())
+        return grid
 
     def add(self, key: Hashable, index: Ints, values: Floats, size: int) -> None:
-        found = _sums(index, self._rounded(key, values), size)
+        found = _sums(index, values, size, self._grid(key, values)).sum(axis=0)
         self.totals[key] = self.totals.get(key, 0) + found
 
     def add_by_cluster(
         self, key: Hashable, stratum: Ints, bucket: Any, values: Floats, strata: int
     ) -> None:
-        part = sparse(self._rounded(key, values), stratum, bucket, (strata, BUCKETS))
+        values = _on_grid(values, self._grid(key, values))
+        part = sparse(values, stratum, bucket, (strata, BUCKETS))
         self.totals[key] = self.totals.get(key, 0) + part
 
     def __add__(self, other: "Ledger") -> "Ledger":
@@ -61,18 +62,24 @@ class Ledger:
         }
 
 
+@inlined
+def _rounded(value: float, grid: float) -> float:
+    return np.rint(value * (1 / grid)) * grid if grid else value
+
+
 @kernel
 def _on_grid(values: Floats, grid: float) -> Floats:
-    found, steps = np.empty(len(values)), 1 / grid
+    found = np.empty(len(values))
     for at in range(len(values)):
-        found[at] = np.rint(values[at] * steps) * grid
+        found[at] = _rounded(values[at], grid)
     return found
 
 
 @kernel
-def _sums(index: Ints, values: Floats, size: int) -> Floats:
+def _sums(index: Ints, values: Floats, size: int, grid: float) -> Floats:
+    """(lanes, size)"""
     lanes = _LANES if 16 * size < len(index) else 1
     totals = np.zeros((lanes, size))
     for at in range(len(index)):
-        totals[np.uintp(at & (lanes - 1)), np.uintp(index[at])] += values[at]
-    return np.asarray(totals.sum(axis=0))
+        totals[np.uintp(at & (lanes - 1)), np.uintp(index[at])] += _rounded(values[at], grid)
+    return totals

@@ -41,7 +41,9 @@ def reach(
                 density, takers, untold = own[role], rows[sample - m - 1], rows[-1]
                 for u in range(units):
                     density[u] *= takers[u] + untold[u]
-            np.add(total, own[role], total)
+            density = own[role]
+            for u in range(units):
+                total[u] += density[u]
         _exceeds(total, least[0, edges[sample + 1] - 1], has_sample[sample])
         for row in range(edges[sample], edges[sample + 1]):
             total.fill(0)
@@ -56,12 +58,14 @@ def reach(
                         part[u] = density[u] * (chance[u] if chance[u] > least_seen else 0.0)
             _exceeds(total, least[1, row], has_row[row])
             if row < m:
-                has_sample[row] = has_row[row]
+                _exceeds(total, least[1, row], has_sample[row])
                 for role in range(len(usable)):
                     part = parts[role, row]
                     for u in range(units):
                         part[u] = _over(part[u], total[u])
-            has_row[row] &= has_sample[sample]
+            in_row, in_sample = has_row[row], has_sample[sample]
+            for u in range(units):
+                in_row[u] &= in_sample[u]
     return has_sample, has_row, parts
 
 
@@ -92,33 +96,21 @@ def table(
     """
     columns, counts = np.empty_like(predicted), np.empty_like(predicted)
     (_, count, units), m = predicted.shape, len(pooled)
-    mass = np.empty(units)
+    mass, mixed = np.empty(units), np.empty((count, units))
     for row in range(len(rows)):
         has_sample, has_row, size = overlap[0][sample[row]], overlap[1][row], sizes[sample[row]]
         if row < m:
-            _pool(predicted[row], predicted[row - m - 1], rows, row - m - 1, pooled[row], columns[row])
-        share = rows[row]
+            _pool(predicted[row], predicted[row - m - 1], rows, row - m - 1, pooled[row], mixed)
+        share, given = rows[row], mixed if row < m else predicted[row]
         for u in range(units):
             mass[u] = share[u] * (size * has_sample[u])
         for i in range(count):
-            column, empty = columns[row, i], 1.0 * (i == count - 1)
-            if row >= m:
-                _copy(predicted[row, i], column)
-            _blank_out(column, has_row, empty)
-            np.multiply(column, mass, counts[row, i])
+            own, column, cell = given[i], columns[row, i], counts[row, i]
+            empty = 1.0 * (i == count - 1)
+            for u in range(units):
+                found = own[u] * has_row[u] + empty * (1.0 - has_row[u])
+                column[u], cell[u] = found, found * mass[u]
     return columns, counts
-
-
-@kernel
-def _copy(values: Floats, out: Floats) -> None:
-    for u in range(len(out)):
-        out[u] = values[u]
-
-
-@kernel
-def _blank_out(column: Floats, is_kept: Flags, empty: float) -> None:
-    for u in range(len(column)):
-        column[u] = column[u] * is_kept[u] + empty * (1 - is_kept[u])
 
 
 @kernel
@@ -169,10 +161,11 @@ def values(forms: Floats, best: Ints, shares: Floats) -> Floats:
     """(units,) the value on (cells, units) of each unit's own among (forms, cells)."""
     found = np.zeros(len(best))
     for cell in range(len(shares)):
-        coefficients, share = forms[:, cell].copy(), shares[cell]
-        if coefficients.any():
-            for u in range(len(best)):
-                found[u] += coefficients[np.uintp(best[u])] * share[u]
+        share, is_read = shares[cell], False
+        for form in range(len(forms)):
+            is_read |= forms[form, cell] != 0
+        for u in range(len(best) if is_read else 0):
+            found[u] += forms[np.uintp(best[u]), np.uintp(cell)] * share[u]
     return found
 
 

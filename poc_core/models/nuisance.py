@@ -19,9 +19,9 @@ import numpy as np
 
 from poc_core.counts.cells import Cells
 from poc_core.counts.layout import BLANK
-from poc_core.jit import kernel
 from poc_core.model import Flags, Floats, Ints, Role, quotient, sums
 from poc_core.models.censoring import Baseline
+from poc_core.models.chain import Chain
 from poc_core.models.features import Features
 from poc_core.models.learner import Fitted, Kind, Task
 from poc_core.models.placed import Placed, Sampling, frequencies, is_placed, place
@@ -67,60 +67,6 @@ class Predicted:
 
         fields = zip(*(vars(each).values() for each in several), strict=True)
         return cls(*map(mean, fields)) if several[1:] else several[0]
-
-
-@dataclass(frozen=True)
-class Chain:
-    """A choice among classes, as the chance of each among those that are left."""
-
-    name: str
-    occurs: Flags
-    """(arms, classes)"""
-
-    @classmethod
-    def of(cls, name: str, arm: Ints, chosen: Ints, shape: tuple[int, int]) -> Self:
-        occurs = np.zeros(shape, dtype=np.bool_)
-        occurs[arm, chosen] = True
-        return cls(name, occurs)
-
-    @property
-    def classes(self) -> list[int]:
-        """From the last, which is the blank."""
-        return [int(each) for each in np.flatnonzero(self.occurs.any(axis=0))[::-1]]
-
-    def predict(self, chance: Callable[[str], Floats], units: int) -> Floats:
-        """(arms, classes, units). An arm without records is all blank."""
-        classes = self.classes
-        chances = np.empty((max(len(classes) - 1, 0), len(self.occurs), units))
-        for at, each in enumerate(classes[:-1]):
-            chances[at] = chance(f"{self.name}[{each}]")
-        return _chained(chances, np.array(classes, np.int64), self.occurs)
-
-
-@kernel
-def _chained(chances: Floats, classes: Ints, occurs: Flags) -> Floats:
-    units = chances.shape[2]
-    shares, left, total = np.zeros((*occurs.shape, units)), np.empty(units), np.empty(units)
-    for arm in range(len(occurs)):
-        if not occurs[arm].any():
-            shares[arm, BLANK] = 1
-            continue
-        left[:], total[:] = 1, 0
-        for at, each in enumerate(classes):
-            share, counts = shares[arm, each], 1.0 * occurs[arm, each]
-            if at < len(chances):
-                chance = chances[at, arm]
-                for u in range(units):
-                    taken = left[u] * min(max(chance[u], 1e-9), 1 - 1e-9)
-                    left[u] -= taken
-                    share[u] = taken * counts
-            else:
-                for u in range(units):
-                    share[u] = left[u] * counts
-            total += share
-        for each in classes:
-            shares[arm, each] /= total
-    return shares
 
 
 @dataclass
@@ -235,23 +181,28 @@ class Nuisance:
                 chance = model(f"source[{role}]")[0].clip(0, 1 - 1e-6)
                 presence[role] = chance / (1 - chance) / odds * self.supports[role].covers(features)
             usable[role] = presence[role] * model(f"placed[{role}]")[0]
-        rows, kept, hazard = np.ones((3, layout.shape[0], units))
-        rows[layout.m :] = self.rows.predict(model, units).reshape(-1, units)
-        for row, support in self.supports.items():
-            if isinstance(row, int) and support.has_gaps:
-                rows[row] *= np.maximum(support.covers(features), 1e-9)
-        rows[layout.registry] /= rows[layout.registry].sum(axis=0)
+        rows, columns = np.empty((layout.shape[0], units)), np.empty((*layout.shape, units))
+        rows[layout.arms] = 1
+        self.rows.fill(list(layout.joint(rows)), model)
+        gaps = {
+            r: each for r, each in self.supports.items() if isinstance(r, int) and each.has_gaps
+        }
+        for row, support in gaps.items():
+            rows[row] *= np.maximum(support.covers(features), 1e-9)
+        if gaps:
+            rows[layout.registry] /= rows[layout.registry].sum(axis=0)
+        self.columns.fill([columns[row] for row in self.present], model)
+        if "mean" in self.models:
+            for row, mean in zip(self.present, model("mean").clip(0, 1), strict=True):
+                columns[row, 1] = columns[row, 0] * mean
+                columns[row, 0] -= columns[row, 1]
+        for row in set(range(len(columns))).difference(self.present.tolist()):
+            columns[row, :BLANK], columns[row, BLANK] = 0, 1
+        ones = np.ones(rows.shape)
+        kept, hazard = (ones.copy() if name in self.models else ones for name in ("kept", "hazard"))
         for name, values in (("kept", kept), ("hazard", hazard)):
             if name in self.models:
                 values[self.present] = model(name)
-        shares = self.columns.predict(model, units)
-        if "mean" in self.models:
-            shares[:, 1] = shares[:, 0] * model("mean").clip(0, 1)
-            shares[:, 0] -= shares[:, 1]
-        columns = np.empty((*layout.shape, units))
-        for row in set(range(len(columns))).difference(self.present.tolist()):
-            columns[row, :BLANK], columns[row, BLANK] = 0, 1
-        columns[self.present] = shares
         return Predicted(presence, usable, rows, columns, kept, hazard)
 
 

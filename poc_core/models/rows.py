@@ -78,5 +78,7 @@ class Folded:
 
     def by_fold(self, is_kept: Flags) -> "Folded":
         """Some of the rows, with each fold's together, where its models read them fastest."""
-        order = np.argsort(np.where(is_kept, self.fold, folds.FOLDS).astype(np.uint8), kind="stable")
+        order = np.argsort(
+            np.where(is_kept, self.fold, folds.FOLDS).astype(np.uint8), kind="stable"
+        )
         return self.take(order[: np.count_nonzero(is_kept)])

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from poc_core.jit import kernel
 from poc_core.lazy import lazy
 from poc_core.model import Floats, Ints
 from poc_core.models.task import Kind, Task
@@ -18,13 +19,29 @@ BLOCK = 4096
 _FURTHEST = 30.0
 """Of log odds: a chance is never quite 0 or 1, so that callers may divide by it."""
 
+_SERIES = 1 / np.cumprod([1.0, *range(1, 12)])
+
 
 def predicted(kind: Kind, score: Floats) -> Floats:
     """The inverse of the link, which is the logit, the identity or the log."""
     if kind == "mean":
         return score
-    odds: Floats = np.exp(score.clip(-_FURTHEST, _FURTHEST))
-    return odds if kind == "rate" else odds / (1 + odds)
+    return _odds(score.ravel(), kind == "chance").reshape(score.shape)
+
+
+@kernel
+def _odds(score: Floats, as_chance: bool) -> Floats:
+    """exp(x) as exp(x / 128) ** 128, by Taylor's series, to 1e-13 of itself. Unlike the C
+    library's, it takes several rows at a time, and every processor rounds it alike."""
+    found = np.empty(len(score))
+    for i in range(len(score)):
+        x, odds = min(max(score[i], -_FURTHEST), _FURTHEST) / 128, 0.0
+        for power in range(len(_SERIES) - 1, -1, -1):
+            odds = odds * x + _SERIES[power]
+        for _ in range(7):
+            odds *= odds
+        found[i] = odds / (1 + odds * as_chance)
+    return found
 
 
 @dataclass(frozen=True)

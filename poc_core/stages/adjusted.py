@@ -29,6 +29,7 @@ from poc_core.models.nuisance import Nuisance
 from poc_core.models.placed import Sampling
 from poc_core.models.rows import Folded
 from poc_core.records import RowPart
+from poc_core.records.rows.row_parts import ALL_KEYS
 from poc_core.runner import Runner, Threads
 from poc_core.schemas.columns import FIT
 from poc_core.stages.banding import Banding
@@ -39,8 +40,8 @@ from poc_core.study.design import Design
 from poc_core.study.queries.compiled import BandedQuery, Compiled, assembled, plain_parts
 from poc_core.tuning import TEST_LEVEL
 
-_ALL = 2**64 - 1
 _SKETCHED_ROWS = 4000
+_LARGEST_KEPT = 31 << 20
 
 Work = Callable[[Batch, Ledger, float], Ledger]
 """Adds a batch's scores, with each record standing for that many."""
@@ -174,13 +175,13 @@ class Adjusted:
 
         def of_sample(batch: Batch, ledger: Ledger) -> Ledger:
             share = weighting.census[batch.role].fitted if batch.role in samples else 1
-            return work(batch, ledger, 1 / share if self.thresholds[batch.role] < _ALL else 1.0)
+            return work(batch, ledger, 1 / share if self.thresholds[batch.role] < ALL_KEYS else 1.0)
 
         ledger = self.runner.call(stage, partial(self._over_sample, of_sample))
         rest = [
             (role, threshold, part)
             for role, threshold in self.thresholds.items()
-            if threshold < _ALL and role not in samples
+            if threshold < ALL_KEYS and role not in samples
             for part in records[role]
         ]
         if rest:
@@ -267,6 +268,9 @@ def _score(
 ) -> Ledger:
     """The scores of a part's records that were not in the sample."""
     (role, threshold, part), ledger = job, Ledger(grids)
+    # Once it has freed a block this large, glibc keeps each piece's memory for the next. Else it
+    # hands that back to the system, and a third of the time goes to mapping it again.
+    np.empty(_LARGEST_KEPT, np.uint8)
     for rows in part.batches():
         records = Folded.unseen(rows).by_fold(rows.key > np.uint64(threshold))
         for piece in adjusted.pieces(weighting.nuisance.sampling, role, records):

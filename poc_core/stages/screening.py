@@ -17,7 +17,7 @@ from poc_core.records.allocation.declared import contradiction
 from poc_core.records.allocation.draws import allows_for, arm_draws, has_arm, strata_codes
 from poc_core.records.recipe import Recipe
 from poc_core.records.rows.coding import Coding
-from poc_core.runner import Runner
+from poc_core.runner import Runner, Threads
 from poc_core.stages.columns import Column, columns_of
 from poc_core.stages.covariates import Covariates
 from poc_core.study.design import Design
@@ -160,7 +160,9 @@ class _Source:
         among = among & (self._records > 0)
         if not (target := Target.of(values[among], self._records[among], is_number=is_number)):
             return {}
-        return {
-            column.name: target.unexplained(column.codes[among], is_ordered=column.kind != "label")
-            for column in self.columns
-        }
+
+        def left(column: Column) -> tuple[str, float]:
+            is_ordered = column.kind != "label"
+            return column.name, target.unexplained(column.codes[among], is_ordered=is_ordered)
+
+        return dict(Threads().map("", left, self.columns))

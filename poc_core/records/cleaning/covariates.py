@@ -70,7 +70,7 @@ def read_covariate(fields: Fields, field: Field, weights: Weights, kind: Kind | 
             units=float(units.sum(where=which)),
             examples=_some(values.filter(which).cast(pl.String))
             if found == "label"
-            else _some(pl.Series(numbers).filter(which)),
+            else _some_numbers(numbers[which]),
         )
         for found, which in kinds.items()
     }
@@ -116,7 +116,7 @@ def _small_floats(column: Coded, weights: Weights) -> Covariate | None:
         single[~is_seen] = np.nan  # which has many spellings, and a row's key reads the bits
     if weights is not None:
         units = weights.sum(where=is_seen)
-    seen = Seen(units=float(units), examples=_some(pl.Series(numbers)))
+    seen = Seen(units=float(units), examples=_some_numbers(numbers))
     reading = Reading(kind="number", seen={"number": seen}, is_coded=False, ends=ends)
     return Covariate(Coded(None, pa.array(single)), reading)
 
@@ -179,7 +179,15 @@ def _is_coded(
     return bool(column.series.filter(is_number).str.contains(r"^\s*0\d").any())
 
 
-def _some(values: pl.Series) -> list[float] | list[str]:
+def _some(values: pl.Series) -> list[str]:
     """All distinct values, or `MANY` of them."""
     first = values.head(50 * MANY).unique()
-    return (first if len(first) >= MANY else values.unique()).drop_nans().head(MANY).to_list()
+    return (first if len(first) >= MANY else values.unique()).head(MANY).to_list()
+
+
+def _some_numbers(values: Floats) -> list[float]:
+    """The same, of those that are not NaN."""
+    for part in (values[: 50 * MANY], values):
+        if len(found := np.unique(part[~np.isnan(part)])) >= MANY:
+            break
+    return [*found[:MANY].tolist()]

@@ -26,27 +26,29 @@ class Shelf:
         if self.lake is None:
             return bytes(content)
         ticket = _name(content)
-        with draft_of(self.lake / ticket) as draft:
-            with draft.open("ab") as stream:
-                stream.write(content)
-            move(draft, self.lake / ticket)
+        if self._read(ticket) is None:  # many file systems sync a file that replaces another
+            with draft_of(self.lake / ticket) as draft:
+                with draft.open("ab") as stream:
+                    stream.write(content)
+                move(draft, self.lake / ticket)
         return ticket
 
     def get(self, ticket: Ticket) -> pa.RecordBatch:
-        return pa.ipc.open_stream(self._content(ticket)).read_next_batch()
+        content = ticket if isinstance(ticket, bytes) else self._read(ticket)
+        if content is None:
+            raise ServiceError("Some rows in the lake are damaged or gone. Run the study again.")
+        return pa.ipc.open_stream(content).read_next_batch()
 
-    def _content(self, ticket: Ticket) -> bytes | pa.Buffer:
-        if isinstance(ticket, bytes):
-            return ticket
+    def _read(self, ticket: str) -> pa.Buffer | None:
+        """None if the table is absent or damaged. It is then removed."""
         assert self.lake
-        content = b""
         if self.holds(ticket):
             with pa.OSFile(str(self.lake / ticket)) as stream:
                 content = stream.read_buffer()
-        if _name(content) != ticket:
+            if _name(content) == ticket:
+                return content
             (self.lake / ticket).unlink(missing_ok=True)
-            raise ServiceError("Some rows in the lake are damaged or gone. Run the study again.")
-        return content
+        return None
 
     def holds(self, ticket: Ticket) -> bool:
         """By the size alone. `get` finds any other damage."""
