@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
-HIDDEN = {"hypothesis", "pandas"}
-"""No command needs these, but Pandera and Arrow spend half a second on them if they are found."""
+HIDDEN = {"hypothesis", "pandas", "sklearn"}
+"""No command needs these, but Pandera, Arrow and LightGBM spend a second on them if found."""
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 """Of glibc's `mallopt`."""

@@ -57,8 +57,8 @@ def read_covariate(fields: Fields, field: Field, weights: Weights, kind: Kind | 
     """If `kind` is known, a value that does not fit it is a fault."""
     column = fields[field]
     is_plain = field.stored not in fields.table.captions and kind in (None, "number")
-    if is_plain and (found := _small_floats(column, weights)):
-        return found
+    if is_plain and (quick := _small_floats(column, weights)):
+        return quick
     if column.codes is None and _has_words(column.series):
         column = column.distinct()
     units = column.units(weights)

@@ -12,9 +12,10 @@ from poc_core.counts.layout import Layout
 from poc_core.inference.weighting import Census, Weighting
 from poc_core.model import Ints
 from poc_core.models.censoring import Baseline
+from poc_core.models.chain import Chain
 from poc_core.models.fitted import CrossFitted, Model
 from poc_core.models.forest import Forest
-from poc_core.models.nuisance import Chain, Nuisance
+from poc_core.models.nuisance import Nuisance
 from poc_core.models.placed import Sampling
 from poc_core.models.support import Support
 from poc_core.records.rows.coding import Coding, LabelCoding, NumberCoding
