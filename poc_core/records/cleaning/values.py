@@ -30,6 +30,7 @@ Choose = Callable[..., pl.Series]
 
 _MOMENT = pl.Datetime("us")
 _EXACT_INTEGERS = 2**53
+_IS_BLANK = pl.first().str.strip_chars().str.to_lowercase().is_in(BLANK_KEYS).fill_null(True)
 _CLOCKS = (
     "",
     " %H:%M:%S%.f",
@@ -131,7 +132,7 @@ def _spelled(values: pl.Series) -> pl.Series:
 
 def is_blank(values: pl.Series) -> pl.Series:
     if values.dtype == pl.String:
-        return values.str.strip_chars().str.to_lowercase().is_in(BLANK_KEYS).fill_null(True)
+        return values.to_frame().select(_IS_BLANK).to_series()
     return nan_as_null(values).is_null()
 
 
