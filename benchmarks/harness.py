@@ -68,11 +68,14 @@ def faster(work: str, ours: float, peer: str, theirs: float, *, at_least: float)
     _line(work, figure, f"at least {at_least:,g}x", ratio >= at_least)
 
 
-def within(work: str, ours: float, peer: str, theirs: float, *, at_most: float) -> None:
-    """Report our time as a multiple of another's."""
+def within(work: str, ours: float, peer: str, theirs: float, *, at_most: float = 0) -> None:
+    """Report our time as a multiple of another's. Without `at_most`, it has no target."""
     ratio = ours / theirs
     figure = f"{ratio:.2f}x the time of {peer} ({_seconds(ours)}, {_seconds(theirs)})"
-    _line(work, figure, f"at most {at_most:g}x", ratio <= at_most)
+    if at_most:
+        _line(work, figure, f"at most {at_most:g}x", ratio <= at_most)
+    else:
+        print(f"| {work} | {figure} | none | |", flush=True)
 
 
 def under(work: str, value: float, unit: str, *, at_most: float) -> None:

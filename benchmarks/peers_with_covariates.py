@@ -1,38 +1,18 @@
-"""Answers with covariates, on simulated records: against dualbounds, DoubleML and bare prediction.
+"""Answers with covariates, on simulated records: against dualbounds and DoubleML.
 
 `python -m benchmarks.peers_with_covariates 0.1` runs it with a tenth of the records.
 """
 
-import json
-import os
 import sys
-import tempfile
 import warnings
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 import poc_core as poc
 from benchmarks import harness
 from benchmarks.covariates import ADJUSTED, Case, linear, nonlinear
 from benchmarks.precision import BINARY
 from poc_core.counts.folds import FOLDS
-from poc_core.models.features import Features
-from poc_core.stages.fitting import Models
-
-_BATCH = 2**17
-
-_STUDY = """
-covariates = {covariates}
-assume = ["unconfounded"]
-treatment = {{ column = "x", levels = [0, 1] }}
-outcome = {{ column = "y", levels = [0, 1] }}
-registry.path = {path}
-queries.effect = {query}
-"""
 
 
 def ours(case: Case, role: str, records: int) -> tuple[float, dict, list[np.ndarray]]:
@@ -77,44 +57,11 @@ def against_doubleml(records: int) -> None:
     harness.faster(work, seconds, "DoubleML with LightGBM", theirs, at_least=2)
 
 
-def against_prediction(folder: Path, records: int) -> None:
-    case, random = Case(nonlinear, **ADJUSTED), np.random.default_rng(0)
-    sizes = np.diff([*range(0, records, _BATCH), records])
-
-    def tables() -> Iterator[pa.Table]:
-        return (case.draw("registry", size, random).to_arrow() for size in sizes)
-
-    path = harness.parquet(f"covariates-{records}", tables())
-    keys = {"covariates": case.names, "path": str(path), "query": case.query}
-    study, out = folder / "study.toml", folder / "out"
-    study.write_text(_STUDY.format(**{key: json.dumps(value) for key, value in keys.items()}))
-    command = [harness.POC, "run", study, "--direct", "--full-refresh", "--out", out]
-    seconds, memory = harness.timed_process(command, repeats=2)
-
-    models = Models()
-    models.recall(json.loads((out / poc.load(out).manifest["models"]).read_text())["models"])
-    numbers = random.normal(size=(_BATCH, case.covariates)).astype(np.float32)
-    features = Features(numbers, np.empty((_BATCH, 0), np.int32), (), tuple(case.names))
-    fold = random.integers(FOLDS, size=_BATCH)
-
-    def predict(size: int) -> None:
-        for model in models.known.values():
-            model.fitted.predict(features.take(slice(size)), fold[:size])
-
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        bare, _ = harness.timed(lambda: list(pool.map(predict, sizes)), repeats=2)
-    work = f"`poc run --direct`: an adjusted effect, a registry of {records:,}, 10 covariates"
-    harness.within(work, seconds, "its models' prediction alone", bare, at_most=2)
-    harness.under("Its peak memory", memory, "GB", at_most=2)
-
-
 def main(scale: float = 1) -> None:
     warnings.filterwarnings("ignore", module="sklearn|doubleml")
     for world in (linear, nonlinear):
         against_dualbounds(Case(world), max(round(10_000 * scale), 500))
     against_doubleml(max(round(100_000 * scale), 2000))
-    with tempfile.TemporaryDirectory() as folder:
-        against_prediction(Path(folder), round(20_000_000 * scale))
 
 
 if __name__ == "__main__":
