@@ -83,6 +83,9 @@ class Weighting:
         """(roles, samples) the effective records."""
         return np.array([self.census[r].records * self.census[r].shares for r in self.roles])
 
+    def is_augmented(self, *, pooled: bool) -> bool:
+        return self.chances_known and not pooled
+
     def densities(self, *, pooled: bool) -> Floats:
         """(roles, samples, strata) the records that each source has of a stratum's like, before the
         models have a say. Pooled, the whole registry stands ready for each arm."""
@@ -92,7 +95,7 @@ class Weighting:
             occurs = census.occurs
             if role == "registry":
                 sizes[self.nuisance.sampling.layout.arms] = census.records * pooled
-            elif self.chances_known and not pooled:
+            elif self.is_augmented(pooled=pooled):
                 occurs = occurs.any(axis=0) & (census.shares > 0)[:, None]
             found.append(sizes[:, None] * occurs)
         return np.array(found)
@@ -129,7 +132,7 @@ class Weighed:
 
     @property
     def is_augmented(self) -> bool:
-        return self.weighting.chances_known and not self.pooled
+        return self.weighting.is_augmented(pooled=self.pooled)
 
     @lazy
     def _reach(self) -> tuple[Flags, Flags, Floats]:

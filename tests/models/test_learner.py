@@ -24,6 +24,7 @@ from poc_core.models.features import Features
 from poc_core.models.forest import LEAVES, Forest
 from poc_core.models.learner import Default, Scikit, Task, restored
 from poc_core.models.shrinkage import Prior
+from poc_core.models.training import predicted
 
 KINDS = ("chance", "mean", "rate")
 
@@ -297,3 +298,11 @@ def test_what_is_no_estimator_is_refused(given):
 def test_a_classifier_alone_cannot_predict_a_mean(rng):
     with pytest.raises(InputError, match="Pass a pair"):
         Scikit(LogisticRegression()).fit(tangled(rng, "mean", 100))
+
+
+def test_the_inverse_links_match_the_library_functions():
+    score = np.linspace(-30, 30, 10_001)
+    np.testing.assert_allclose(predicted("rate", score), np.exp(score), rtol=1e-13)
+    np.testing.assert_allclose(predicted("chance", score), expit(score), rtol=1e-13)
+    low, high = predicted("chance", np.array([-np.inf, np.inf]))
+    assert 0 < low < high < 1

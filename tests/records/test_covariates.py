@@ -10,6 +10,7 @@ from records.helpers import STUDY, count, every_row, refusal, save
 
 from poc_core.errors import InputError
 from poc_core.inspection import inspect
+from poc_core.records.cleaning import covariates
 from poc_core.records.rows import census
 from poc_core.runner import Threads
 from poc_core.scaffold import init_from_files
@@ -205,3 +206,22 @@ def test_init_writes_covariates_and_check_names_their_kinds(tmp_path):
         init_from_files(tmp_path, covariates=["ages"], **given)
     study = load_study(init_from_files(tmp_path, covariates=["age", "sex"], **given))
     assert "age (numbers), sex (labels)" in str(inspect(study, Threads())[0].manifest["notes"])
+
+
+@pytest.mark.parametrize("odd", [-0.0, -np.nan, None, np.inf, 1e9])
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
+def test_a_long_column_of_floats_is_read_as_a_short_one_is(monkeypatch, odd, dtype):
+    values = pl.Series([odd, *np.random.default_rng(0).normal(size=5000)], dtype=dtype)
+    frame = frame_of(values).with_columns(n=pl.int_range(pl.len()).add(1) % 3)
+
+    def found(**options):
+        try:
+            records = count(frame, **ONE, **options).records
+        except InputError as error:
+            return str(error)
+        rows = every_row(records)
+        return records.coding, rows.key.tobytes(), rows.features.numbers.tobytes()
+
+    expected = found(), found(source={"count": "n"})
+    monkeypatch.setattr(covariates, "COMPILED_FROM", 1)
+    assert (found(), found(source={"count": "n"})) == expected

@@ -174,6 +174,8 @@ def test_damaged_rows_are_made_again(stored):
     with pytest.raises(ServiceError, match="Run the study again"):
         every_row(records)
     assert_frame_equal(row_table(every_row(run().records)), expected)
+    largest.write_bytes(content[:-99] + bytes(99))
+    assert_frame_equal(row_table(every_row(run(refresh=True).records)), expected)
 
 
 def test_a_snapshot_is_restored_while_the_lake_holds_its_rows(stored):
