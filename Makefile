@@ -9,8 +9,9 @@ BIN := .venv/bin
 run: .venv/.ready
 	$(BIN)/poc run data/$(EXAMPLE)/study.toml --out results/$(EXAMPLE)
 
+# Without bytecode, each process that a test starts would compile the package again.
 test: .venv/.ready
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 lint: .venv/.ready
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ The true bounds are those of the true chances, averaged over a large draw of the
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -51,6 +52,12 @@ class Contrary(RegressorMixin, BaseEstimator):
         return expit(self.slope_ * (3 * x[:, 7] + 1))
 
 
+@cache
+def _chances(world: Chances) -> tuple[np.ndarray, np.ndarray]:
+    """Under control and treatment, for a million units."""
+    return world(np.random.default_rng(0).normal(size=(5, 1_000_000)))
+
+
 @dataclass(frozen=True)
 class Case:
     world: Chances
@@ -75,8 +82,7 @@ class Case:
         return [f"z{at}" for at in range(self.covariates)]
 
     def truth(self, *, with_covariates: bool = True) -> tuple[float, float]:
-        z = np.random.default_rng(0).normal(size=(5, 1_000_000))
-        control, treated = self.world(z)
+        control, treated = _chances(self.world)
         if self.query == EFFECT:
             return (treated - control).mean(), (treated - control).mean()
         if not with_covariates:

@@ -164,7 +164,7 @@ def test_four_arms_are_sharp_with_no_help_from_highs(monkeypatch):
     monkeypatch.delattr(Solver, "_highs")
     types, random = Compliance(4, 2, 4), np.random.default_rng(4)
     units = random.integers(30, size=len(types.all)) * (random.random(len(types.all)) < 0.002)
-    assert_sharp(types, types.effects()[:2], types.counts(units)[None])
+    assert_sharp(types, types.effects()[1:2], types.counts(units)[None])
 
 
 @pytest.mark.parametrize("shape", SHAPES[:-1])

@@ -3,6 +3,7 @@
 import duckdb
 import polars as pl
 
+KINDS = ("postgres", "duckdb", "delta")
 DELTA_LATEST = """
 SELECT * FROM nightly_{table} WHERE run_id = (
     SELECT run_id FROM nightly_runs WHERE may_be_latest IS NOT false
@@ -11,8 +12,8 @@ SELECT * FROM nightly_{table} WHERE run_id = (
 
 
 class Archive:
-    def __init__(self, request, folder):
-        self.kind, self.folder = request.param, folder
+    def __init__(self, kind, request, folder):
+        self.kind, self.folder = kind, folder
         self.export = {"kind": self.kind, "path": str(folder / self.kind)}
         if self.kind == "postgres":
             self.server = request.getfixturevalue("postgres")

@@ -3,12 +3,10 @@ import tempfile
 
 import pytest
 from services.dask import dask_cluster  # noqa: F401
-from services.postgres import postgres, postgres_server  # noqa: F401
 from services.prefect import prefect_server  # noqa: F401
-from services.s3 import bucket, s3_endpoint  # noqa: F401
 
 import poc_core.flows  # noqa: F401  (it turns Prefect's telemetry off)
-from operations.archive import Archive
+from operations.archive import KINDS, Archive
 from operations.project import Project
 
 # Prefect reads these when it is imported, and no test may reach a developer's own server.
@@ -22,9 +20,9 @@ def project(tmp_path):
     return Project(tmp_path)
 
 
-@pytest.fixture(params=["postgres", "duckdb", "delta"])
+@pytest.fixture(params=KINDS)
 def archive(request, tmp_path):
-    return Archive(request, tmp_path / "shared")
+    return Archive(request.param, request, tmp_path / "shared")
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from polars.testing import assert_frame_equal
+from services.forked import Forked, users_environment
 
 POC = str(Path(sys.executable).with_name("poc"))
 
@@ -91,12 +92,16 @@ class Project:
         self.study.write_text('covariates = ["score", "ward"]' + self.study.read_text())
 
     def start(self, command, *options, env=None, target="study.toml"):
+        """The installed program, from cold."""
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         arguments = [POC, command, target, *options]
-        return subprocess.Popen(arguments, cwd=self.folder, env=env, **pipes)
+        return subprocess.Popen(arguments, cwd=self.folder, env=users_environment(env), **pipes)
+
+    def fork(self, command, *options, target="study.toml", **more):
+        return Forked([command, target, *options], self.folder, **more)
 
     def poc(self, command, *options, code=0, **more):
-        return finish(self.start(command, *options, **more), code)
+        return finish(self.fork(command, *options, **more), code)
 
     def debris(self):
         return [*self.out.glob(".poc-staging-*"), *self.out.glob("lake/scratch")]
@@ -117,17 +122,21 @@ def assert_same_tables(result, expected):
     assert result.tables == expected.tables
     for table in expected.tables:
         ours, theirs = (run.scan(table).collect() for run in (result, expected))
-        assert_frame_equal(ours, theirs, check_exact=True)
+        if ours.schema != theirs.schema or not ours.equals(theirs):  # the slow way names the fault
+            assert_frame_equal(ours, theirs, check_exact=True)
 
 
 def assert_in_warehouse(database, result):
     """The views show this run, whole, and no table holds a row of a run that is not listed."""
-    for table in set(result.tables) - {"counts"}:
-        shown = database.read(f"SELECT * FROM nightly_{table}_latest")
+    tables = sorted(set(result.tables) - {"counts"})
+    views = [f"SELECT * FROM nightly_{table}_latest" for table in tables]
+    unlisted = "WHERE run_id NOT IN (SELECT run_id FROM nightly_runs)"
+    strays = " UNION ".join(f"SELECT '{table}' FROM nightly_{table} {unlisted}" for table in tables)
+    *views, strays = database.read_all(*views, strays)
+    assert strays.is_empty()
+    for table, shown in zip(tables, views, strict=True):
         assert set(shown["run_id"]) == {result.manifest["run_id"]}
         expected = result.scan(table).collect()
-        assert_frame_equal(shown.select(expected.columns), expected, check_row_order=False)
-        strays = (
-            f"SELECT 1 FROM nightly_{table} WHERE run_id NOT IN (SELECT run_id FROM nightly_runs)"
-        )
-        assert database.read(strays).is_empty()
+        ours, expected = (it.select(expected.columns).sort(pl.all()) for it in (shown, expected))
+        if ours.schema != expected.schema or not ours.equals(expected):
+            assert_frame_equal(ours, expected)

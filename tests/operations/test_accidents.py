@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import subprocess
+from functools import partial
 
 import numpy as np
 import pytest
@@ -19,6 +20,11 @@ from operations.project import POC, assert_in_warehouse, assert_same_tables, fin
 def exporting(project, postgres):
     project.write_study(warehouse={"kind": "postgres", "url_env": postgres.url_env})
     return project
+
+
+def meet(project, accident, *arguments, code):
+    given = {"target": str(project.study), "accident": partial(accident, *arguments)}
+    project.poc("run", "--direct", code=code, **given)
 
 
 def assert_old_or_new(project, postgres, old):
@@ -40,7 +46,7 @@ def test_sigkill_at_twenty_moments(exporting, postgres, tmp_path_factory):
     diary = tmp_path_factory.mktemp("diary") / "moments"
     poc.run(exporting.study)
     exporting.add_day()
-    assert doomed.exit_code(doomed.killed, exporting.study, None, diary) == 0
+    meet(exporting, doomed.killed, exporting.folder, None, diary, code=0)
     names = diary.read_text().splitlines()
     decisive = [n for n, name in enumerate(names) if name.endswith(("latest", ".json", "commit"))]
     others = np.setdiff1d(range(len(names)), decisive)
@@ -50,8 +56,7 @@ def test_sigkill_at_twenty_moments(exporting, postgres, tmp_path_factory):
     old = poc.load(exporting.out)
     for moment in (*decisive, *spread):
         exporting.add_day()
-        code = doomed.exit_code(doomed.killed, exporting.study, moment, diary)
-        assert code == -signal.SIGKILL, names[moment]
+        meet(exporting, doomed.killed, exporting.folder, moment, diary, code=-signal.SIGKILL)
         old = assert_old_or_new(exporting, postgres, old)
 
 
@@ -59,7 +64,7 @@ def test_sigkill_at_twenty_moments(exporting, postgres, tmp_path_factory):
 def test_a_disk_that_takes_no_more(exporting, postgres, most_bytes):
     old = poc.run(exporting.study)
     exporting.add_day()
-    assert doomed.exit_code(doomed.out_of_space, exporting.study, most_bytes) == 1
+    meet(exporting, doomed.out_of_space, most_bytes, code=1)
     assert poc.load(exporting.out).manifest == old.manifest
     assert not exporting.debris()
     assert_old_or_new(exporting, postgres, old)
@@ -67,14 +72,10 @@ def test_a_disk_that_takes_no_more(exporting, postgres, most_bytes):
 
 FILL_A_DISK = """
 mount -t tmpfs -o size=2m none results
-"$1" run study.toml --direct
-mv next.parquet registry/
+cp -a old results/nightly
 cat /dev/zero > results/ballast || truncate -s -24K results/ballast
 "$1" run study.toml --direct 2> message || echo $? > code
 cp -a results/nightly when-full
-rm results/ballast
-"$1" run study.toml --direct
-cp -a results/nightly afterwards
 """
 
 
@@ -84,7 +85,7 @@ def test_a_disk_that_is_really_full(project):
         pytest.skip("this machine lets no test mount a small disk of its own")
     folder = project.folder
     old = poc.run(project.study, out=folder / "old")
-    project.add_day().rename(folder / "next.parquet")
+    project.add_day()
     (folder / "results").mkdir()
     subprocess.run([*private, "sh", "-ec", FILL_A_DISK, "sh", POC], cwd=folder, check=True)
 
@@ -93,7 +94,7 @@ def test_a_disk_that_is_really_full(project):
     assert "No space left" in message
     assert "Traceback" not in message
     assert_same_tables(poc.load(folder / "when-full"), old)
-    assert_same_tables(poc.load(folder / "afterwards"), poc.run(project.study))
+    assert_same_tables(poc.run(project.study, out=folder / "when-full"), poc.run(project.study))
 
 
 def test_postgres_stopped_in_mid_export(exporting, postgres):
@@ -103,7 +104,7 @@ def test_postgres_stopped_in_mid_export(exporting, postgres):
     blocker = dbapi.connect(postgres.url)
     with blocker.cursor() as cursor:
         cursor.execute("LOCK TABLE nightly_runs IN SHARE MODE")
-    run = exporting.start("run", "--direct")
+    run = exporting.fork("run", "--direct")
     wait_for(lambda: len(postgres.read("SELECT 1 FROM pg_locks WHERE NOT granted")), "the export")
     postgres.server.stop()
     try:
@@ -122,7 +123,7 @@ def test_postgres_stopped_in_mid_export(exporting, postgres):
 
 
 def test_two_runs_at_once_both_finish_whole(exporting, postgres):
-    runs = [exporting.start("run", "--direct", "--json") for _ in range(2)]
+    runs = [exporting.fork("run", "--direct", "--json") for _ in range(2)]
     ids = sorted(json.loads(finish(run)[0])["run_id"] for run in runs)
     first, last = (poc.load(exporting.out, run_id) for run_id in ids)
     assert poc.load(exporting.out).manifest == last.manifest

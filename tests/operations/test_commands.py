@@ -34,7 +34,7 @@ def assert_all_end(processes):
 
 
 def test_a_run_shows_its_stages_and_a_summary(project, prefect_server):
-    stdout, stderr = project.poc("run", "--json", env=prefect_server.env)
+    stdout, stderr = finish(project.start("run", "--json", env=prefect_server.env))
     assert json.loads(stdout) == poc.load(project.out).manifest
     assert "Flow run" not in stderr
 

@@ -12,6 +12,7 @@ import pytest
 from services import program
 
 import poc_core as poc
+from operations.archive import KINDS, Archive
 from operations.project import Project
 from poc_core.errors import InputError
 
@@ -37,30 +38,34 @@ def release(tmp_path_factory):
     return {"PYTHONPATH": str(folder), "NUMBA_DISABLE_JIT": "1"}
 
 
-def test_its_folder_and_its_exports_take_new_runs(release, archive, tmp_path):
+def test_its_folder_and_its_exports_take_new_runs(release, request, tmp_path):
     project = Project(tmp_path / "study", rows=500)
+    archives = [Archive(kind, request, tmp_path / "shared") for kind in KINDS]
     files = {kind: {"kind": kind, "path": kind} for kind in ("csv", "xlsx")}
-    project.write_study(copy=archive.export, **files)
+    project.write_study(**{archive.kind: archive.export for archive in archives}, **files)
     env = os.environ | release
     subprocess.run([sys.executable, "-c", RUN_TWICE], cwd=project.folder, env=env, check=True)
-    old, rows = archive.runs(), archive.read("bounds")
+    old, before = archives[0].runs(), [archive.read("bounds") for archive in archives]
     assert [poc.load(project.out, it).manifest["format_version"] for it in old] == [1, 1]
 
-    other = Project(tmp_path / "other", rows=500)
-    other.write_study(top='derive = { y = "result" }', copy=archive.export)
-    other.study.write_text(other.study.read_text().replace('column = "result"', 'column = "y"'))
-    with pytest.raises(InputError, match="another study"):
-        poc.run(other.study)
+    for archive in archives:
+        other = Project(tmp_path / archive.kind, rows=500)
+        other.write_study(top='derive = { y = "result" }', copy=archive.export)
+        other.study.write_text(other.study.read_text().replace('column = "result"', 'column = "y"'))
+        with pytest.raises(InputError, match="another study"):
+            poc.run(other.study)
 
     backfill = poc.run(project.study, due=datetime(2020, 1, 2, tzinfo=UTC)).manifest["run_id"]
-    assert poc.load(project.out).manifest["run_id"] == archive.latest() == old[-1]
+    assert poc.load(project.out).manifest["run_id"] == old[-1]
+    assert {archive.latest() for archive in archives} == {old[-1]}
     project.add_day()
     new = poc.run(project.study).manifest
-    assert archive.runs() == [*old, backfill, new["run_id"]]
-    assert poc.load(project.out).manifest["run_id"] == archive.latest("strata") == new["run_id"]
-    kept = archive.read("bounds").filter(pl.col("run_id").is_in(old)).select(rows.columns)
-    assert kept.sort(pl.all()).equals(rows.sort(pl.all()))
-    assert len(poc.load(project.out, old[0]).bounds) == len(rows) / 2
+    for archive, rows in zip(archives, before, strict=True):
+        assert archive.runs() == [*old, backfill, new["run_id"]]
+        assert poc.load(project.out).manifest["run_id"] == archive.latest("strata") == new["run_id"]
+        kept = archive.read("bounds").filter(pl.col("run_id").is_in(old)).select(rows.columns)
+        assert kept.sort(pl.all()).equals(rows.sort(pl.all()))
+        assert len(poc.load(project.out, old[0]).bounds) == len(rows) / 2
     assert pl.read_excel(project.folder / "xlsx", sheet_name="runs")["run_id"][0] == new["run_id"]
     changes = new["changes"]
     assert (changes["since"], changes["settings"]) == (old[-1], [])

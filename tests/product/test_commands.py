@@ -23,16 +23,16 @@ def edit(path, old, new):
 @pytest.fixture
 def cancer(poc_command):
     assert poc_command("init", "--example", "cancer").code == 0
+    edit("study.toml", "[treatment]", "report = false\n[treatment]")
     return lambda *words: poc_command("run", "study.toml", "--direct", "--out", "out", *words)
 
 
 @pytest.mark.parametrize("name", example_names())
-def test_every_example_runs_as_it_is(poc_command, name):
+def test_every_example_runs_as_it_is(poc_command, runs, name):
     assert poc_command("init", name, "--example", name).code == 0
     assert poc_command("check", name).out.endswith("No problems found.\n")
     assert not Path(name, "results").exists()
-    manifest = json.loads(poc_command("run", name, "--direct", "--json").out)
-    out = Path(name, "results", name)
+    manifest, out = runs(name).manifest, runs(name).folder
     assert manifest == json.loads((out / "latest.json").read_text())
     assert (out / manifest["report"]).stat().st_size
     stored, in_memory = poc.load(out), poc.analyze(name)
@@ -42,6 +42,11 @@ def test_every_example_runs_as_it_is(poc_command, name):
         TABLES[table].model(manifest["strata"], unit_id).validate(frame)
         assert frame.equals(getattr(stored, table))
         assert frame.equals(getattr(in_memory, table))
+
+
+def test_json_is_the_manifest_in_the_usual_folder(cancer, poc_command):
+    shown = poc_command("run", ".", "--direct", "--json").out
+    assert json.loads(shown) == json.loads(Path("results/cancer/latest.json").read_text())
 
 
 def test_the_terminal_leads_with_the_population(cancer):
@@ -123,6 +128,7 @@ def test_labels_stay_text_in_the_terminal(cancer):
 @pytest.mark.parametrize("example", ["clinic", "offers"])
 def test_ask_gives_what_a_run_would_without_the_records(poc_command, example):
     poc_command("init", "--example", example)
+    Path("study.toml").write_text(f"report = false\n{Path('study.toml').read_text()}")
     result = poc.run("study.toml", "out")
     for source in Path().glob("*.*"):
         source.unlink()
@@ -139,7 +145,11 @@ def test_ask_gives_what_a_run_would_without_the_records(poc_command, example):
 
 def test_a_stratum_named_like_a_column_is_renamed(poc_command):
     poc_command("init", "--example", "clinic")
-    edit("study.toml", '["sex", "age_band"]', '["status", "age_band"]\nderive.status = "sex"')
+    edit(
+        "study.toml",
+        '["sex", "age_band"]',
+        '["status", "age_band"]\nderive.status = "sex"\nreport = false',
+    )
     result = poc.run("study.toml", "out")
     assert result.bounds.columns[:3] == ["stratum_id", "stratum_status", "age_band"]
     assert poc.ask(result, "P(X = drug)").bounds["stratum_status"][0] == "female"

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 from adbc_driver_postgresql import dbapi
 from records.helpers import FRAME, count
-from services.postgres import PASSWORD, postgres, postgres_server  # noqa: F401
+from services.postgres import PASSWORD
 
 import poc_core as poc
 from poc_core.errors import InputError, ServiceError
@@ -20,8 +20,6 @@ from poc_core.records.readers import database
 from poc_core.runner import Threads
 from poc_core.study.load import load_study
 from poc_core.study.spec import Source
-
-# ruff: noqa: F811 (fixtures are imported by name)
 
 OFFERS = Path(__file__).parents[2] / "data/offers"
 WAITING = "SELECT count(*) FROM pg_locks WHERE NOT granted"

@@ -11,13 +11,11 @@ import pytest
 from records.helpers import EXPECTED, FRAME, STUDY, TEXT, cells, count, refusal
 from s3fs import S3FileSystem
 from services import free_port
-from services.postgres import Database, postgres, postgres_server  # noqa: F401
-from services.s3 import SECRET, bucket, s3_endpoint  # noqa: F401
+from services.postgres import Database
+from services.s3 import SECRET
 
 import poc_core as poc
 from poc_core.errors import ServiceError
-
-# ruff: noqa: F811 (fixtures are imported by name)
 
 
 def test_objects_are_found_read_and_cached_by_their_etag(bucket, tmp_path):

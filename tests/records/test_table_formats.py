@@ -12,11 +12,8 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, WriterProperties, write_deltalake
 from records.helpers import EXPECTED, FRAME, cells, count, refusal, save
-from services.s3 import bucket, s3_endpoint  # noqa: F401
 
 from poc_core.records.sources import parts
-
-# ruff: noqa: F811 (fixtures are imported by name)
 
 
 def current(path):

@@ -11,7 +11,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 from services import program
 
-from report.studies import analyzed, counts, page_of, study, wordy_run
+from poc_core.report import write_report
+from report.studies import analyzed, counts, study, wordy_run
 
 QUIET = [
     "--disable-background-networking",
@@ -66,8 +67,11 @@ def browser():
 def visit(browser, tmp_path):
     @contextmanager
     def visiting(result, width=1100):
-        page_of(result, tmp_path)
-        address, requests, complaints = (tmp_path / "report.html").as_uri(), [], []
+        if stored := result.manifest["report"]:
+            path = result.folder / stored
+        else:
+            write_report(result, path := tmp_path / "report.html")
+        address, requests, complaints = path.as_uri(), [], []
         page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
         page.on("request", lambda request: requests.append(request.url))
         for event in ("console", "pageerror", "dialog"):

@@ -1,4 +1,4 @@
-"""A PostgreSQL server. Import both fixtures; `postgres` gives each test its own database."""
+"""A PostgreSQL server. `postgres` gives each test its own database."""
 
 import os
 import secrets
@@ -31,7 +31,7 @@ class Server:
                   "--locale=C", "--no-sync")  # fmt: skip
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self.port} -k {self.folder}"
+        options = f"-h 127.0.0.1 -p {self.port} -k {self.folder} -c fsync=off"
         self._run("pg_ctl", "start", "-t", "180", "-l", "log", "-o", options)
 
     def stop(self):
@@ -60,9 +60,11 @@ class Database:
                 cursor.execute(statement)
 
     def read(self, query):
+        return self.read_all(query)[0]
+
+    def read_all(self, *queries):
         with dbapi.connect(self.url) as connection, connection.cursor() as cursor:
-            cursor.execute(query)
-            return pl.DataFrame(cursor.fetch_arrow_table())
+            return [pl.DataFrame(cursor.execute(query).fetch_arrow_table()) for query in queries]
 
     def write(self, table, frame):
         with dbapi.connect(self.url, autocommit=True) as connection, connection.cursor() as cursor:

@@ -37,7 +37,7 @@ def prefect_program():
     return program("prefect", Path(sys.executable).parent)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def prefect_server(tmp_path_factory):
     home, port = tmp_path_factory.mktemp("prefect"), free_port()
     server = Server(home, f"http://127.0.0.1:{port}/api")

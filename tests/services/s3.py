@@ -1,12 +1,10 @@
-"""An S3-compatible server. Import both fixtures; `bucket` gives each test its own."""
+"""An S3-compatible server. `bucket` gives each test its own."""
 
 import os
 import secrets
 from dataclasses import dataclass
 
-import boto3
 import pytest
-from moto.server import ThreadedMotoServer
 
 from services import free_port
 
@@ -27,6 +25,8 @@ class Bucket:
 
 @pytest.fixture(scope="session")
 def s3_endpoint():
+    from moto.server import ThreadedMotoServer
+
     port = free_port()
     server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
     server.start()
@@ -37,6 +37,8 @@ def s3_endpoint():
 @pytest.fixture
 def bucket(s3_endpoint, monkeypatch):
     """An empty bucket. The AWS_ variables name this server and its keys, and nothing else."""
+    import boto3
+
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
     settings = {
