@@ -159,13 +159,14 @@ def _best_pair(
     n, strata = len(a) - 1, a.shape[1]
     value, best_u, best_v = np.zeros(strata), np.zeros(strata), np.zeros(strata)
     first, second, at_u, at_v = np.full((4, strata), n)
-    high, missed, high_takers, missed_takers = np.zeros((4, strata))
+    high, missed, high_takers, missed_takers, takers_of_b = np.zeros((5, strata))
     for t in range(n - 1, -1, -1):
         _add_missed(missed, b, starts, t, True)
         _add_missed(missed_takers, took_b, starts, t, False)
         for s in range(strata):
             high[s] += a[t, s] + (a[n, s] if t == 0 else 0.0)
             high_takers[s] += took_a[t, s]
+            takers_of_b[s] += took_b[t, s]
             u = high_takers[s] - missed[s] + missed_takers[s]
             v = high[s] - high_takers[s] - missed_takers[s]
             if u > best_u[s]:
@@ -174,8 +175,8 @@ def _best_pair(
                 best_v[s], at_v[s] = v, t
             if u + best_v[s] > value[s]:
                 value[s], first[s], second[s] = u + best_v[s], t, at_v[s]
-    others = 1 - took_a[:n].sum(axis=0) - took_b[:n].sum(axis=0)
     for s in range(strata):
-        if at_u[s] > at_v[s] and best_u[s] + best_v[s] - others[s] > value[s]:
-            value[s], first[s], second[s] = best_u[s] + best_v[s] - others[s], at_u[s], at_v[s]
+        both = best_u[s] + best_v[s] - (1 - high_takers[s] - takers_of_b[s])
+        if at_u[s] > at_v[s] and both > value[s]:
+            value[s], first[s], second[s] = both, at_u[s], at_v[s]
     return value, first, second
