@@ -98,7 +98,7 @@ class Project:
         return subprocess.Popen(arguments, cwd=self.folder, env=users_environment(env), **pipes)
 
     def fork(self, command, *options, target="study.toml", **more):
-        return Forked([command, target, *options], self.folder, **more)
+        return Forked(["poc", command, target, *options], self.folder, **more)
 
     def poc(self, command, *options, code=0, **more):
         return finish(self.fork(command, *options, **more), code)

@@ -3,15 +3,14 @@
 import json
 import os
 import signal
-import subprocess
 from datetime import datetime, timedelta
 from pathlib import Path
 
 import psutil
 import pytest
 from services import free_port, wait_for
+from services.forked import Forked
 from services.postgres import PASSWORD
-from services.prefect import prefect_program
 
 import poc_core as poc
 from operations.project import assert_same_tables, finish
@@ -124,8 +123,7 @@ def test_a_schedule_fires_and_publishes(project, prefect_server):
 def test_prefect_yaml_deploys_to_a_work_pool(project, prefect_server):
     def prefect(*arguments):
         env = prefect_server.env | {"POC_STUDY_DIR": str(project.folder)}
-        command = [prefect_program(), "--no-prompt", *arguments]
-        subprocess.run(command, cwd=project.folder, env=env, check=True, timeout=300)
+        finish(Forked(["prefect", "--no-prompt", *arguments], project.folder, env))
 
     (project.folder / "prefect.yaml").write_text(
         (Path(__file__).parents[2] / "prefect.yaml").read_text()

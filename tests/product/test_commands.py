@@ -46,7 +46,7 @@ def test_every_example_runs_as_it_is(poc_command, runs, name):
 
 def test_json_is_the_manifest_in_the_usual_folder(cancer, poc_command):
     shown = poc_command("run", ".", "--direct", "--json").out
-    assert json.loads(shown) == json.loads(Path("results/cancer/latest.json").read_text())
+    assert json.loads(shown) == json.loads(next(Path().glob("results/*/latest.json")).read_text())
 
 
 def test_the_terminal_leads_with_the_population(cancer):

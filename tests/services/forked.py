@@ -1,4 +1,4 @@
-"""`poc` in a process of its own, forked from a parent that has done the imports.
+"""A program in a process of its own, forked from a parent that has done the imports.
 
 A test of how the command starts, or of what it does as it exits, needs `Project.start` instead.
 """
@@ -8,11 +8,12 @@ import os
 import sys
 import tempfile
 from functools import cache
+from importlib.metadata import entry_points
 from multiprocessing import forkserver
 from pathlib import Path
 from unittest.mock import patch
 
-from poc_core.flows.cli import main
+_PROGRAMS = entry_points(group="console_scripts")
 
 
 def users_environment(env=None):
@@ -61,9 +62,9 @@ def _run(words, folder, env, paths, accident):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(env)
-    if words[0] in ("run", "serve") and "--direct" not in words:
+    if "--direct" not in words:
         refresh_global_settings_context()
     if accident:
         accident()
-    sys.argv = ["poc", *words]
-    main()
+    sys.argv = words
+    _PROGRAMS[words[0]].load()()

@@ -10,7 +10,14 @@ from pathlib import Path
 import httpx
 import pytest
 
-from services import free_port, program, wait_for
+from services import free_port, wait_for
+
+_PREFECT = "import gc; gc.set_threshold(200_000, 20, 20); from prefect.cli import app; app()"
+_UNUSED = (
+    *("CANCELLATION_CLEANUP", "CLEANUP_RECONCILER", "FOREMAN", "LATE_RUNS"),
+    *("PAUSE_EXPIRATIONS", "REPOSSESSOR", "TRIGGERS"),
+)
+"""Services that would poll the database throughout, for things that no test makes."""
 
 
 @dataclass
@@ -33,28 +40,21 @@ class Server:
             return httpx.get(f"{self.url}/health").is_success
 
 
-def prefect_program():
-    return program("prefect", Path(sys.executable).parent)
-
-
 @pytest.fixture(scope="package")
 def prefect_server(tmp_path_factory):
     home, port = tmp_path_factory.mktemp("prefect"), free_port()
     server = Server(home, f"http://127.0.0.1:{port}/api")
     command = [
-        prefect_program(),
-        "server",
-        "start",
-        "--no-ui",
-        "--host=127.0.0.1",
-        f"--port={port}",
+        *(sys.executable, "-c", _PREFECT),
+        *("server", "start", "--no-ui", "--host=127.0.0.1", f"--port={port}"),
     ]
     quiet = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
     prompt = {"PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS": "1"}
+    idle = {f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "false" for name in _UNUSED}
     with (
         (home / "server.log").open("w") as log,
         subprocess.Popen(
-            command, env=server.env | quiet | prompt, stdout=log, stderr=log
+            command, env=server.env | quiet | prompt | idle, stdout=log, stderr=log
         ) as process,
     ):
         try:

@@ -14,7 +14,7 @@ _MODULES = [
     *("adbc_driver_postgresql.dbapi", "pandas", "pytest", "scipy.linalg", "services.forked"),
     *("poc_core.api", "poc_core.flows.attended", "poc_core.flows.flow", "poc_core.flows.terminal"),
     *("poc_core.exports.postgres", "prefect.flow_engine", "prefect.task_engine"),
-    *("distributed", "poc_core.flows.cluster"),
+    *("distributed", "poc_core.flows.cli", "poc_core.flows.cluster", "prefect.cli"),
 ]
 
 gc.disable()
