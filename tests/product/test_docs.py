@@ -14,6 +14,7 @@ import typer
 
 import poc_core as poc
 from poc_core.flows import cli
+from poc_core.report import write_report
 from poc_core.schemas.dictionary import dictionary
 
 ROOT = Path(__file__).parents[2]
@@ -95,8 +96,14 @@ def run_study_keys(text):
     assert set(result.rollups["status"]) <= {"ok", "repaired"}
 
 
+def report_unless_an_example(run, path):
+    """The report's own tests write each example's."""
+    path.touch() if run.manifest["study"]["name"] in EXAMPLES else write_report(run, path)
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
-def test_examples(page, poc_command):
+def test_examples(page, poc_command, monkeypatch):
+    monkeypatch.setattr("poc_core.report.write_report", report_unless_an_example)
     names = {}
     for language, text in blocks(page):
         if language == "console" and not text.startswith("$ make run"):

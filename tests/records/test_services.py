@@ -16,6 +16,7 @@ from services.s3 import SECRET
 
 import poc_core as poc
 from poc_core.errors import ServiceError
+from poc_core.records.sources import parts
 
 
 def test_objects_are_found_read_and_cached_by_their_etag(bucket, tmp_path):
@@ -36,6 +37,7 @@ def test_objects_are_found_read_and_cached_by_their_etag(bucket, tmp_path):
 
 @pytest.mark.parametrize("rows_in_group", [20_000, 240_000])
 def test_only_the_needed_bytes_of_parquet_are_fetched(bucket, monkeypatch, rows_in_group):
+    monkeypatch.setattr(parts, "SPLIT_FROM_BYTES", 1 << 20)
     random = np.random.default_rng(0)
     frame = FRAME[random.integers(0, 6, 240_000)]
     frame = frame.with_columns(pl.DataFrame(random.random((len(frame), 5)))).select(
