@@ -103,9 +103,9 @@ class Policy:
 
     def chances(self, menus: Menus) -> Floats:
         """(actions, rows)"""
-        actions, total = np.arange(len(menus.score))[:, None], np.zeros(menus.score.shape)
-        for share, choices in zip(self.shares, self.options(menus), strict=True):
-            total += share * (choices == actions)
+        total = np.zeros(menus.score.shape)
+        for share, prices in zip(self.shares, self.prices, strict=True):
+            _add_chances(total, menus.choices(prices), share)
         return total
 
     @property
@@ -140,6 +140,13 @@ def _choices(score: Floats, cost: Floats, prices: Floats) -> Choices:
             choices[row] = max(choices[row], (action + 1) * (surplus > best[row]) - 1)
             best[row] = np.fmax(best[row], surplus)
     return choices
+
+
+@kernel
+def _add_chances(total: Floats, choices: Choices, share: float) -> None:
+    for action in range(len(total)):
+        for row in range(len(choices)):
+            total[action, row] += share * (choices[row] == action)
 
 
 @kernel

@@ -20,9 +20,10 @@ from poc_core.stages.selecting import (
 )
 from poc_core.stages.selecting.allotting import market_of
 from poc_core.stages.selecting.case import Case
-from poc_core.stages.selecting.scoring import FINAL, ByLeaf, ByStratum, Gains, Scoring
+from poc_core.stages.selecting.scoring import FINAL, ByLeaf, ByStratum, ByUnit, Gains, Scoring
 
 _VERSIONS = (*range(FOLDS), FINAL)
+_ROWS = 1 << 14
 
 
 def learned(case: Case) -> tuple[Scoring, list[Gains], Floats]:
@@ -51,8 +52,12 @@ def learned(case: Case) -> tuple[Scoring, list[Gains], Floats]:
 
 
 def _by_fold(case: Case, scoring: Scoring) -> list[Gains]:
-    at = partial(scoring.gains.at, case.design, case.target)
-    return list(Threads().map("", at, _VERSIONS[::-1]))[::-1]
+    gains, design, units = scoring.gains, case.design, case.target
+    if not isinstance(gains, ByUnit):
+        return list(Threads().map("", partial(gains.at, design, units), _VERSIONS))
+    parts = [units.take(slice(at, at + _ROWS)) for at in range(0, len(units.key), _ROWS)]
+    found = Threads().map("", partial(gains.at_each, design, versions=_VERSIONS), parts)
+    return list(map(Gains.joined, zip(*found, strict=True)))
 
 
 def _distilled(case: Case, scoring: Scoring, gains: Sequence[Gains]) -> ByLeaf:

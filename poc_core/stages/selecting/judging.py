@@ -30,7 +30,7 @@ from poc_core.inference.queries import AskedQuery, judged
 from poc_core.inference.scores import Scorer, Scores, cross_fit
 from poc_core.model import SIGNS, Estimate, Flags, Floats, Ints, Status, quotient, spans, sums
 from poc_core.models.rows import Rows
-from poc_core.runner import Runner
+from poc_core.runner import Runner, Threads
 from poc_core.selection.menus import Menus
 from poc_core.stages.adjusted import Adjusted
 from poc_core.stages.answer import Asker, Job
@@ -67,6 +67,8 @@ class Panel:
 
 def _worth(amounts: Floats, ends: Floats) -> Floats:
     """(2,) both ends of a sum, from its amounts of some gains and those gains' (2, ...) ends."""
+    if amounts.min(initial=0) >= 0:
+        return np.array([(amounts * end).sum() for end in ends])
     more, less = amounts.clip(0), (-amounts).clip(0)
     return np.array([(more * ends[end] + less * ends[1 - end]).sum() for end in (0, 1)])
 
@@ -266,24 +268,24 @@ class _Judge:
         """For each policy: (actions, rows) each record's amount of each gain, and its cost."""
         assert self.design.campaign
         records, versions = scorer.weighed.batch, []
+        order = np.argsort(records.fold, kind="stable")
+        places, edges = np.argsort(order), np.append(0, np.bincount(records.fold).cumsum())
         for k in np.unique(records.fold).tolist():
-            rows = np.flatnonzero(records.fold == k)
-            units = Candidates.of(records.rows.take(rows))
+            rows = slice(edges[k], edges[k + 1])
+            units = Candidates.of(records.rows.take(order[rows]))
             is_replay = isinstance(self.courses[0], Replayed)
             gains = self.scoring.gains.at(self.design, units, FINAL if is_replay else k)
             alike = self.donors.completed(units, gains, k) if self.donors else [units]
             priced = (self.scoring.priced(self.design, each, gains) for each in alike)
             versions += [(k, rows, units.menu, menus, 1 / len(alike)) for menus in priced]
         for course in self.courses:
-            amounts, cost = (
-                np.zeros((len(self.design.actions), len(records.fold))),
-                np.zeros(len(records.fold)),
-            )
+            amounts, cost = np.zeros((len(self.design.actions), len(order))), np.zeros(len(order))
             for k, rows, menu, menus, share in versions:
-                chances = course.chances(menus, menu, k) * share
-                amounts[:, rows] += chances * menus.scale
-                cost[rows] += (chances * menus.cost * self.design.campaign.unpaid).sum(axis=0)
-            yield amounts, cost
+                chances = course.chances(menus, menu, k)
+                amounts[:, rows] += chances * (menus.scale * share)
+                unpaid = menus.cost * self.design.campaign.unpaid * share
+                cost[rows] += (chances * unpaid).sum(axis=0)
+            yield amounts.take(places, axis=1), cost.take(places)
 
 
 def _all_in_one(rows: Rows) -> tuple[Ints, int]:
@@ -306,12 +308,17 @@ def on_records(
     ledger = adjusted.summed("judge", judge, samples=["population"])
     units = np.array([adjusted.counts.units(design.study.target).sum()])
     net = expected * final.scale - np.multiply.outer(SIGNS, final.cost * design.campaign.unpaid)
-    for at, course in enumerate(courses):
+    spread = quotient(final.scale**2, panel.units.units)
+
+    def corrections(course: Course) -> tuple[Floats, Floats]:
         given = panel.given(course)
-        moved = _worth(given[FINAL], net) - _worth(given[:FOLDS], net[:, None]) / FOLDS
+        moved = _worth(given[FINAL], net) - sum(_worth(each, net) for each in given[:FOLDS]) / FOLDS
         # The folds' versions differ by this share of their variance.
-        amounts = quotient(given[:FOLDS], np.sqrt(panel.units.units)) * final.scale
-        share = quotient(amounts.var(axis=0).sum(), (amounts.mean(axis=0) ** 2).sum())
+        mean = given[:FOLDS].mean(axis=0)
+        apart = sum(((each - mean) ** 2 * spread).sum() for each in given[:FOLDS]) / FOLDS
+        return moved, quotient(np.asarray(apart), (mean**2 * spread).sum())
+
+    for at, (moved, share) in enumerate(Threads().map("", corrections, courses)):
         ends = (cross_fit(ledger, (at, end), 1, 1).moments * units for end in (0, 1))
         found.append(
             [

@@ -1,18 +1,18 @@
 """From what is known of a unit to its menu: by its stratum, by models, or by its leaf."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from poc_core.bounds.planner import BoundedQuery
+from poc_core.bounds.query import Setting
 from poc_core.counts.cells import UNITS, Cells
 from poc_core.counts.folds import FOLDS
 from poc_core.hashing import Hashes, mix
 from poc_core.inference.adjusted import pieces
 from poc_core.inference.weighting import Weighed, Weighting
-from poc_core.model import Flags, Floats, Ints, sums
+from poc_core.model import Flags, Floats, Ints, Role, sums
 from poc_core.models.features import Features
 from poc_core.models.learner import CrossFitted
 from poc_core.models.nuisance import Predicted
@@ -66,6 +66,12 @@ class Gains:
     cost: Floats | None = None
     """The leaf's mean."""
 
+    @classmethod
+    def joined(cls, parts: Sequence["Gains"]) -> "Gains":
+        arrays = zip(*(vars(part).values() for part in parts), strict=True)
+        found: list[Any] = [None if it[0] is None else np.concatenate(it, -1) for it in arrays]
+        return cls(*found)
+
 
 @dataclass(frozen=True)
 class ByStratum:
@@ -94,42 +100,49 @@ class ByUnit:
     """(folds, actions) what makes the mean that of the scores, which no outlier was cut from."""
 
     def at(self, design: Design, units: Candidates, fold: int) -> Gains:
-        shape, folds = (len(self.models), len(units.key)), range(FOLDS) if fold == FINAL else [fold]
-        score, is_tried = np.empty(shape), np.empty(shape, dtype=np.bool_)
-        for rows, actions, each in self._tables(design, units, folds):
-            features = each.batch.rows.features
-            for at, (query, model) in enumerate(zip(actions, self.models, strict=True)):
-                lower = query.bounds(query.view(each.tables), with_forms=False, ends=1)[0].value
-                tried = query.records(each.tables, has_trial=design.study.trial is not None) > 0
-                if model:
-                    fits = [model.predict(features, np.full(len(rows), k))[0] for k in folds]
-                    blend = (lower + np.mean(fits, axis=0)) / 2 + self.shifts[folds, at].mean()
-                    lower = np.where(tried, blend, lower)
-                score[at, rows], is_tried[at, rows] = lower, tried
-        return Gains(score, is_tried)
+        return self.at_each(design, units, [fold])[0]
 
-    def _tables(
-        self, design: Design, units: Candidates, folds: Any
-    ) -> Iterator[tuple[Ints, list[BoundedQuery], Weighed]]:
+    def at_each(self, design: Design, units: Candidates, versions: Sequence[int]) -> list[Gains]:
+        """For each of some folds, or `FINAL`. A fold's models predict once for all of them."""
+        shape = len(self.models), len(units.key)
+        found = [Gains(np.empty(shape), np.empty(shape, dtype=np.bool_)) for _ in versions]
+        folds = range(FOLDS) if FINAL in versions else versions
+        for role, piece, setting in self._pieces(design, units):
+            features, rows = piece.rows.features, piece.rows.cells.n
+            predicted = {
+                k: self.weighting.nuisance.predict(features, piece.fold + k) for k in folds
+            }
+            fits = [
+                {k: model.predict(features, piece.fold + k)[0] for k in folds} if model else {}
+                for model in self.models
+            ]
+            for version, gains in zip(versions, found, strict=True):
+                own = list(folds) if version == FINAL else [version]
+                mean = Predicted.mean([predicted[k] for k in own])
+                tables = Weighed(self.weighting, role, piece, mean, setting.unconfounded).tables
+                for at, (action, fit) in enumerate(zip(design.actions, fits, strict=True)):
+                    query = action.under(setting)
+                    lower = query.bounds(query.view(tables), with_forms=False, ends=1)[0].value
+                    tried = query.records(tables, has_trial=design.study.trial is not None) > 0
+                    if fit:
+                        blend = (lower + np.mean([fit[k] for k in own], axis=0)) / 2
+                        lower = np.where(tried, blend + self.shifts[own, at].mean(), lower)
+                    gains.score[at, rows], gains.is_tried[at, rows] = lower, tried
+        return found
+
+    def _pieces(self, design: Design, units: Candidates) -> Iterator[tuple[Role, Folded, Setting]]:
+        """The units in fold 0, by what is assumed of them."""
         assert design.assumed
         assert units.features is not None
-        nuisance, places = self.weighting.nuisance, np.arange(len(units.key))
+        places = np.arange(len(units.key))
         cells = Cells(units.stratum, places, {}, {})  # `n` serves to find the rows again
         records = Folded(Rows(cells, units.features, units.key, units.menu), 0 * places)
         is_confounded = self.is_confounded[units.stratum]
         for is_part, confounded in ((~is_confounded, False), (is_confounded, True)):
             part = records if is_part.all() else records.take(is_part)
-            for role, piece in pieces(nuisance.sampling, "population", part):
-                setting = (design.assumed.confounded if confounded else design.assumed).setting
-                each = [nuisance.predict(piece.rows.features, piece.fold + k) for k in folds]
-                tables = Weighed(
-                    self.weighting, role, piece, Predicted.mean(each), setting.unconfounded
-                )
-                yield (
-                    piece.rows.cells.n,
-                    [action.under(setting) for action in design.actions],
-                    tables,
-                )
+            for role, piece in pieces(self.weighting.nuisance.sampling, "population", part):
+                assumed = design.assumed.confounded if confounded else design.assumed
+                yield role, piece, assumed.setting
 
     def final(self) -> "ByUnit":
         return self
