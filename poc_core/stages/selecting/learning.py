@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from poc_core.counts.folds import FOLDS
+from poc_core.inference.adjusted import Batch
 from poc_core.inference.ledger import Ledger
 from poc_core.model import Flags, Floats, Ints, Role, quotient, sums
 from poc_core.models.learner import CrossFitted, Task
@@ -63,7 +65,9 @@ def _doubly_robust(adjusted: Adjusted) -> tuple[Rows, Ints, Floats, Floats]:
     Near any unit, the weighted mean of the scores is that unit's lower bound. A source that says
     nothing of an action is left out, and each other's residuals are scaled up by its share there.
     """
-    rows, folds, roles, terms = zip(*_terms(adjusted), strict=True)
+    batches = [batch for batch in adjusted.sample if batch.role != "population"]
+    found = Threads().map("", lambda batch: list(_terms(adjusted, batch)), batches)
+    rows, folds, roles, terms = zip(*chain.from_iterable(found), strict=True)
     predicted, residual, weights, *densities = np.concatenate(terms, axis=-1)
     role, density = np.concatenate(roles), np.zeros_like(weights)
     for source, own in enumerate(densities):
@@ -77,26 +81,25 @@ def _doubly_robust(adjusted: Adjusted) -> tuple[Rows, Ints, Floats, Floats]:
     return Rows.joined(rows), np.concatenate(folds), scores, weights
 
 
-def _terms(adjusted: Adjusted) -> Iterator[tuple[Rows, Ints, Ints, Floats]]:
-    """For each batch and action: prediction, residual, weight, and each source's density."""
+def _terms(adjusted: Adjusted, batch: Batch) -> Iterator[tuple[Rows, Ints, Ints, Floats]]:
+    """For each action: prediction, residual, weight, and each source's density."""
     design, census = adjusted.design, adjusted.adjustment.weighting.census
     sizes: dict[Role, float] = {
         r: each.records * each.fitted for r, each in census.items() if r != "population"
     }
-    for batch in (batch for batch in adjusted.sample if batch.role in sizes):
-        scale = 1 / census[batch.role].fitted
-        for assumed, scorer in adjusted.adjustment.scorers(batch, Ledger(), scale):
-            each, terms = scorer.weighed, []
-            densities = [size * each.predicted.presence[role] for role, size in sizes.items()]
-            for query in (action.under(assumed.setting) for action in design.actions):
-                view = query.view(each.tables)
-                (bound,) = query.bounds(view, with_forms=True, ends=1)
-                (found,) = scorer.scores(bound.forms, bound.best, view, query.space.groups)
-                is_tried = query.records(each.tables, has_trial="trial" in sizes) > 0
-                weights = each.units * scale * sizes[batch.role] * is_tried
-                terms.append([found.predicted, found.residual, weights, *densities])
-            role = np.full(len(each.stratum), list(sizes).index(batch.role))
-            yield each.batch.rows, each.batch.fold, role, np.swapaxes(terms, 0, 1)
+    scale = 1 / census[batch.role].fitted
+    for assumed, scorer in adjusted.adjustment.scorers(batch, Ledger(), scale):
+        each, terms = scorer.weighed, []
+        densities = [size * each.predicted.presence[role] for role, size in sizes.items()]
+        for query in (action.under(assumed.setting) for action in design.actions):
+            view = query.view(each.tables)
+            (bound,) = query.bounds(view, with_forms=True, ends=1)
+            (found,) = scorer.scores(bound.forms, bound.best, view, query.space.groups)
+            is_tried = query.records(each.tables, has_trial="trial" in sizes) > 0
+            weights = each.units * scale * sizes[batch.role] * is_tried
+            terms.append([found.predicted, found.residual, weights, *densities])
+        role = np.full(len(each.stratum), list(sizes).index(batch.role))
+        yield each.batch.rows, each.batch.fold, role, np.swapaxes(terms, 0, 1)
 
 
 def distil(
