@@ -1,10 +1,13 @@
 """The whole of `poc run --direct`: against DuckDB's GROUP BY alone, and as its inputs grow."""
 
 import json
+import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 import poc_core as poc
@@ -28,34 +31,61 @@ def files(records: int) -> list[Path]:
     return [counting.parquet_file(size, text=True) for size in (records // 10, records // 10 * 9)]
 
 
-def run(folder: Path, records: int, strata: list[str], repeats: int = 2) -> tuple[float, float]:
-    """Seconds and GB, with no cached counts."""
-    trial, registry = map(str, files(records))
+def polars_files() -> list[Path]:
+    """300M records in 30 files as Polars writes them: with zstd, in small row groups."""
+    levels = counting.LEVELS | dict(zip(counting.STRATA, (40, 25, 4, 25), strict=True))
+    folders = [harness.DATA / "polars" / role for role in ("trial", "registry")]
+    for seed in range(30):
+        if not (path := folders[seed >= 3] / f"{seed}.parquet").exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draw = partial(np.random.default_rng(seed).integers, size=10**7, dtype=np.uint32)
+            columns = {
+                name: pl.Series([f"{name}_{at}" for at in range(size)]).gather(draw(size))
+                for name, size in levels.items()
+            }
+            pl.DataFrame(columns).write_parquet(draft := folders[0].with_name("draft"))
+            draft.replace(path)
+    return [folder / "*.parquet" for folder in folders]
+
+
+def run(folder: Path, sources: list[Path], strata: list[str]) -> tuple[float, float]:
+    """Seconds and GB, with no cached counts and no earlier run to compare with."""
+    trial, registry = map(str, sources)
     treatments, outcomes = (counting.labels(name, text=True) for name in ("therapy", "result"))
     keys = {"strata": strata, "treatments": treatments, "outcomes": outcomes}
     keys |= {"trial": trial, "registry": registry}
     study = folder / "study.toml"
     study.write_text(_STUDY.format(**{key: json.dumps(value) for key, value in keys.items()}))
-    command = [harness.POC, "run", study, "--direct", "--full-refresh", "--out", folder / "out"]
-    return harness.timed_process(command, repeats)
+    found = []
+    for _ in range(3):
+        shutil.rmtree(folder / "out", ignore_errors=True)
+        command = [harness.POC, "run", study, "--direct", "--out", folder / "out"]
+        found.append(harness.timed_process(command, repeats=1))
+    return min(seconds for seconds, _ in found), max(memory for _, memory in found)
 
 
-def against_duckdb(folder: Path) -> None:
-    strata = list(counting.STRATA)
-    ours, memory = run(folder, 300_000_000, strata)
-    theirs, grouped = harness.timed(lambda: [*map(counting.group_by, files(300_000_000))], 2)
+def against_duckdb(
+    folder: Path, work: str, sources: list[Path], at_least: float
+) -> tuple[float, float]:
+    ours, memory = run(folder, sources, list(counting.STRATA))
+    theirs, grouped = harness.timed(lambda: [*map(counting.group_by, sources)], 2)
     counts = poc.load(folder / "out").counts.rename({"treatment": "therapy", "outcome": "result"})
     for source, expected in zip(("trial", "registry"), map(pl.DataFrame, grouped), strict=True):
         found = counts.filter(source=source).select(expected.columns)
         assert found.sort(pl.all()).equals(expected.sort(pl.all())), "the counts differ"
-    work = "`poc run --direct`: 300M records, 100,000 strata, 27 types, intervals, roll-up, report"
-    harness.faster(work, ours, PEER, theirs, at_least=2)
+    harness.faster(work, ours, PEER, theirs, at_least=at_least)
     harness.under("Its peak memory", memory, "GB", at_most=1.5)
+    return ours, memory
 
-    fewer, less = run(folder, 30_000_000, strata)
+
+def as_inputs_grow(folder: Path) -> None:
+    work = "`poc run --direct`: 300M records, 100,000 strata, 27 types, intervals, roll-up, report"
+    ours, memory = against_duckdb(folder, work, files(300_000_000), at_least=3)
+    strata = list(counting.STRATA)
+    fewer, less = run(folder, files(30_000_000), strata)
     harness.within("The same: 300M records", ours, "30M", fewer, at_most=11)
     harness.under("Its peak memory, for 10x the records", memory / less, "x", at_most=1.25)
-    coarser, _ = run(folder, 30_000_000, strata[:-1])
+    coarser, _ = run(folder, files(30_000_000), strata[:-1])
     harness.within("30M records: 100,000 strata", fewer, "10,000", coarser, at_most=11)
 
 
@@ -75,7 +105,9 @@ def start_up(folder: Path) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         start_up(Path(folder))
-        against_duckdb(Path(folder))
+        as_inputs_grow(Path(folder))
+        work = "300M records and 100,000 strata, in 30 files as Polars writes them"
+        against_duckdb(Path(folder), work, polars_files(), at_least=2.5)
 
 
 if __name__ == "__main__":
