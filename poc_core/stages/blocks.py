@@ -111,7 +111,8 @@ def cuts(design: Design, strata: int, least: int = 8192) -> Iterator[slice]:
     if design.study.is_modelled:  # the work is then on the records, and is done by now
         return iter([slice(0, strata)])
     # Plans hold a tree of histories for each stratum, so their blocks stay small.
-    wanted = least if design.plans else max(least, strata // 128)
+    wanted = max(least, min(strata // 6 + 1, 3 * least), strata // 128)
+    wanted = least if design.plans else wanted
     blocks = -(-strata // min(wanted, most_strata(design)))
     edges = np.linspace(0, strata, min(strata, blocks + (blocks > 1) * (blocks % 2)) + 1)
     return starmap(slice, pairwise(edges.astype(int).tolist()))
