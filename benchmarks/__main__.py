@@ -6,7 +6,7 @@ import sys
 ALL = (
     "whole_run", "counting", "csv_ingest", "frames", "bounds", "plans", "assignments", "report",
     "clusters", "warehouse", "shapes", "peers_with_covariates", "uplift", "peer_plans",
-    "small_files", "ordered", "streaming",
+    "small_files", "ordered", "streaming", "interfaces",
 )  # fmt: skip
 
 print("| Work | Measured | Target | |\n| --- | --- | --- | --- |", flush=True)
