@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -40,8 +40,18 @@ _LOCAL = {
     "scheduler_kwargs": {"dashboard": False},
     "silence_logs": logging.CRITICAL,
     # Ctrl-C reaches the whole terminal. It is for us to stop the workers, with no tracebacks.
-    "preload": ["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
+    "preload": [
+        "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)",
+        "from poc_core.flows.process import tune; tune()",
+    ],
 }
+
+_UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
+}
+"""A cluster of our own has no dashboard, for which Dask would sample every thread all the time."""
 
 
 @contextmanager
@@ -49,8 +59,10 @@ def on_dask(address: str, scratch: Path) -> Iterator[Runner]:
     """A runner on the scheduler at `address`, or on a cluster of its own for "local"."""
     options = {"cluster_kwargs": _LOCAL} if address == "local" else {"address": address}
     cluster = partial(require("prefect_dask", "dask").DaskTaskRunner, **options)
-    with ExitStack() as connection:
-        yield Dask(cluster, connection, scratch)
+    settings = require("dask", "dask").config.set(_UNWATCHED if address == "local" else {})
+    with settings, ExitStack() as connection:
+        yield (runner := Dask(cluster, connection, scratch))
+        runner.leave()
 
 
 @dataclass
@@ -88,6 +100,12 @@ class Dask:
             for future in futures:  # or a worker that comes later would be sent them
                 future.release()
             shutil.rmtree(spool, ignore_errors=True)
+
+    def leave(self) -> None:
+        """Workers that outlive the run need not keep its last stage in memory."""
+        with suppress(Exception):
+            if self.client and self._has_workers():
+                self.client.run(_forget, callback_timeout=min(patience(), 5))
 
     def _await(self, stage: str, future: "Future[Path]") -> None:
         """A task may take any time, but only while there is a worker to do it."""
@@ -138,7 +156,17 @@ def _do(item: Path, *, work: Path, wanted: str) -> Path:
             f"A Dask worker cannot read {work.parent}. Workers must see the output folder and "
             "the sources at the same paths as this process, and run as the same user."
         )
-    return _put(item.with_suffix(f".{secrets.token_hex(4)}"), _get(work)(_get(item)))
+    return _put(item.with_suffix(f".{secrets.token_hex(4)}"), _shared(work)(_get(item)))
+
+
+@lru_cache(maxsize=1)
+def _shared(work: Path) -> Any:
+    """A worker reads a stage's function once, and so keeps its models and its programs' bases."""
+    return _get(work)
+
+
+def _forget() -> None:
+    _shared.cache_clear()
 
 
 def _answer(stage: str, future: "Future[Path]") -> Path:

@@ -92,6 +92,13 @@ def test_a_workers_error_arrives_as_it_was_raised(dask_cluster, tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+def test_a_worker_reads_a_stages_function_once(dask_cluster, tmp_path):
+    with on_dask(dask_cluster.scheduler_address, tmp_path) as runner:
+        for stage in ("check", "answer"):  # a dict that was read anew would give each item back
+            firsts = runner.map(stage, partial({}.setdefault, "first"), [stage, *range(20)])
+            assert len(set(firsts)) <= 2
+
+
 def test_a_new_try_connects_anew(dask_cluster, tmp_path):
     with on_dask(dask_cluster.scheduler_address, tmp_path) as runner:
         assert list(runner.map("count", abs, [-1])) == [1]
