@@ -6,10 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
 
+import httpx
+from prefect.client.orchestration import get_client
 from prefect.events.worker import EventsWorker
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
 
 from poc_core.flows.patience import patience
+
+_NO_POOL = httpx.Limits(max_keepalive_connections=0)
 
 
 def is_configured() -> bool:
@@ -17,13 +21,19 @@ def is_configured() -> bool:
 
 
 def answers(limit: float = 30) -> bool:
-    from prefect.client.orchestration import get_client
+    with _probe(limit) as is_heard:
+        return is_heard()
 
+
+@contextmanager
+def _probe(limit: float) -> Iterator[Callable[[], bool]]:
+    """Asks once at each call, and waits `limit` seconds at most. It takes 0.1 s to make."""
     with (
         temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),
-        get_client({"timeout": limit}, sync_client=True) as client,  # never the flow's own
+        # Never the flow's own client. No connection is kept, which the server may have let go.
+        get_client({"timeout": limit, "limits": _NO_POOL}, sync_client=True) as client,
     ):
-        return client.api_healthcheck() is None
+        yield lambda: client.api_healthcheck() is None
 
 
 def awaited() -> bool:
@@ -48,8 +58,9 @@ def _suspend_retries(limit: float) -> None:
     usual = [(owner, name, n) for owner, name in limits if (n := getattr(owner, name, 0))]
 
     def resume() -> None:
-        while not answers(limit):
-            time.sleep(limit / 10)
+        with _probe(limit) as is_heard:
+            while not is_heard():
+                time.sleep(limit / 10)
         for owner, name, count in usual:
             setattr(owner, name, count)
 
@@ -69,11 +80,15 @@ def monitored(on_silence: Callable[[], None]) -> Iterator[None]:
 
     def monitor() -> None:
         last_heard = time.monotonic()
-        while not is_over.wait(limit / 6):
-            if answers(limit):
-                last_heard = time.monotonic()
-            elif time.monotonic() - last_heard > limit and not is_over.is_set():
-                on_silence()
+        if is_over.wait(limit / 6):  # a short run needs no probe
+            return
+        with _probe(limit) as is_heard:
+            while not is_over.is_set():
+                if is_heard():
+                    last_heard = time.monotonic()
+                elif time.monotonic() - last_heard > limit and not is_over.is_set():
+                    on_silence()
+                is_over.wait(limit / 6)
 
     threading.Thread(target=copy_context().run, args=[monitor], daemon=True).start()
     try:
