@@ -12,8 +12,9 @@ import sqlite3
 import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -113,7 +114,7 @@ def joins(records: int) -> Case:
 
 
 FEATURES: dict[Callable[[int], Case], tuple[str, int]] = {
-    designs: ("Clusters and weights", 4_000_000),
+    designs: ("Clusters and weights", 500_000),
     covariates: ("Covariates", 400_000),
     selection: ("Selection by covariates, with a budget", 500_000),
     ordered: ("A quotient and a numeric outcome's order", 4_000_000),
@@ -190,10 +191,10 @@ def main(scale: float = 1, *only: str) -> None:
         if not only:
             overhead(folder)
         options = {"dashboard_address": None, "host": "127.0.0.1", "silence_logs": logging.ERROR}
-        with (
-            temporary_server() as server,
-            LocalCluster(n_workers=cores(), threads_per_worker=1, **options) as cluster,
-        ):
+        with temporary_server() as server, ExitStack() as stack:
+            with patch.dict(os.environ):  # Dask sets variables that would slow the other runs
+                cluster = LocalCluster(n_workers=cores(), threads_per_worker=1, **options)
+                stack.enter_context(cluster)
             server.go_on()
             os.environ["PREFECT_API_URL"] = server.address()
             run(EXAMPLE, folder / "warm", "--dask", cluster.scheduler_address)
