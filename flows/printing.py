@@ -1,6 +1,5 @@
 """Lines, tables and numbers for a terminal. Users' labels are text, never read as markup."""
 
-import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -26,18 +25,6 @@ def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object
         table.add_row(*map(_text, row))
     if table.row_count:
         _console().print(_text(title), table, "", sep="\n", style=None)
-
-
-def digits_for(*ends: float) -> int:
-    return 0 if any(1000 <= abs(end) < math.inf for end in ends) else 4
-
-
-def span(low: float | None, high: float | None, digits: int | None = None) -> str:
-    if low is None or high is None:
-        return ""
-    digits = digits_for(low, high) if digits is None else digits
-    ends = (f"{end:,.{digits}f}".replace("inf", "infinity") for end in dict.fromkeys((low, high)))
-    return " to ".join(ends)
 
 
 def percent(share: float) -> str:

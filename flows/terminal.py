@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from poc_core.flows.printing import MOST_ROWS, digits_for, percent, say, short, show_table, span
+from poc_core.flows.printing import MOST_ROWS, percent, say, short, show_table
 from poc_core.flows.quality import show_design, show_left_out, show_quality
 from poc_core.results.formats import stored_study
 from poc_core.results.gathering import (
@@ -16,6 +16,7 @@ from poc_core.results.gathering import (
     without_covariates,
 )
 from poc_core.results.run import FinishedRun
+from poc_core.results.text import digits_for, span
 from poc_core.schemas.columns import ANSWER
 
 
@@ -40,7 +41,7 @@ def show_answers(result: FinishedRun) -> None:
     if manifest["study"]["rollups"]:
         _answers(result, "Groups", rollups.filter(pl.col("by") != ""), manifest["strata"])
     for table in ("bounds", "plans", "effects") if manifest["strata"] else ():
-        rows = result.scan(table).select(pl.len()).collect().item()
+        rows = result.height(table)
         if rows <= MOST_ROWS:
             _answers(result, "Strata", result.scan(table), manifest["strata"])
         else:

@@ -13,7 +13,7 @@ from poc_core.errors import ConflictError, HeldError, InputError
 from poc_core.exports import check_exports, check_owners, export_run
 from poc_core.results.changes import changes
 from poc_core.results.falls import falls
-from poc_core.results.folder import StagedRun, load, open_folder, restate
+from poc_core.results.folder import StagedRun, load, no_results, open_folder, restate
 from poc_core.results.history import Entry, History
 from poc_core.results.identity import identify, keep_beside
 from poc_core.results.manifest import Manifest
@@ -108,10 +108,12 @@ def accept(study: Study, out: Path, run_id: str | None = None) -> FinishedRun:
     """Make a held run a good one, by default the last that was due, and export it."""
     check_exports(study)
     if not out.is_dir():
-        raise InputError(f"{out} holds no results. Name the folder that `poc run` wrote to.")
+        raise no_results(out)
     with open_folder(out, study.name) as held:
         history = History(held)
-        run = load(held, run_id or _last(history))
+        if not history.runs:
+            raise no_results(out)
+        run = load(held, run_id or history.runs[-1].run_id)
         manifest = run.manifest
         if not manifest["held"]:  # one that was accepted is accepted again, to finish the job
             raise InputError(
@@ -123,11 +125,3 @@ def accept(study: Study, out: Path, run_id: str | None = None) -> FinishedRun:
         history.settle()
         run.exported = export_run(study, run, history)
     return run
-
-
-def _last(history: History) -> str:
-    if not history.runs:
-        raise InputError(
-            f"{history.out} holds no results. Name the folder that `poc run` wrote to."
-        )
-    return history.runs[-1].run_id

@@ -1,5 +1,6 @@
 """The commands that work on a stored run: ask, assign, export, diff and accept."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -57,14 +58,17 @@ def export(
 ) -> None:
     """Repeat the exports of a finished run."""
     from poc_core.exports import export_run
+    from poc_core.flows.progress import with_progress
     from poc_core.results.folder import default_folder, load
+    from poc_core.runner import Threads
     from poc_core.study.load import load_study
 
     loaded = load_study(study)
     if not loaded.exports:
         raise InputError(f"{study} has no exports. Add a table such as [exports.warehouse].")
-    for line in export_run(loaded, load(out or default_folder(loaded), run_id)):
-        print(f"Exported {line}")
+    work = partial(export_run, loaded, load(out or default_folder(loaded), run_id))
+    for line in with_progress(Threads()).call("export", work):
+        print(f"Exported {printable(line)}")
 
 
 def diff(

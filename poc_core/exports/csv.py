@@ -9,11 +9,10 @@ from poc_core.exports.files import destination, foreign_path_error, staging_for,
 from poc_core.exports.owner import Listed, Owner
 from poc_core.exports.tables import EXPORTED, PERSONAL, refuse_shared_names, sheets
 from poc_core.results.run import FinishedRun
-from poc_core.results.spreadsheets import as_text
+from poc_core.results.text import as_text
 from poc_core.study.spec import Export, Study
 
 _HEADER = b'"run_id",'
-# Text that already starts with an apostrophe gets one more, so that no two labels become one.
 
 
 def check(study: Study, export: Export) -> None:

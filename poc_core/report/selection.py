@@ -15,7 +15,7 @@ from poc_core.report.policies import Policies
 from poc_core.report.run import LONGEST_NAME, Ends, Run
 from poc_core.report.verdicts import MEANINGS, NO_VERDICT, VERDICTS, verdict_on
 from poc_core.results.manifest import SelectionSummary
-from poc_core.results.spreadsheets import as_text
+from poc_core.results.text import as_text
 from poc_core.schemas.columns import WITHHELD
 
 MOST_NAMED, MOST_ROWS, MOST_LISTED = 6, 200, 5000

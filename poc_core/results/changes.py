@@ -9,6 +9,7 @@ import polars as pl
 from poc_core.results.formats import stored_study
 from poc_core.results.manifest import Change, Changed, Changes, Manifest, SourceChange
 from poc_core.results.run import FinishedRun
+from poc_core.results.text import span
 from poc_core.schemas.tables import TABLES, id_columns
 
 MOST_EXAMPLES = 20
@@ -94,9 +95,7 @@ def _has_moved() -> pl.Expr:
 
 
 def _span(row: _Row) -> str:
-    ends = row["lower"], row["upper"]
-    digits = 0 if min(map(abs, ends)) >= 1000 else 4
-    return " to ".join(dict.fromkeys(f"{end:,.{digits}f}" for end in ends))
+    return span(row["lower"], row["upper"])
 
 
 def _decision(row: _Row) -> str:

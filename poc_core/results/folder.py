@@ -199,7 +199,11 @@ def load(out: str | PathLike[str], run_id: str | None = None) -> FinishedRun:
         return FinishedRun(_rebased(read_manifest(folder / "manifest.json")), folder)
     if manifests := manifests_in(folder):
         raise InputError(f"{out} has no good run. To inspect its last, name {manifests[-1].parent}")
-    raise InputError(f"{out} holds no results. Name the folder that `poc run` wrote to.")
+    raise no_results(out)
+
+
+def no_results(out: str | PathLike[str]) -> InputError:
+    return InputError(f"{out} holds no results. Name the folder that `poc run` wrote to.")
 
 
 def _rebased(manifest: Manifest) -> Manifest:
