@@ -170,7 +170,8 @@ def overhead(folder: Path, repeats: int = 2) -> None:
 def compare(title: str, case: Case, folder: Path, scheduler: str) -> None:
     frames = written(case, folder)
     ways = {"direct": ["--direct"], "prefect": [], "dask": ["--dask", scheduler]}
-    analyze, in_memory = harness.timed(lambda: poc.analyze(folder, **frames), repeats=1)
+    repeats = 2 if sum(map(len, case[1].values())) <= 2 * FEW else 1  # the first pays for imports
+    analyze, in_memory = harness.timed(lambda: poc.analyze(folder, **frames), repeats)
     direct, prefect, dask = (run(folder, folder / way, *options) for way, options in ways.items())
     expected = poc.load(folder / "direct")
     assert_agree(poc.load(folder / "prefect"), expected)
