@@ -151,9 +151,9 @@ def assert_agree(found: poc.Result, expected: poc.Result, *, exactly: bool = Tru
 
 def overhead(folder: Path, repeats: int = 2) -> None:
     """The first run of each kind builds Prefect's database or the kernels, and does not count."""
-    times = [
-        [run(EXAMPLE, folder / f"{kind}-{at}", *options) for at in range(1 + repeats)][1:]
-        for kind, options in (("direct", ["--direct"]), ("prefect", []))
+    pairs = [
+        (run(EXAMPLE, folder / f"direct-{at}", "--direct"), run(EXAMPLE, folder / f"prefect-{at}"))
+        for at in range(1 + repeats)
     ]
     with closing(sqlite3.connect(folder / "home" / "prefect.db")) as database:
         flows, tasks = (
@@ -162,7 +162,7 @@ def overhead(folder: Path, repeats: int = 2) -> None:
         )
     assert len(flows) == tasks.count(("publish", "COMPLETED")) == 1 + repeats
     assert {state for _, state in flows + tasks} == {"COMPLETED"}
-    direct, prefect = map(min, times)
+    direct, prefect = np.min(pairs[1:], axis=0)
     work = f"What Prefect and its temporary server add to a small run, of {prefect:.2f} s in all"
     harness.within(work, prefect - direct, "`--direct`", direct, at_most=1.9)
 
