@@ -76,7 +76,7 @@ def failures(
             return
     frame = values.alias(column).to_frame().lazy()
     for check in model.columns[column].checks:
-        passed = check(frame, column).check_output.collect().to_series()
+        passed = check(frame, column).check_output.collect(engine="in-memory").to_series()
         if not passed.all():
             yield ValueRule(str(check.error), str(check.description)), ~passed.to_numpy()
 

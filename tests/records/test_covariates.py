@@ -190,7 +190,8 @@ TIMED = STUDY["outcome"] | {"time": "v", "horizon": 1, "event_free": "cured"}
     ],
 )
 def test_what_cannot_be_a_covariate(study, expected):
-    with pytest.raises(InputError, match=f"covariates: .*{expected}"):
+    key = "graph" if "graph" in study else "covariates"
+    with pytest.raises(InputError, match=f"{key}: .*{expected}"):
         compile_study(load_study(STUDY | {"trial": {}, "covariates": ["v"]} | study))
 
 
