@@ -1,11 +1,10 @@
-"""Awkward inputs, and every interface. These have no target: they show where the time goes."""
+"""Whole runs on awkward inputs, all simulated. `python -m benchmarks.shapes 0.1` takes a tenth."""
 
 import json
-import os
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import duckdb
@@ -17,128 +16,182 @@ import poc_core as poc
 from benchmarks import harness
 from poc_core.runner import cores
 
-RECORDS = 20_000_000
 RANDOM = np.random.default_rng(0)
+PNS, EFFECT = {"pns": "PNS(1, 0, 1)"}, {"effect": "E(Y[1]) - E(Y[0])"}
 
-
-def uniform(size: int) -> np.ndarray:
-    return RANDOM.integers(size, size=RECORDS)
+Strata = Callable[[int, int], dict[str, object]]
+"""The strata columns, from the numbers of strata and of records."""
 
 
 def text(codes: np.ndarray) -> pl.Series:
     return "s" + pl.Series(codes).cast(pl.String)
 
 
+def uniform(strata: int, records: int) -> np.ndarray:
+    return RANDOM.integers(strata, size=records)
+
+
 @dataclass(frozen=True)
 class Shape:
-    strata: Callable[[], dict[str, object]]
+    name: str
+    strata: int
+    records: int = 20_000_000
+    columns: Strata = lambda *size: {"a": text(uniform(*size))}
     treatments: int = 3
+    levels: int = 2
+    """Or 0, for a numeric outcome."""
+    sources: tuple[str, ...] = ("trial",)
+    queries: dict[str, str] = field(default_factory=lambda: PNS | EFFECT)
     blanks: float = 0
-    files: int = 1
     dictionary: bool = True
     derive: str = ""
 
+    def scaled(self, scale: float) -> "Shape":
+        strata = self.strata if self.strata <= 100 else max(100, round(self.strata * scale))
+        return replace(self, strata=strata, records=round(self.records * scale))
 
-SHAPES = {
-    "skewed strata": Shape(lambda: {"a": text(RANDOM.zipf(1.3, RECORDS) % 100_000)}),
-    "integer keys": Shape(lambda: {"a": uniform(1000), "b": uniform(100)}),
-    "plain-encoded Parquet": Shape(lambda: {"a": text(uniform(10_000))}, dictionary=False),
-    "5,000 small files": Shape(lambda: {"a": text(uniform(100))}, files=5000),
-    "sparse keys": Shape(lambda: {"a": (a := uniform(100_000)) * 7919, "b": text(a % 9973)}),
-    "a derived column": Shape(lambda: {"a": RANDOM.random(RECORDS)}, derive="floor(a * 1000)"),
-    "blanks": Shape(lambda: {"a": text(uniform(10_000))}, blanks=0.1),
-    "40 treatments": Shape(lambda: {"a": text(uniform(10_000))}, treatments=40),
-    "5M strata": Shape(lambda: {"a": text(uniform(5_000_000))}),
-}
+    def file(self, role: str) -> Path:
+        name = "".join(filter(str.isalnum, self.name))
+        return harness.DATA / "shapes" / f"{name}-{self.records}-{role}.parquet"
 
+    def study(self, folder: Path) -> Path:
+        """Its records are written only if they are not there yet."""
+        for role in self.sources:
+            if not self.file(role).exists():
+                self._write(self.file(role), self.records // len(self.sources))
+        outcome = f"levels = {[*range(self.levels)]}" if self.levels else "range = [0, 100]"
+        lines = [
+            f"strata = {json.dumps(self.strata_columns)}",
+            f'derive.a = "{self.derive}"' if self.derive else "",
+            f'treatment = {{ column = "x", levels = {[*range(self.treatments)]} }}',
+            f'outcome = {{ column = "y", {outcome} }}',
+            *(f"{role}.path = {json.dumps(str(self.file(role)))}" for role in self.sources),
+            *(f'queries.{name} = "{query}"' for name, query in self.queries.items()),
+        ]
+        (folder / "study.toml").write_text("\n".join(lines))
+        return folder / "study.toml"
 
-def records(name: str, shape: Shape) -> Path:
-    folder = harness.DATA / "shapes" / "".join(filter(str.isalnum, name))
-    if not folder.exists():
-        outcome = pl.Series(uniform(2)).set(pl.Series(RANDOM.random(RECORDS) < shape.blanks), None)
-        frame = pl.DataFrame({**shape.strata(), "x": uniform(shape.treatments), "y": outcome})
-        (draft := folder.with_suffix(".draft")).mkdir(parents=True, exist_ok=True)
-        for at, part in enumerate(frame.iter_slices(RECORDS // shape.files)):
-            pq.write_table(
-                part.to_arrow(), draft / f"{at}.parquet", use_dictionary=shape.dictionary
-            )
-        draft.rename(folder)
-    return folder
+    @property
+    def strata_columns(self) -> list[str]:
+        return pq.read_schema(self.file("trial")).names[:-2]
 
-
-def study(folder: Path, source: Path, shape: Shape) -> list[str]:
-    """Write the study, and give its columns as SQL."""
-    strata = [name for name in pq.read_schema(source / "0.parquet").names if name in ("a", "b")]
-    (folder / "study.toml").write_text(f"""
-        strata = {json.dumps(strata)}
-        {f'derive.a = "{shape.derive}"' if shape.derive else ""}
-        treatment = {{ column = "x", levels = {list(range(shape.treatments))} }}
-        outcome = {{ column = "y", levels = [0, 1] }}
-        trial.path = {json.dumps(str(source))}
-        queries = {{ pns = "PNS(1, 0, 1)", effect = "E(Y[1]) - E(Y[0])" }}
-    """)
-    return [*([shape.derive] if shape.derive else strata), "x", "y"]
+    def _write(self, path: Path, size: int) -> None:
+        y = uniform(self.levels, size) if self.levels else 100 * RANDOM.random(size)
+        y = pl.Series(y).set(pl.Series(RANDOM.random(size) < self.blanks), None)
+        columns = {**self.columns(self.strata, size), "x": uniform(self.treatments, size), "y": y}
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(".draft")
+        pq.write_table(pl.DataFrame(columns).to_arrow(), draft, use_dictionary=self.dictionary)
+        draft.replace(path)
 
 
-def group_by(source: Path, columns: list[str]) -> int:
-    with duckdb.connect(config={"threads": cores()}) as database:
-        database.execute("SET enable_progress_bar = false")
-        query = f"SELECT {', '.join(columns)}, count(*) FROM '{source}/*.parquet' GROUP BY ALL"
-        return len(database.sql(query).to_arrow_table())
+BOTH = {"sources": ("trial", "registry"), "queries": PNS}
+WIDE = (
+    Shape("100 arms by 100 levels", 20_000, 200_000, treatments=100, levels=100, **BOTH),
+    Shape("1,000 arms by 1,000 levels", 10, 12_000, treatments=1000, levels=1000, **BOTH),
+)
+FEW_LEVELS = Shape("PNS with 10 levels", 20_000, 400_000, treatments=2, levels=10, **BOTH)
+MANY_LEVELS = replace(FEW_LEVELS, name="PNS with 1,000 levels", levels=1000)
+VALUES = Shape("Distinct outcomes", 100, 10_000_000, treatments=2, levels=0, queries=EFFECT)
+STRATA = Shape("Very many strata", 3_000_000)
+AWKWARD = (
+    Shape("Skewed strata", 100_000, columns=lambda s, n: {"a": text(RANDOM.zipf(1.3, n) % s)}),
+    Shape("Integer keys", 1000, columns=lambda s, n: {"a": uniform(s, n), "b": uniform(100, n)}),
+    Shape("Plain-encoded Parquet", 10_000, dictionary=False),
+    Shape(
+        "Sparse keys",
+        100_000,
+        columns=lambda *size: {"a": (a := uniform(*size)) * 7919, "b": text(a % 9973)},
+    ),
+    Shape(
+        "A derived column", 1, columns=lambda _, n: {"a": RANDOM.random(n)}, derive="floor(a * 999)"
+    ),
+    Shape("Blanks", 10_000, blanks=0.1),
+    Shape("40 treatments", 10_000, treatments=40),
+)
 
 
-def compare(name: str, shape: Shape, folder: Path) -> None:
-    source = records(name, shape)
-    columns, out = study(folder, source, shape), folder / source.name
-    command = [
-        harness.POC,
-        "run",
-        folder / "study.toml",
-        "--direct",
-        "--full-refresh",
-        "--out",
-        out,
-    ]
-    whole, memory = harness.timed_process(command, repeats=2)
-    theirs, cells = harness.timed(lambda: group_by(source, columns), repeats=2)
-    result = poc.load(out)
-    assert result.scan("counts").select(pl.len(), pl.sum("n")).collect().row(0) == (cells, RECORDS)
-    count = result.manifest["timings"]["count"]
-    figures = f"{count:.2f} s | {theirs:.2f} s | {count / theirs:.1f}x | {whole:.1f} s"
-    print(f"| {name} | {figures} | {memory:.1f} GB |", flush=True)
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    memory: float
+    counting: float
+    cells: int
+    estimate: float
+    """The first query's lower bound, for the whole population."""
 
 
-def interfaces(folder: Path) -> None:
-    os.environ["PREFECT_HOME"] = str(folder / "prefect")
-    print("\n| Interface | The cancer example | 20M records, 100,000 strata |\n| --- | --- | --- |")
-    study(folder, records("integer keys", SHAPES["integer keys"]), SHAPES["integer keys"])
-    small = Path(__file__).parents[1] / "data" / "cancer", "PN(surgery, radiation, cured)"
-    rows: dict[str, list[float]] = {}
-    for path, query in (small, (folder, "PNS(2, 0, 1)")):
-        run = [harness.POC, "run", path, "--out", out := folder / f"out-{path.name}"]
-        commands = {
-            "`poc run`, with a temporary Prefect server": [*run, "--full-refresh"],
-            "`poc run --direct`": [*run, "--direct", "--full-refresh"],
-            "The same, with cached counts": [*run, "--direct"],
-            "`poc ask`": [harness.POC, "ask", out, query],
-        }
-        for name, command in commands.items():
-            rows.setdefault(name, []).append(harness.timed_process(command, repeats=2)[0])
-        seconds, _ = harness.timed(lambda path=path: poc.analyze(path))
-        rows.setdefault("`poc.analyze`, once imported", []).append(seconds)
-    for name, (little, large) in rows.items():
-        print(f"| {name} | {little:.2f} s | {large:.2f} s |")
+def run(shape: Shape, repeats: int = 1) -> Run:
+    with tempfile.TemporaryDirectory() as name:
+        study, out = shape.study(Path(name)), Path(name) / "out"
+        command = [harness.POC, "run", study, "--direct", "--full-refresh", "--out", out]
+        seconds, memory = harness.timed_process(command, repeats)
+        result = poc.load(out)
+        cells, records = result.scan("counts").select(pl.len(), pl.sum("n")).collect().row(0)
+        assert records == shape.records
+        counting = result.manifest["timings"]["count"]
+        return Run(seconds, memory, counting, cells, result.rollups["lower"][0])
 
 
-def main() -> None:
-    print("\n| 20M records | Counting | DuckDB's GROUP BY | Ratio | Whole run | Memory |")
-    print("| --- | --- | --- | --- | --- | --- |")
-    with tempfile.TemporaryDirectory() as folder:
-        for name in sys.argv[1:] or SHAPES:
-            compare(name, SHAPES[name], Path(folder))
-        if not sys.argv[1:]:
-            interfaces(Path(folder))
+def in_duckdb(query: str, repeats: int = 2) -> tuple[float, pl.DataFrame]:
+    def work() -> object:
+        with duckdb.connect(config={"threads": cores()}) as database:
+            database.execute("SET enable_progress_bar = false")
+            return database.sql(query).to_arrow_table()
+
+    seconds, table = harness.timed(work, repeats)
+    return seconds, pl.DataFrame(table)
+
+
+def group_by(shape: Shape, ours: Run) -> float:
+    strata = shape.derive or ", ".join(shape.strata_columns)
+    seconds, cells = in_duckdb(
+        f"SELECT {strata}, x, y, count(*) FROM '{shape.file('trial')}' GROUP BY ALL"
+    )
+    assert cells.height == ours.cells
+    return seconds
+
+
+def many_levels(scale: float) -> None:
+    few, many = (run(shape.scaled(scale), repeats=2) for shape in (FEW_LEVELS, MANY_LEVELS))
+    work = f"{MANY_LEVELS.name}, {MANY_LEVELS.scaled(scale).strata:,} sparse strata"
+    harness.within(work, many.seconds, "10 levels", few.seconds, at_most=3)
+    for shape in (each.scaled(scale) for each in WIDE):
+        ours = run(shape)
+        work = f"{shape.name}, {shape.strata:,} strata, {shape.records:,} records"
+        harness.under(f"{work}, in {ours.seconds:.1f} s", ours.memory, "GB", at_most=1)
+
+
+def many_values(scale: float) -> None:
+    shape = VALUES.scaled(scale)
+    small, large = run(VALUES.scaled(scale / 4)), run(shape)
+    strata = (
+        "SELECT count(*) n, avg(y) FILTER (x = 1) - avg(y) FILTER (x = 0) effect "
+        f"FROM '{shape.file('trial')}' GROUP BY a"
+    )
+    _, effect = in_duckdb(f"SELECT sum(n * effect) / sum(n) FROM ({strata})", repeats=1)
+    assert abs(large.estimate - effect.item()) < 1e-8
+    work = f"The mean of {shape.records:,} distinct outcomes, in {large.seconds:.1f} s"
+    work += f": its peak memory of {large.memory:.2f} GB, over that of a quarter as many"
+    harness.under(work, large.memory / small.memory, "x", at_most=1.25)
+
+
+def many_strata(scale: float) -> None:
+    ours = run(shape := STRATA.scaled(scale))
+    work = f"The whole run on {shape.strata:,} strata, {shape.records:,} records"
+    harness.within(work, ours.seconds, "DuckDB's GROUP BY", group_by(shape, ours), at_most=2.5)
+    harness.under("Its peak memory", ours.memory, "GB", at_most=2)
+
+
+def awkward(scale: float) -> None:
+    for shape in (each.scaled(scale) for each in AWKWARD):
+        ours = run(shape)
+        work = f"{shape.name}: counting {shape.records:,} records, in a run of "
+        work += f"{ours.seconds:.1f} s and {ours.memory:.1f} GB"
+        harness.within(work, ours.counting, "DuckDB's GROUP BY", group_by(shape, ours), at_most=3)
 
 
 if __name__ == "__main__":
-    main()
+    parts = {each.__name__: each for each in (many_levels, many_values, many_strata, awkward)}
+    for part in sys.argv[2:] or parts:
+        parts[part](float(sys.argv[1]) if sys.argv[1:] else 1)
