@@ -36,13 +36,12 @@ class Forecast:
 
 def forecast(design: Design, tally: Tally, spent: float, peak: float) -> Forecast:
     """It took `spent` seconds to count and check the records, and `peak` bytes to count them."""
-    study, strata = design.study, len(tally.counts)
+    study, strata, cells = design.study, len(tally.counts), tally.counts.cells
     left_out = ["fitting and applying the models"] * study.is_modelled
     left_out += ["selecting the units"] * bool(study.selection) + ["exports"] * bool(study.exports)
     design = _on_counts(design)
-    spans = list(cuts(design, strata))
+    spans = list(cuts(design, strata, cells=cells))
     size, workers = max(span.stop - span.start for span in spans), min(cores(), len(spans))
-    cells = sum(len(each.n) for each in tally.counts.sources.values())
     rows = strata * len(design.names)
     seconds = _START + spent + _PER_STRATUM * strata + _PER_ROW * (rows + cells + strata) / workers
     if rows > 10_000 or cells > 200_000 or strata > most_strata(design) // 16:

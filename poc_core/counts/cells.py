@@ -155,6 +155,10 @@ class Counts:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def cells(self) -> int:
+        return sum(len(each.n) for each in self.sources.values())
+
     def block(self, start: int, stop: int) -> "Counts":
         sources = {role: cells.block(start, stop) for role, cells in self.sources.items()}
         return self._over(slice(start, stop), sources)

@@ -1,6 +1,6 @@
-"""The tests for conflict, on a list of the cells that occur. Dense tables give the same results.
+"""The tests for conflict, on a list of the cells that occur, for tables too wide to be made.
 
-They are for equal, independent records, in a study whose tables are too wide to be made.
+They are for independent records. If those weigh alike, dense tables give the same results.
 """
 
 from dataclasses import dataclass
@@ -8,8 +8,10 @@ from typing import Self
 
 import numpy as np
 
+from poc_core.counts.cells import SQUARES
 from poc_core.counts.entries import Entries
 from poc_core.counts.layout import REGISTRY
+from poc_core.counts.tables import TOLERANCE
 from poc_core.inference.conflict import Comparison, Excess, excess_terms, tails
 from poc_core.lazy import lazy
 from poc_core.model import Flags, Floats, Ints, quotient, sums
@@ -24,6 +26,8 @@ class ListedCells:
     outcome: Ints
     in_arm: Floats
     in_registry: Floats
+    effects: Floats
+    """(2, cells) the design effect of the cell's share in each of those, from 1 up."""
     blanks: Floats
     """(m, strata) each arm's records without an outcome."""
     sizes: Floats
@@ -36,16 +40,17 @@ class ListedCells:
         is_known = (entries.column < n) & (entries.row < entries.layout.untold[REGISTRY])
         keys = (entries.stratum * m + entries.row % m) * n + entries.column
         keys, cell = np.unique(keys[is_known], return_inverse=True)
-        in_arm, in_registry = (
-            sums(cell, (mass * is_source)[is_known], len(keys))
-            for is_source in (entries.is_trial, ~entries.is_trial)
-        )
+        places = cell + len(keys) * ~entries.is_trial[is_known]
+        counts = sums(places, mass[is_known], 2 * len(keys)).reshape(2, -1)
+        effects = _design_effects(entries, is_known, places, counts.size).reshape(2, -1)
         sizes, blanks = (
             sums(entries.sample, each, entries.samples).reshape(-1, strata)
             for each in (mass, mass * ~is_known)
         )
         place, outcome = np.divmod(keys, n)
-        return cls(place // m, place % m, outcome, in_arm, in_registry, blanks[:m], sizes, n)
+        return cls(
+            place // m, place % m, outcome, counts[0], counts[1], effects, blanks[:m], sizes, n
+        )
 
     def _by_arm(self, values: Floats) -> Floats:
         """(m, strata) the sums over each treatment's outcomes."""
@@ -79,8 +84,9 @@ class ListedCells:
         """Of the cells, and of any cell of each (m, strata) that does not occur."""
         arms, registry, own = self.sizes[:REGISTRY], self.sizes[REGISTRY], (self.arm, self.stratum)
         doubt = self.blanks + tolerance * arms
-        listed = self.in_registry, registry[self.stratum], self.in_arm + doubt[own], arms[own]
-        return listed, (np.zeros(1), registry, doubt, arms)
+        hits, size = np.array([self.in_registry, registry[self.stratum]]) / self.effects[1]
+        most, of = np.array([self.in_arm + doubt[own], arms[own]]) / self.effects[0]
+        return (hits, size, most, of), (np.zeros(1), registry, doubt, arms)
 
     def test(self, tolerance: float, tested: Ints) -> tuple[Floats, Ints]:
         """Some strata's p-values, and their cells."""
@@ -107,3 +113,21 @@ class ListedCells:
             for own, base in pairs
         )
         return Excess(excess, variance)
+
+
+def _design_effects(entries: Entries, is_known: Flags, cell: Ints, cells: int) -> Floats:
+    """A cell with a share `p` of its sample's weights, and `q` of their squares, has
+
+    (q * (1 - p)^2 + (1 - q) * p^2) / (p * (1 - p))
+    """
+    if entries.cells.weights is None:
+        return np.ones(cells)
+    squares = entries.cells.sums(SQUARES) * (entries.lost.factor**2 if entries.lost else 1)
+
+    def shares(values: Floats) -> Floats:
+        totals = sums(entries.sample, values, entries.samples)[entries.sample]
+        return sums(cell, quotient(values, totals)[is_known], cells)
+
+    p, q = shares(entries.weight), shares(squares)
+    spread = p * (1 - p) * (p < 1 - TOLERANCE)
+    return np.maximum(quotient(q * (1 - p) ** 2 + (1 - q) * p**2, spread), 1)

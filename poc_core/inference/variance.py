@@ -1,5 +1,6 @@
 """A form's variance as the records were gathered: the squared influence of independent units."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from statistics import NormalDist
@@ -16,6 +17,9 @@ from poc_core.inference.support import support
 from poc_core.lazy import lazy
 from poc_core.model import Flags, Floats, Ints, quotient, sums
 from poc_core.tuning import TEST_LEVEL
+
+_MOST_KEPT = 256
+"""Cells. In a wider table, the influences on all of them would not fit in memory."""
 
 
 @dataclass(frozen=True)
@@ -131,17 +135,22 @@ class Linearized(Entries):
         owner = np.tile(np.arange(strata), samples)
         return Influence(self.cells, summary, owner, strata, *terms, is_centred)
 
-    @lazy
-    def _of_cells(self) -> dict[tuple[int, int], Influence]:
+    def _of_cells(self) -> Iterable[tuple[tuple[int, int], Influence]]:
         """By a row's place in its sample and a column: on that cell's share, in every sample."""
-        layout, found = self.layout, {}
+        return self._kept_cells if self.layout.cells <= _MOST_KEPT else self._each_cell()
+
+    @lazy
+    def _kept_cells(self) -> list[tuple[tuple[int, int], Influence]]:
+        return list(self._each_cell())
+
+    def _each_cell(self) -> Iterator[tuple[tuple[int, int], Influence]]:
+        layout = self.layout
         for place, column in product(
             range(0 if self.is_simple else self._places.max() + 1), range(layout.n)
         ):
             indicator = np.outer(self._places == place, np.arange(layout.n + 1) == column) * 1.0
             each = self.influence(np.tile(indicator, (len(self.ids), 1, 1)), 0.0)
-            found[place, column] = replace(each, owner=np.arange(self.samples), forms=self.samples)
-        return found
+            yield (place, column), replace(each, owner=np.arange(self.samples), forms=self.samples)
 
     @lazy
     def _places(self) -> Ints:
@@ -154,7 +163,7 @@ class Linearized(Entries):
         """(rows, outcomes, strata) the design effect of each cell's share in a test, from 1 up."""
         layout, z = self.layout, NormalDist().inv_cdf(1 - TEST_LEVEL)
         effects = np.ones((layout.shape[0], layout.n, 1 if self.is_simple else len(self.ids)))
-        for (place, column), each in self._of_cells.items():
+        for (place, column), each in self._of_cells():
             found, rows = each.design_effect(z).reshape(layout.samples, -1), self._places == place
             effects[rows, column] = np.maximum(found, 1)[layout.sample[rows]]
         return effects
@@ -164,7 +173,7 @@ class Linearized(Entries):
         strata) weights."""
         layout, parts = self.layout, []
         chosen, count = np.arange(layout.shape[0])[rows], weights[..., 0].size
-        for (place, column), each in self._of_cells.items():
+        for (place, column), each in self._of_cells():
             at = np.flatnonzero(self._places[chosen] == place)
             factors, group = (
                 np.zeros((layout.samples, len(self.ids))),

@@ -20,6 +20,7 @@ from poc_core.schemas.records import MOST_UNITS
 from poc_core.study.design import Design
 from poc_core.study.labels import keys_of
 from poc_core.study.queries.compiled import plain_parts
+from poc_core.study.queries.merged import merged_setting
 from poc_core.study.spec import Study
 
 EVIDENCE: tuple[Role, Role] = ("trial", "registry")
@@ -103,17 +104,18 @@ def units_of(study: Study, counts: Counts) -> Floats:
     return units
 
 
-def cuts(design: Design, strata: int, least: int = 8192) -> Iterator[slice]:
+def cuts(design: Design, strata: int, least: int = 8192, cells: int = 0) -> Iterator[slice]:
     """Equal blocks, in pairs. Workers have no say in them, so that all runners give equal tables.
 
-    A block has a fixed cost, so many strata make larger ones, as far as its limits allow.
+    A block has a fixed cost, so many strata make larger ones, as far as its limits allow. The
+    `cells` that occur may be many more than a table's, with clusters or a numeric outcome.
     """
     if design.study.is_modelled:  # the work is then on the records, and is done by now
         return iter([slice(0, strata)])
     # Plans hold a tree of histories for each stratum, so their blocks stay small.
     wanted = max(least, min(strata // 6 + 1, 3 * least), strata // 128)
     wanted = least if design.plans else wanted
-    blocks = -(-strata // min(wanted, most_strata(design)))
+    blocks = max(-(-strata // min(wanted, most_strata(design))), -(-cells // _CELLS))
     edges = np.linspace(0, strata, min(strata, blocks + (blocks > 1) * (blocks % 2)) + 1)
     return starmap(slice, pairwise(edges.astype(int).tolist()))
 
@@ -124,6 +126,9 @@ def table_cells(design: Design) -> int:
     if design.assumed:
         layout = design.assumed.setting.layout
         tables.append(layout.samples if design.is_listed else layout.cells)
+        if design.is_listed and design.assumed.linked:
+            tested = merged_setting(design.assumed.setting, keeps_arms=design.study.chances_known)
+            tables.append(tested[1].setting.layout.cells)
     return max(tables, default=1)
 
 
@@ -143,5 +148,5 @@ def _cost(types: int) -> int:
 def blocks_of(design: Design, counts: Counts, labels: pl.DataFrame, units: Floats) -> list[Block]:
     return [
         Block(number, span, counts.block(span.start, span.stop), labels[span], units[span])
-        for number, span in enumerate(cuts(design, len(counts)))
+        for number, span in enumerate(cuts(design, len(counts), cells=counts.cells))
     ]

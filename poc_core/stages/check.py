@@ -1,6 +1,6 @@
 """Check a block's tables, and publish its counts and its strata."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,7 @@ import polars as pl
 from poc_core.counts.entries import Entries
 from poc_core.counts.tables import TOLERANCE
 from poc_core.inference.assumptions import Assumed
-from poc_core.inference.conflict import effect_limits, least_distance
+from poc_core.inference.conflict import Excess, effect_limits, least_distance
 from poc_core.inference.evidence import Evidence, Findings, Samples
 from poc_core.inference.examination import Pooled, examine, judged
 from poc_core.inference.listed import ListedCells
@@ -21,6 +21,7 @@ from poc_core.stages.blocks import EVIDENCE, Block, parts_of
 from poc_core.stages.counted import count_frames
 from poc_core.stages.frames import named, status_names
 from poc_core.study.design import Design
+from poc_core.study.queries.merged import merged_setting
 from poc_core.study.spec import UNCONFOUNDED
 
 
@@ -39,7 +40,8 @@ class Checked:
 def evidence_of(design: Design, samples: Samples, assumed: Assumed) -> Evidence:
     """Pandera's consistency check decides which strata are tested and repaired."""
     if design.is_listed:
-        return Evidence(samples, assumed.setting, _examine_listed(design, samples, assumed)[0])
+        findings, _ = _examine(design, samples, assumed, with_assumptions=False)
+        return Evidence(samples, assumed.setting, findings)
     tables = samples.entries().tables if samples.has_both and not assumed.setting.k else None
     inconsistent = np.zeros(len(samples.entries().tables), dtype=np.bool_)
     if tables is not None:
@@ -50,25 +52,39 @@ def evidence_of(design: Design, samples: Samples, assumed: Assumed) -> Evidence:
     return Evidence(samples, assumed.setting, findings)
 
 
-def _examine_listed(design: Design, samples: Samples, assumed: Assumed) -> tuple[Findings, Pooled]:
-    strata, tolerance = len(samples.counts), assumed.setting.tolerance
-    if not samples.has_both:
-        return Findings.nothing(strata), Pooled(None, None, [])
+def _examine(
+    design: Design, samples: Samples, assumed: Assumed, *, with_assumptions: bool
+) -> tuple[Findings, Pooled]:
+    """`with_assumptions` says whether those are tested over all strata too."""
+    if not design.is_listed:
+        evidence = evidence_of(design, samples, assumed)
+        return evidence.findings, Pooled.of(evidence, assumed, with_assumptions=with_assumptions)
+    findings, excess = Findings.nothing(len(samples.counts)), None
+    if samples.has_both:
+        findings, excess = _listed_conflicts(design, samples, assumed.setting.tolerance)
+    if not assumed.linked:
+        return findings, Pooled(excess, None, [])
+    merging, fewer = merged_setting(assumed.setting, keeps_arms=design.study.chances_known)
+    samples = replace(samples, counts=merging.applied(samples.counts, samples.pair))
+    evidence = evidence_of(replace(design, may_merge=False), samples, fewer)
+    status, beyond = evidence.findings.status, evidence.findings.fault - fewer.setting.checks
+    is_worse = (beyond >= 0) & (status > findings.status)
+    findings.status[is_worse] = status[is_worse]
+    findings.fault[is_worse] = assumed.setting.checks + beyond[is_worse]
+    np.maximum(status, findings.status, out=status)
+    pooled = Pooled.of(evidence, fewer, with_assumptions=with_assumptions)
+    return findings, replace(pooled, conflict=excess)
+
+
+def _listed_conflicts(
+    design: Design, samples: Samples, tolerance: float
+) -> tuple[Findings, Excess]:
     cells = ListedCells.of(samples.entries())
-    inconsistent = sums(cells.stratum, ~consistent(cells.effect_limits()), strata) > 0
+    inconsistent = sums(cells.stratum, ~consistent(cells.effect_limits()), len(samples.counts)) > 0
     if tolerance:
         inconsistent &= cells.least_distance() > tolerance + TOLERANCE
     findings = judged(inconsistent, partial(cells.test, tolerance), exact=design.alpha is None)
-    return findings, Pooled(cells.excess(tolerance, findings.status != Status.conflict), None, [])
-
-
-def _examine(
-    design: Design, samples: Samples, assumed: Assumed, all_strata: int
-) -> tuple[Findings, Pooled]:
-    if design.is_listed:
-        return _examine_listed(design, samples, assumed)
-    evidence, is_pooled = evidence_of(design, samples, assumed), design.alpha and all_strata > 1
-    return evidence.findings, Pooled.of(evidence, assumed, with_assumptions=bool(is_pooled))
+    return findings, cells.excess(tolerance, findings.status != Status.conflict)
 
 
 def _lacks_arm(entries: Entries) -> Flags:
@@ -97,7 +113,8 @@ def check_block(
             part = samples.take(is_part)
             lacks_arm[is_part] = _lacks_arm(part.entries(pooled=assumed.setting.unconfounded))
             if given is None:
-                own, summed = _examine(design, part, assumed, all_strata)
+                is_pooled = design.alpha is not None and all_strata > 1
+                own, summed = _examine(design, part, assumed, with_assumptions=is_pooled)
                 findings.append(own)
                 pooled.append(summed)
                 for name in ("status", "p_conflict", "fault"):

@@ -44,7 +44,6 @@ class Design:
 
     @lazy
     def merged(self) -> dict[str, Merged]:
-        # Sums over known chances weigh each record against all of its stratum's, in any arm.
         keeps_arms = self.study.chances_known
         queries = self.queries if self.merges else ()
         return {query.name: Merged.of(query, keeps_arms=keeps_arms) for query in queries}
@@ -53,14 +52,13 @@ class Design:
     def is_listed(self) -> bool:
         """Whether not even the tests need tables of all the levels: see `inference.listed`."""
         study, assumed = self.study, self.assumed
-        if not (self.merges and assumed) or assumed.linked or (self.plans and study.chances_known):
+        if not (self.merges and assumed) or (self.plans and study.chances_known):
             return False
         if not (study.trial and study.registry):
             return True
-        is_weighed = study.chances_known or study.wave_columns or study.missing == "drop"
-        has_design = any(each.weight or each.cluster for each in (study.trial, study.registry))
+        is_clustered = study.trial.cluster or study.registry.cluster
         is_censored = study.outcome.censoring == "independent"
-        return not (assumed.setting.unconfounded or is_weighed or has_design or is_censored)
+        return not (assumed.setting.unconfounded or is_clustered or is_censored)
 
     @property
     def alpha(self) -> float | None:

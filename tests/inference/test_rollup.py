@@ -87,7 +87,7 @@ def test_blocks_change_no_row_and_no_sum_but_in_its_choice_of_forms(monkeypatch)
     queries = {"a": "PN(x1, x2, y1)", "b": "P(Y[x1] > Y[x2])", "c": "P(X = x1)"}
     whole = rollup_coverage.analyze(*drawn, queries=queries)
     cuts = blocks.cuts
-    monkeypatch.setattr(blocks, "cuts", lambda design, strata: cuts(design, strata, least=7))
+    monkeypatch.setattr(blocks, "cuts", lambda design, strata, **_: cuts(design, strata, least=7))
     pieces = rollup_coverage.analyze(*drawn, queries=queries)
     for name in ("counts", "strata", "bounds"):
         assert getattr(pieces, name).equals(getattr(whole, name))

@@ -80,6 +80,36 @@ def test_listed_cells_give_the_tests_of_dense_tables(monkeypatch, tolerance):
     assert listed.bounds.filter(failed)["lower"].count() == 0
 
 
+def test_assumptions_are_tested_on_the_levels_that_they_name(monkeypatch):
+    trial, registry = consistent_tables(np.random.default_rng(5))
+    assume = ["P(Y[x2] = y1) <= P(Y[x4] = y1)", "P(Y[x1] = y5) <= 0.3"]
+    whole, merged = both_ways(monkeypatch, QUERIES[:1], trial, registry, assume=assume)
+    assert {"ok", "refuted"} <= set(whole.strata["status"])
+    assert whole.strata["detail"].n_unique() == 3
+    assert_frame_equal(whole.strata, merged.strata)
+    assert_frame_equal(
+        *(each.bounds.select("lower", "upper") for each in (whole, merged))
+    )
+
+
+def test_listed_cells_allow_for_weights_as_dense_tables_do(monkeypatch):
+    random = np.random.default_rng(6)
+    frames = []
+    for chances in ([0.96, 0.02, 0.02], [0.93, 0.05, 0.02]):  # the rare outcome weighs most
+        s, y = random.integers(4, size=40_000), random.choice(3, 40_000, p=chances)
+        w = random.uniform(1, 3, len(y)) * np.where(y == 1, 5, 1)
+        frames.append(
+            pl.DataFrame({"s": s, "x": 1 * (random.random(len(y)) < 0.5), "y": y, "w": w})
+        )
+    given = wide_study(2, 3, pns="PNS(1, 0, 1)") | {"trial": {"weight": "w"}, "missing": "drop"}
+    given["registry"] = {"weight": "w"}
+    whole = poc.analyze(given, *frames).strata["p_conflict"]
+    monkeypatch.setattr(design, "WIDE", 0)
+    assert whole.min() < 0.9
+    listed = poc.analyze(given, *frames).strata["p_conflict"]
+    np.testing.assert_allclose(listed, whole, rtol=0.25)  # counts are rounded to whole records
+
+
 def sparse(random, records, strata, m, n):
     """Records of a world in which half of all units have outcome 1 under treatment 1 alone."""
     x, y = random.integers(m, size=records), random.integers(2, n, size=records)

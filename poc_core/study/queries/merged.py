@@ -1,14 +1,25 @@
 """A query of a study with many levels, as one of a study with only those that it tells apart.
 
 Its program reads no more than that (see `bounds.space`), so consistent tables give equal bounds.
-Each query has its own merging, and so no answer depends on what else is asked.
+Each query has its own merging, and so no answer depends on what else is asked. The treatments stay
+apart with `keeps_arms`, for sums that weigh each record against all of its stratum's, in any arm.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from poc_core.bounds.query import FACTUAL, Assumption, Event, Levels, Query, Quotient, Weights
+from poc_core.bounds.query import (
+    FACTUAL,
+    Assumption,
+    Event,
+    Levels,
+    Query,
+    Quotient,
+    Setting,
+    Weights,
+)
 from poc_core.bounds.space import Space
 from poc_core.counts.merging import Merging
 from poc_core.inference.assumptions import Assumed
@@ -31,15 +42,22 @@ class Merged:
         sums = sums_of(query.query)
         events = [event for each in sums for event in each.events]
         assumptions = query.setting.assumptions_of(events)
-        events += [event for each in assumptions for event in each.events]
         events += [event for each in sums for event in each.weights]  # as they are written
-        merging = _merging(Space(events, query.setting), keeps_arms=keeps_arms)
-        m, n = merging.shape
-        assumptions = tuple(_assumption(merging, each) for each in assumptions)
-        setting = replace(query.setting, m=m, n=n, assumptions=assumptions)
+        setting = replace(query.setting, assumptions=assumptions)
+        merging, assumed = merged_setting(setting, events, keeps_arms=keeps_arms)
         first, *below = (_sum(merging, each) for each in sums)
         term = Quotient(first, *below) if below else first
-        return cls(merging, Assumed.of(setting), compiled(query.name, term, setting))
+        return cls(merging, assumed, compiled(query.name, term, assumed.setting))
+
+
+def merged_setting(
+    setting: Setting, events: Sequence[Event] = (), *, keeps_arms: bool
+) -> tuple[Merging, Assumed]:
+    """With the levels that its assumptions tell apart, or these events."""
+    assumed = [event for each in setting.assumptions for event in each.events]
+    merging = _merging(Space([*events, *assumed], setting), keeps_arms=keeps_arms)
+    (m, n), assumptions = merging.shape, (_assumption(merging, a) for a in setting.assumptions)
+    return merging, Assumed.of(replace(setting, m=m, n=n, assumptions=tuple(assumptions)))
 
 
 def _merging(space: Space, *, keeps_arms: bool) -> Merging:
