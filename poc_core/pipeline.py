@@ -56,6 +56,8 @@ def run_pipeline(
         if analysis.rule:
             analysis.rule.save(run.staging)
         manifest = analysis.manifest(run.run_id, started, run.relative)
+        covariates, rule = analysis.covariates, analysis.rule
+        del analysis, tally  # whose counts may be most of the memory
         before = publisher.place(manifest)
         if before or study.report:
             seen = withheld(run.as_finished(manifest))
@@ -66,7 +68,7 @@ def run_pipeline(
         manifest["finished_at"] = now()
         runner.call("publish", partial(publisher.publish, manifest))
         publisher.stop_unless_good(manifest)
-        result = Result(manifest, run.out, covariates=analysis.covariates, rule=analysis.rule)
+        result = Result(manifest, run.out, covariates=covariates, rule=rule)
         try:
             published(result)
         finally:  # a closed terminal must not cost the exports
