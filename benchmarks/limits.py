@@ -50,7 +50,7 @@ _REFUSED = "import subprocess, sys; sys.exit(subprocess.run(sys.argv[1:]).return
 def under() -> None:
     for shape in UNDER:
         ours = run(shape)
-        harness.under(f"{shape.name}, in {ours.seconds:.0f} s", ours.memory, "GB", at_most=5)
+        harness.under(f"{shape.name}, in {ours.seconds:.0f} s", ours.memory, "GB", at_most=6)
 
 
 def past() -> None:

@@ -141,7 +141,7 @@ def most_strata(design: Design) -> int:
 
 
 def _cost(types: int) -> int:
-    """Of a program. A large one is solved one stratum at a time."""
+    """Of a program. Its time grows faster than its types."""
     return types if types <= SMALL else _SLOWER * types
 
 
