@@ -87,9 +87,7 @@ def test_assumptions_are_tested_on_the_levels_that_they_name(monkeypatch):
     assert {"ok", "refuted"} <= set(whole.strata["status"])
     assert whole.strata["detail"].n_unique() == 3
     assert_frame_equal(whole.strata, merged.strata)
-    assert_frame_equal(
-        *(each.bounds.select("lower", "upper") for each in (whole, merged))
-    )
+    assert_frame_equal(*(each.bounds.select("lower", "upper") for each in (whole, merged)))
 
 
 def test_listed_cells_allow_for_weights_as_dense_tables_do(monkeypatch):
