@@ -238,7 +238,7 @@ class BoundedQuery:
         if self._is_by_intention:
             shares = list(layout.per_sample(tables.observed[:, BLANK])[samples])
         if self.setting.unconfounded:  # its outcomes are in the arms, so only treatments count
-            shares += [tables.observed[BLANK].sum(axis=0)] * self.is_factual
+            shares += [tables.observed[BLANK].sum(axis=0)] if self.is_factual else []
         elif self.is_factual or (has_registry and is_joint):
             shares.append(tables.unknown[REGISTRY])
         return sum(shares, np.zeros(len(tables))) / max(1, len(shares))

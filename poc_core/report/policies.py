@@ -70,7 +70,9 @@ class Policies:
         return max(formats, key=lambda each: each.decimals)
 
     def cost(self, amount: float) -> str:
-        return NUMBER.plain(round(amount, 2) if amount >= 1 else amount) + self.run.money.unit
+        if amount >= 1 and round(amount, 2) % 1:
+            return replace(NUMBER, decimals=2)(amount) + self.run.money.unit
+        return NUMBER.plain(round(amount) if amount >= 1 else amount) + self.run.money.unit
 
     def result(self, ends: Ends) -> Markup:
         """Such as "a net loss of about -5"."""
