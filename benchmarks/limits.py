@@ -1,6 +1,6 @@
 """Runs just under the limits on size and past them, and how far `poc check` is off.
 
-`python -m benchmarks.limits` takes some minutes and 6 GB. The records are simulated.
+`python -m benchmarks.limits` takes some minutes and 4 GB. The records are simulated.
 """
 
 import re
@@ -50,7 +50,7 @@ _REFUSED = "import subprocess, sys; sys.exit(subprocess.run(sys.argv[1:]).return
 def under() -> None:
     for shape in UNDER:
         ours = run(shape)
-        harness.under(f"{shape.name}, in {ours.seconds:.0f} s", ours.memory, "GB", at_most=6)
+        harness.under(f"{shape.name}, in {ours.seconds:.0f} s", ours.memory, "GB", at_most=4)
 
 
 def past() -> None:
