@@ -7,13 +7,43 @@ from typing import Any, Self
 import numpy as np
 
 from poc_core.counts.cells import BUCKETS
-from poc_core.model import Codes, Floats, Ints, quotient
+from poc_core.model import Codes, Floats, Ints, quotient, sums
 
 
 def sparse(values: Floats, rows: Ints, columns: Ints | Codes, shape: tuple[int, int]) -> Any:
     from scipy.sparse import csr_array  # only a study with clusters pays for the import
 
     return csr_array((values, (rows, columns)), shape=shape)
+
+
+@dataclass(frozen=True)
+class Members:
+    """The *pairs* of a sample and a cluster that occur, and their places in a form's matrix."""
+
+    pair: Ints
+    """(terms,)"""
+    sample: Ints
+    """(pairs,)"""
+    place: Ints
+    """(pairs,) among the matrix's entries."""
+    columns: Codes
+    starts: Codes
+
+    @classmethod
+    def of(cls, sample: Ints, bucket: Codes, owner: Ints, forms: int) -> Self:
+        """From each term's sample and bucket, and the form that each sample is part of."""
+        keys, pair = np.unique(sample * BUCKETS + bucket, return_inverse=True)
+        samples, buckets = np.divmod(keys, BUCKETS)
+        entries, place = np.unique(owner[samples] * BUCKETS + buckets, return_inverse=True)
+        starts = entries.searchsorted(np.arange(forms + 1) * BUCKETS).astype(np.int32)
+        return cls(pair, samples, place, (entries % BUCKETS).astype(np.int32), starts)
+
+    def matrix(self, values: Floats) -> Any:
+        """(forms, buckets) the sums of the pairs' values."""
+        from scipy.sparse import csr_array
+
+        entries = sums(self.place, values, len(self.columns)), self.columns, self.starts
+        return csr_array(entries, shape=(len(self.starts) - 1, BUCKETS))
 
 
 @dataclass(frozen=True)
@@ -26,14 +56,6 @@ class ByCluster:
     """How far the cluster could move the form, whatever its outcomes."""
     unmeasured: Any
     """Half of that, in samples that it makes up alone, and which so show no spread."""
-
-    @classmethod
-    def of(cls, stratum: Ints, bucket: Ints, strata: int, *parts: Floats) -> Self:
-        """From each knot's influence, the size and the unmeasured part. Repeats add up."""
-        *influence, size, unmeasured = (
-            sparse(part, stratum, bucket, (strata, BUCKETS)) for part in parts
-        )
-        return cls(influence, size, unmeasured)
 
     @classmethod
     def at_knots(cls, knots: Sequence["ByCluster"]) -> Self:

@@ -84,6 +84,8 @@ class Evidence:
     samples: Samples
     setting: Setting
     findings: Findings
+    with_errors: bool = True
+    """Whether sums over strata need the variance that the design gives them, or only values."""
     _views: dict[Groups, tuple[Floats, Flags]] = field(default_factory=dict, init=False, repr=False)
 
     @property

@@ -149,7 +149,7 @@ def judged(
         wanted = np.flatnonzero(margins.reading_any(at, chosen))
         found.append(margins.fold_moments(read._replace(forms=at[None]), wanted, chosen, judges))
     moments = Moments.at_knots([Moments(rows[:, None]) for rows, _ in found])
-    if not evidence.entries.is_simple:
+    if evidence.with_errors and not evidence.entries.is_simple:
         means = _at_knots(forms[chosen].mean(axis=0).swapaxes(0, 1))
         designed = Moments.at_knots(
             [evidence.influence(groups, form, in_sums=True).moments for form in means]

@@ -1,16 +1,16 @@
 """A form's variance as the records were gathered: the squared influence of independent units."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from statistics import NormalDist
 
 import numpy as np
 
-from poc_core.counts.cells import BUCKETS, MASS, SQUARES, Cells
+from poc_core.counts.cells import MASS, SQUARES, Cells
 from poc_core.counts.entries import Entries
 from poc_core.inference import margins
-from poc_core.inference.clusters import ByCluster
+from poc_core.inference.clusters import ByCluster, Members
 from poc_core.inference.margins import GREATEST, LEAST, MEAN, SIZE, VARIANCE
 from poc_core.inference.moments import Moments
 from poc_core.inference.support import support
@@ -41,6 +41,8 @@ class Influence:
     """The cell's part of the sample's weight."""
     is_centred: Flags | bool = True
     """(samples,) whether slopes are taken from the sample's own mean, and so come out too small."""
+    known: dict[int, Members] = field(default_factory=dict)
+    """By the number of forms. Influences that have the same terms share it."""
 
     @lazy
     def _grouped(self) -> tuple[Floats, Ints]:
@@ -83,18 +85,26 @@ class Influence:
     def _of_clusters(self) -> ByCluster:
         """A cluster that is a share `h` of a sample draws the mean towards itself, so its influence
         is divided by `sqrt(1 - h)` (Bell and McCaffrey 2002)."""
-        assert self.cells.cluster is not None
-        cell, sample = self.cell[self._is_clustered], self.sample[self._is_clustered]
-        slope, share = self.slope[self._is_clustered], self.share[self._is_clustered]
-        keys, pair = np.unique(sample * BUCKETS + self.cells.cluster[cell], return_inverse=True)
-        (sample, bucket), h = np.divmod(keys, BUCKETS), sums(pair, share, len(keys))
+        members, cell = self._members, self.cell[self._is_clustered]
+        sample, pair = members.sample, members.pair
+        h = sums(pair, self.share[self._is_clustered], len(sample))
         rest = np.where(np.broadcast_to(self.is_centred, self._size.shape)[sample], 1 - h, 1)
         is_lone, size = rest < 1e-9, h * self._width[sample]
-        influence = sums(pair, self.cells.sums(MASS)[cell] * slope, len(keys))
+        mass = self.cells.sums(MASS)[cell]
+        influence = sums(pair, mass * self.slope[self._is_clustered], len(sample))
         influence = quotient(influence, np.sqrt(rest * ~is_lone))
-        return ByCluster.of(
-            self.owner[sample], bucket, self.forms, influence, size, is_lone * size / 2
+        return ByCluster(
+            [members.matrix(influence)], *map(members.matrix, (size, is_lone * size / 2))
         )
+
+    @lazy
+    def _members(self) -> Members:
+        if self.forms not in self.known:
+            assert self.cells.cluster is not None
+            cell, sample = self.cell[self._is_clustered], self.sample[self._is_clustered]
+            found = Members.of(sample, self.cells.cluster[cell], self.owner, self.forms)
+            self.known[self.forms] = found
+        return self.known[self.forms]
 
     def design_effect(self, z: float | Floats) -> Floats:
         """What to divide the samples' sizes by. It also turns `z` into Student's value."""
@@ -106,6 +116,10 @@ class Influence:
 
 class Linearized(Entries):
     """Entries, with their influence on forms."""
+
+    @lazy
+    def _members(self) -> dict[int, Members]:
+        return {}
 
     def influence(self, forms: Floats, tiny: float, centres: Floats | None = None) -> Influence:
         """Of each stratum's form, (strata, rows, columns).
@@ -133,7 +147,7 @@ class Linearized(Entries):
         slopes = quotient(values if self.lost is None else self.lost.slopes(values), totals)
         terms = np.arange(len(values)), self.sample, slopes, quotient(weight, totals)
         owner = np.tile(np.arange(strata), samples)
-        return Influence(self.cells, summary, owner, strata, *terms, is_centred)
+        return Influence(self.cells, summary, owner, strata, *terms, is_centred, self._members)
 
     def _of_cells(self) -> Iterable[tuple[tuple[int, int], Influence]]:
         """By a row's place in its sample and a column: on that cell's share, in every sample."""

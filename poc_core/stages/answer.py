@@ -41,6 +41,8 @@ class Job:
     refutes_graph: Flags | None = None
     with_rows: bool = True
     """Whether the strata's own rows are published, besides their sums."""
+    with_errors: bool = True
+    """Whether the sums will get confidence limits."""
     answers: Mapping[str, Answer] | None = None
     """Of the queries and actions, if covariates gave them."""
     failed: Statuses | None = None
@@ -154,6 +156,8 @@ class Asker:
                 np.maximum(
                     evidence.findings.status, job.failed[is_part], out=evidence.findings.status
                 )
+            if not job.with_errors:
+                evidence = replace(evidence, with_errors=False)
             self.parts.append((is_part, evidence))
             is_refuted[is_part] = evidence.findings.status == Status.refuted
         self.relaxed: list[tuple[Flags, Evidence]] = []
@@ -203,7 +207,8 @@ class Asker:
             for flags, evidence in self.parts:
                 status[flags] = evidence.findings.status
             block = replace(block, counts=recode(block.counts))
-            job = Job(block, [], failed=status * (status >= Status.refuted))
+            failed = status * (status >= Status.refuted)
+            job = Job(block, [], with_errors=self.job.with_errors, failed=failed)
             self._derived[key] = Asker(design, job, row_limits=self.row_limits)
         return self._derived[key]
 

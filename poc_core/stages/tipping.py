@@ -6,7 +6,7 @@ Each query is asked again at other tolerances. A large study is stood in for by 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -98,8 +98,9 @@ def _of_counts(
         times = np.bincount(drawn, minlength=len(counts)).astype(np.float64)
         counts, labels, units = counts.take(times > 0), labels.filter(times > 0), times[times > 0]
         weights = StratumWeights(units, units)
-    job = Job(Block(0, slice(len(counts)), counts, labels, units), [])
     reads_limits = is_whole and bool(design.assumed and design.assumed.setting.unconfounded)
+    job = Job(Block(0, slice(len(counts)), counts, labels, units), [], with_errors=reads_limits)
+    weights = weights if reads_limits else replace(weights, clusters=None)
     alpha, has_limits = design.alpha if reads_limits else None, reads_limits and len(counts) == 1
     group, whole = np.zeros(len(counts), np.int64), Asker(design, job, row_limits=has_limits)
 
