@@ -12,6 +12,7 @@ from records.helpers import EXPECTED, FRAME, cells, count, refusal
 from poc_core.errors import ServiceError
 from poc_core.records import read_units
 from poc_core.records.counting import grid, repeats
+from poc_core.records.counting.grid import Grid
 from poc_core.records.readers import text_blocks
 from poc_core.records.sources import parts
 from poc_core.records.text_hash import hash_text
@@ -201,3 +202,18 @@ def test_the_text_hash_is_the_one_it_has_always_been():
     ]
     ids = count(FRAME).counts.ids.view(np.uint64).tolist()
     assert ids == [mixed((hashed(key.encode()) + mixed(0)) % 2**64) for key in ("north", "süd")]
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_compiled_loops_count_as_numpy_does(weighted):
+    random, sizes, rows = np.random.default_rng(0), (300, 7, 40), 1_100_000
+    codes = [random.integers(size - 1, size=rows, dtype=np.int32) for size in sizes]
+    tables = [random.permutation(size) for size in sizes]
+    weights = random.integers(3, size=rows) * 2 if weighted else None
+    grid = Grid(sizes, rows, 0, has_sums=False)
+    grid.add(list(zip(tables, codes, strict=True)), rows, weights, None)
+    levels, n, _ = grid.cells()
+    keys = np.ravel_multi_index(list(map(np.take, tables, codes)), sizes)
+    expected = np.bincount(keys, weights)
+    assert np.array_equal(np.ravel_multi_index(levels, sizes), np.flatnonzero(expected))
+    assert np.array_equal(n, expected[expected > 0])

@@ -19,6 +19,7 @@ Weights = NDArray[Any] | None
 
 _MOST_DENSE = 1 << 24
 _LEAST_BACKLOG = 1 << 22
+_FUSED_FROM = 1 << 20  # units, for a loop that is compiled anew for each number of columns
 
 
 class Packing:
@@ -156,7 +157,7 @@ class Grid:
         self.units += rows if weights is None else int(weights.sum())
         if self.units >= 2**31:  # until then, narrow slots keep more of the array in the cache
             self.dense = self.dense.astype(np.int64, copy=False)
-        if rows >= COMPILED_FROM and addends is None and columns:
+        if rows >= COMPILED_FROM and self.units >= _FUSED_FROM and addends is None and columns:
             _tally(self.dense, self.packing.digits(columns, self.packing.words[0]), weights)
             return
         (keys,) = self.packing.pack(columns, rows)
