@@ -131,7 +131,6 @@ def test_covariates_adjust_a_risk_ratio():
 
 def test_every_output_holds_an_infinite_end(tmp_path, capsys):
     import duckdb
-    from deltalake import DeltaTable
     from openpyxl import load_workbook
 
     reference.frame(table("30,70 / 0,100"), 2, 2).write_csv(tmp_path / "trial.csv")
@@ -149,7 +148,7 @@ def test_every_output_holds_an_infinite_end(tmp_path, capsys):
     assert "inf" in [cell.value for cell in load_workbook(tmp_path / "a.xlsx")["rollups"][2]]
     with duckdb.connect(tmp_path / "a.duckdb") as database:
         assert database.sql("SELECT max(upper) FROM study_rollups").fetchall() == [(INF,)]
-    delta = DeltaTable(tmp_path / "delta/study_rollups").to_pyarrow_table()
+    delta = pl.read_delta(str(tmp_path / "delta/study_rollups")).to_arrow()
     assert INF in delta["upper"].to_pylist()
     assert json.loads(terminal.as_json(result.rollups))[0]["upper"] == "Infinity"
     terminal.show_answers(result)

@@ -120,7 +120,8 @@ def shares_of(file: File, source: Source) -> list[Share]:
     """Decided by the size alone, so that a file whose counts are cached is never opened."""
     reader = READERS.get(file.suffix)
     divisible = reader == "parquet" or (reader == "delimited" and codec(source.encoding) == "utf-8")
-    least = SPLIT_FROM_BYTES * (4 if reader == "parquet" else 1)  # whose bytes are quicker to read
+    is_quick = reader == "parquet" and not source.id  # so that a share costs more than it saves
+    least = SPLIT_FROM_BYTES * (4 if is_quick else 1)
     if not divisible or file.compression or file.size < least:
         return [Share()]
     most = SHARE_BYTES // (4 if source.id else 1)  # a share's ids are held until it is counted
