@@ -157,10 +157,19 @@ def _any(values: Floats) -> bool:
 @inlined
 def _add_row(weights: Floats, cells: Floats, start: int, total: Floats) -> None:
     """Unlike BLAS it skips zeros, and rounds every stratum in the same way."""
+    waiting, width = -1, min(len(total), cells.shape[1] - start)
     for cell, weight in enumerate(weights):
-        if weight != 0:
-            for s in range(min(len(total), cells.shape[1] - start)):
-                total[s] += weight * cells[cell, np.uint64(start + s)]
+        if weight != 0 and waiting < 0:
+            waiting = cell
+        elif weight != 0:  # two cells in one pass
+            before = weights[waiting]
+            for s in range(width):
+                at = np.uint64(start + s)
+                total[s] = total[s] + before * cells[waiting, at] + weight * cells[cell, at]
+            waiting = -1
+    last = weights[waiting]
+    for s in range(width if waiting >= 0 else 0):
+        total[s] += last * cells[waiting, np.uint64(start + s)]
 
 
 @kernel

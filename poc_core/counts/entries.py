@@ -124,10 +124,11 @@ class Entries:
 @kernel
 def _scatter(totals: Floats, row: Ints, stratum: Ints, masses: Floats) -> None:
     strata = totals.shape[1] // masses.shape[1]
-    for entry in range(len(masses)):
+    for first in range(0, len(masses), 1024):  # a copy at a time, while those are in the cache
         for copy in range(masses.shape[1]):
-            place = np.uint64(copy * strata + stratum[entry])
-            totals[np.uint64(row[entry]), place] += masses[entry, copy]
+            for entry in range(np.uint64(first), np.uint64(min(first + 1024, len(masses)))):
+                place = np.uint64(copy * strata + stratum[entry])
+                totals[np.uint64(row[entry]), place] += masses[entry, copy]
 
 
 def _comparable(cells: Cells) -> Cells:

@@ -122,6 +122,14 @@ def answer(question: Question, alpha: float | None, *, row_limits: bool = True) 
     return Answer(question.scale, estimate(question, alpha if row_limits else None), summands)
 
 
+def sums_only(question: Question, alpha: float | None) -> Answer:
+    """With no numbers in the strata's own rows. Not for a ratio, whose status rests on those."""
+    summands = [end.summand(exact=alpha is None) for end in question.ends]
+    none = np.full(len(question.status), np.nan)
+    rows = Estimate(none, none, none, none, question.status, question.unknown_share)
+    return Answer(question.scale, rows, summands)
+
+
 def finished(
     ends: list[Floats],
     limits: list[Floats] | None,

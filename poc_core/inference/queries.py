@@ -63,10 +63,10 @@ class AskedQuery:
     @property
     def ends(self) -> list["QueryEnd"]:
         """Not cached, since that would make a cycle, and keep the arrays until it is collected."""
-        return [QueryEnd(self, at, value) for at, value in enumerate(self._values)]
+        return [QueryEnd(self, at) for at in range(2)]
 
     @lazy
-    def _values(self) -> list[Floats]:
+    def values(self) -> list[Floats]:
         values = [bound.value for bound in self.bounds]
         if self.query.setting.unconfounded and not self.is_resampled:
             values = self._within_confounded(values)
@@ -93,7 +93,10 @@ class AskedQuery:
 class QueryEnd:
     asked: AskedQuery
     at: int
-    value: Floats
+
+    @property
+    def value(self) -> Floats:
+        return self.asked.values[self.at]
 
     @property
     def span(self) -> Range:

@@ -60,3 +60,9 @@ class Bonferroni:
 def beside(rows: pl.LazyFrame, wholes: pl.DataFrame) -> pl.LazyFrame:
     """The rows of the questions in `wholes`, each with the whole population's answer."""
     return rows.join(wholes.lazy(), on="query", suffix=" of all", maintain_order="left")
+
+
+def may_stand_out(wholes: pl.DataFrame) -> pl.Expr:
+    """A first test that needs no join: the plain interval must be past some question's whole."""
+    lowest, highest = wholes.select(pl.min("lower"), pl.max("upper")).row(0)
+    return (pl.col("ci_lower") > pl.lit(lowest)) | (pl.col("ci_upper") < pl.lit(highest))

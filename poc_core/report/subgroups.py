@@ -8,7 +8,7 @@ from typing import Any, get_args
 import polars as pl
 
 from poc_core.report.run import Run
-from poc_core.report.standouts import Bonferroni, Side, beside
+from poc_core.report.standouts import Bonferroni, Side, beside, may_stand_out
 from poc_core.report.topic import Topic
 from poc_core.schemas.columns import ANSWER
 
@@ -123,6 +123,7 @@ def _scanned(
     is_extreme = pl.any_horizontal(rank.over("query") <= EXTREME for rank in ranks)
     kept = beside(scan.clear(), wholes).collect()
     for start in range(0, run.height(table), _ROWS_AT_ONCE):
-        rows = beside(scan.slice(start, _ROWS_AT_ONCE), wholes).filter(is_wanted).collect()
+        some = scan.slice(start, _ROWS_AT_ONCE).filter(is_listed | may_stand_out(wholes))
+        rows = beside(some, wholes).filter(is_wanted).collect()
         kept = pl.concat([kept, rows]).filter(is_listed | is_extreme)
     return kept.select(_COLUMNS)

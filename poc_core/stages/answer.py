@@ -12,7 +12,7 @@ from poc_core.bounds.query import Setting
 from poc_core.bounds.quotients import BoundedQuotient
 from poc_core.counts.bands import in_bands
 from poc_core.counts.cells import Counts
-from poc_core.inference.answer import Answer, answer, refuted
+from poc_core.inference.answer import Answer, answer, refuted, sums_only
 from poc_core.inference.evidence import Evidence, Findings
 from poc_core.inference.queries import AskedQuery
 from poc_core.inference.quotients import stratum_rows
@@ -144,6 +144,8 @@ class Asker:
     def __init__(self, design: Design, job: Job, *, row_limits: bool) -> None:
         assert design.assumed
         self.design, self.job, self.row_limits = design, job, row_limits
+        has_quotient = any(not isinstance(each, BoundedQuery) for each in design.queries)
+        self._has_rows = job.with_rows or row_limits or has_quotient
         self._derived: dict[Hashable, Asker] = {}
         self.parts: list[tuple[Flags, Evidence]] = []
         samples, is_refuted = job.block.samples(design.study), np.zeros(len(job.block.counts), bool)
@@ -218,6 +220,8 @@ class Asker:
         with_forms = bool(self.row_limits if alpha else query.query.condition)
         query = query.under(_setting(evidence, tolerance))
         asked = AskedQuery(query, evidence, with_forms, has_limits=bool(alpha))
+        if not (self._has_rows or query.query.condition):
+            return sums_only(asked, alpha)
         return answer(asked, alpha, row_limits=self.row_limits)
 
     def appraise(self, action: BoundedQuery, found: Answer) -> Appraisal:
