@@ -164,16 +164,16 @@ def many_levels(scale: float) -> None:
 
 def many_values(scale: float) -> None:
     shape = VALUES.scaled(scale)
-    small, large = run(VALUES.scaled(scale / 4)), run(shape)
+    ours, larger = run(shape), run(replace(shape, records=4 * shape.records))
     strata = (
         "SELECT count(*) n, avg(y) FILTER (x = 1) - avg(y) FILTER (x = 0) effect "
         f"FROM '{shape.file('trial')}' GROUP BY a"
     )
     _, effect = in_duckdb(f"SELECT sum(n * effect) / sum(n) FROM ({strata})", repeats=1)
-    assert abs(large.estimate - effect.item()) < 1e-8
-    work = f"The mean of {shape.records:,} distinct outcomes, in {large.seconds:.1f} s"
-    work += f": its peak memory of {large.memory:.2f} GB, over that of a quarter as many"
-    harness.under(work, large.memory / small.memory, "x", at_most=1.25)
+    assert abs(ours.estimate - effect.item()) < 1e-8
+    work = f"The mean of {shape.records:,} distinct outcomes, in {ours.seconds:.1f} s"
+    work += f" and {ours.memory:.2f} GB: its peak memory, for 4x as many"
+    harness.under(work, larger.memory / ours.memory, "x", at_most=1.25)
 
 
 def many_strata(scale: float) -> None:

@@ -9,19 +9,19 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from poc_core.results.result import Result
 
+import poc_core as poc
 from benchmarks.harness import timed, within
 from poc_core.exports import export_run
-from poc_core.results.folder import load, open_run
-from poc_core.results.manifest import FORMAT_VERSION
+from poc_core.result import Result
 from poc_core.study.load import load_study
 
 STRATA, QUERIES = 200_000, 10
+STUDY = {"name": "bench", "outcome": {"column": "y", "levels": [0, 1]}}
 
 
 def published(out: Path) -> Result:
-    """A real run's shape, with random answers: only the export is timed."""
+    """A tiny run, with many random answers in place of its own: only the export is timed."""
     rng = np.random.default_rng(0)
     stratum = np.repeat(np.arange(STRATA), QUERIES)
     ends = np.sort(rng.random((4, len(stratum))), axis=0)
@@ -33,16 +33,18 @@ def published(out: Path) -> Result:
         lower=ends[1], upper=ends[2], ci_lower=ends[0], ci_upper=ends[3],
         status=pl.lit("ok"), unknown_share=0.0,
     )  # fmt: skip
-    with open_run(out, "bench") as run:
-        bounds.write_parquet(part := run.staging / "bounds.parquet")
-        manifest = {
-            "format_version": FORMAT_VERSION, "run_id": run.run_id, "version": "0", "status": "ok",
-            "started_at": "2026-01-01T00:00Z", "finished_at": "2026-01-01T00:01Z",
-            "study": {"name": "bench"}, "strata": ["region", "segment"], "unit_id": None,
-            "tables": {"bounds": [run.relative(part)]},
-        }  # fmt: skip
-        run.publish(manifest, latest=True)
-    return load(out)
+    records = bounds.head(1).select("region", "segment", x=0, y=0, n=10)
+    records.write_parquet(trial := out / "trial.parquet")
+    keys = {
+        "strata": ["region", "segment"],
+        "treatment": {"column": "x", "levels": [0, 1]},
+        "trial": {"path": str(trial), "count": "n"},
+        "queries": {"pns": "PNS(1, 0, 1)"},
+        "report": False,
+    }
+    result = poc.run(STUDY | keys, out / "out")
+    bounds.write_parquet(result.paths("bounds")[0])
+    return result
 
 
 def main() -> None:
@@ -58,9 +60,7 @@ def main() -> None:
         def export() -> str:
             schema = f"ours_{next(numbers)}"
             target = {"kind": "postgres", "url_env": database.url_env, "schema": schema}
-            outcome = {"column": "y", "levels": [0, 1]}
-            study = load_study({"name": "bench", "outcome": outcome, "exports": {"to": target}})
-            export_run(study, result)
+            export_run(load_study(STUDY | {"exports": {"to": target}}), result)
             return f"{schema}.bench_bounds"
 
         def psql(*commands: str) -> None:

@@ -21,10 +21,11 @@ class IdIndex:
     def __init__(self, ids: NDArray[np.int64]) -> None:
         order = np.argsort(ids.view(np.uint64))
         self.order, self.ids = np.append(order, -1), ids.view(np.uint64)[order]
-        bits = len(ids).bit_length() + 2
+        bits = len(ids).bit_length() + (2 if len(ids) < 2**20 else 0)
         self.shift = np.uint64(64 - bits)
         sizes = np.bincount((self.ids >> self.shift).view(np.int64), minlength=1 << bits)
-        self.starts = (np.cumsum(sizes) - sizes).astype(np.int32)
+        self.starts = np.cumsum(sizes, dtype=np.int32)
+        self.starts -= sizes
 
     def places(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
         """Where each is among those given at first, of which there was at least one; or -1."""

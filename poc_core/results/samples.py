@@ -82,7 +82,8 @@ def _small(
 ) -> Small:
     sizes = samples.collect(engine="streaming")
     is_small = _N.is_between(1, least - 1)
-    strata = sizes.filter(is_small)["stratum_id"].unique()
+    # Sorted first, since a table of hashes would take several times the memory.
+    strata = sizes.lazy().filter(is_small).select(_ID).collect().to_series().sort().unique()
     if strata.is_empty():  # a group's samples are sums of its strata's
         return Small(questions, strata, {}, False)
     labels = run.scan("strata").select(_ID, *_labels(run.manifest["strata"]))
